@@ -1,0 +1,3 @@
+from graphmetrics.cli import main
+
+main(prog_name="graphmetrics")

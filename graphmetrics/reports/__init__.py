@@ -1,0 +1,1 @@
+"""Reports of an evaluation: terminal, JSON, Markdown, JUnit and HTML."""
