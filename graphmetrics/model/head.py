@@ -1,0 +1,278 @@
+"""How to score one output of a model: its task, classes and layout, each with the reason."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphmetrics.model import layout
+from graphmetrics.model.file import Model, Port, Shape, format_shape
+from graphmetrics.model.names import distinct, listed_names
+from graphmetrics.model.origin import Origin, class_labels, kind_of_scores, quantization, softmax_axis, trace
+from graphmetrics.model.probe import probe
+
+_ULTRALYTICS_DETECTORS = ("detect", "segment", "pose", "obb")
+
+
+class UnscorableError(ValueError):
+    """The output holds neither class scores nor class indices."""
+
+    def __init__(self, port: Port, cause: str) -> None:
+        super().__init__(port, cause)
+        self.port, self.cause = port, cause
+
+    def __str__(self) -> str:
+        return f"output {self.port} cannot be scored: {self.cause}"
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """An output, and the way from its raw value to a metric's `preds`: dequantize, then drop `squeezed`.
+
+    `shape`, `dtype` and `class_axis` describe `preds`. A lone channel is dropped, so binary scores and class
+    indices are shaped as their target and have no class axis.
+    """
+
+    output: str
+    tensor: str  # holds the values inside the graph: the output itself, or what ZipMap reads
+    raw_dtype: np.dtype[Any]
+    raw_shape: Shape
+    squeezed: tuple[int, ...]
+    unbatched: bool  # the model leaves the batch axis out, and `preds` gains one
+    scale: NDArray[np.float32] | None
+    zero_point: NDArray[np.float32] | None
+    class_axis: int | None
+    count: int | None  # None for indices of an unknown number of classes
+    task: str
+    scores: str  # "logits", "probabilities", "labels" or "auto"
+    names: tuple[str, ...] | None
+    labels: tuple[int, ...] | tuple[str, ...] | None  # a scikit-learn model's `classes_`, in column order
+    reasons: dict[str, str]  # by "task", "count", "class_axis", "scores", "names" and "quantization"
+
+    @property
+    def shape(self) -> Shape:
+        kept = tuple(size for axis, size in enumerate(self.raw_shape) if axis not in self.squeezed)
+        return (1, *kept) if self.unbatched else kept
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.raw_dtype if self.scale is None else np.dtype(np.float32)
+
+    def preds(self, value: Any) -> NDArray[Any]:
+        """The output's value, as onnxruntime returns it, made ready for `update`."""
+        if self.tensor != self.output and self.labels is not None:
+            rows = [[row[label] for label in self.labels] for row in value]
+            value = np.array(rows, np.float32).reshape(-1, len(self.labels))
+        array: NDArray[Any] = np.asarray(value)
+        if self.scale is not None and self.zero_point is not None:
+            array = (array.astype(np.float32) - self.zero_point) * self.scale
+        array = array.squeeze(self.squeezed)
+        return array[None] if self.unbatched else array
+
+
+def read_head(
+    model: Model,
+    output: str | None = None,
+    *,
+    class_axis: int | None = None,
+    seen: dict[str, tuple[int, ...]] | None = None,
+) -> Head:
+    """Describes `output`, or else the one output that holds scores. Raises ValueError if there is none.
+
+    `class_axis` counts the axes of the raw output. Where the file leaves a shape open the model is run on
+    sample inputs, unless `seen` gives the outputs' shapes from a real batch.
+    """
+    ports = {port.name: port for port in model.outputs}
+    listing = ", ".join(map(str, model.outputs))
+    if output is not None and output not in ports:
+        raise ValueError(f"{model.path} has no output {output!r}; its outputs are {listing}")
+    if output is not None or len(ports) == 1:
+        return _describe(model, model.outputs[0] if output is None else ports[output], class_axis, seen or {})
+    heads, refusals = [], []
+    for port in model.outputs:
+        try:
+            heads.append(_describe(model, port, class_axis, seen or {}))
+        except UnscorableError as error:
+            refusals.append(str(error))
+    if not heads:
+        raise ValueError(f"no output of {model.path} can be scored:\n  " + "\n  ".join(refusals))
+    # A classifier that gives both its scores and their argmax has one head; scores serve more metrics.
+    scored = [head for head in heads if head.scores != "labels"]
+    if len(scored) == 1 and all(_derives(head, scored[0]) for head in heads if head not in scored):
+        return scored[0]
+    if len(heads) == 1:
+        return heads[0]
+    raise ValueError(
+        f"{model.path} has {len(heads)} outputs that can be scored: "
+        f"{', '.join(str(ports[head.output]) for head in heads)}; choose one with output= (--output)"
+    )
+
+
+def _derives(index: Head, scores: Head) -> bool:
+    return index.count in (None, scores.count) and len(index.shape) < len(scores.shape) + (scores.count == 1)
+
+
+def _describe(model: Model, port: Port, class_axis: int | None, seen: dict[str, tuple[int, ...]]) -> Head:
+    try:
+        origin = trace(model, port.name)
+        values = _values(model, port, origin, seen.get(port.name))
+        return _interpret(model, port.name, values, origin, class_axis)
+    except ValueError as error:
+        raise UnscorableError(port, str(error)) from None
+
+
+def _values(model: Model, port: Port, origin: Origin, seen: tuple[int, ...] | None) -> Port:
+    """The tensor of numbers behind an output, with as much of its shape as scoring needs."""
+    task = model.metadata.get("task")
+    if task in _ULTRALYTICS_DETECTORS and "names" in model.metadata:
+        raise ValueError(
+            f"this is an Ultralytics {task!r} model, which gives boxes, not one class per sample"
+        )
+    zipmap = next((node for node in origin.passed if node.op == "ZipMap"), None)
+    if zipmap is not None and (labelled := class_labels(model, origin)):
+        return Port(zipmap.inputs[0], "float32", (None, len(labelled[0])))
+    if port.dtype is None and port.type != "untyped":
+        raise ValueError(
+            f"expected a tensor of scores or class indices, got {port.type}; choose another output"
+        )
+    if port.dtype is not None and (layout.is_settled(port.shape) or (origin.is_index and port.shape)):
+        return port
+    if seen is not None and port.dtype is not None:
+        return Port(port.name, port.type, (None, *seen[1:]))
+    try:
+        found = probe(model, port.name)
+    except ValueError as error:
+        raise ValueError(f"its shape is not declared, and {error}; export it with declared shapes") from None
+    if found.dtype is None:
+        raise ValueError("expected a tensor of scores or class indices; choose another output")
+    return found
+
+
+def _interpret(model: Model, output: str, values: Port, origin: Origin, class_axis: int | None) -> Head:
+    assert values.shape is not None
+    assert values.dtype is not None
+    reasons = {}
+    quantized = None
+    if values.dtype.kind in "iu" and not origin.is_index:
+        quantized = quantization(model, origin, len(values.shape))
+    if quantized is not None:
+        reasons["quantization"] = f"the output is quantized to {values.type}"
+    unbatched = _lacks_batch(model, values.shape)
+    shape = (1, *values.shape) if unbatched else values.shape
+    labelled = class_labels(model, origin)
+    candidates = [(names, f"metadata {key!r}") for names, key in listed_names(model.metadata)]
+    if labelled is not None:
+        candidates.insert(0, (tuple(map(str, labelled[0])), f"the labels of {labelled[1]}"))
+    named = len(candidates[0][0]) if candidates else None
+
+    axis: int | None
+    if class_axis is not None:
+        axis, reasons["class_axis"] = _given_axis(class_axis, values.shape, unbatched), "given"
+    elif not unbatched and (axis := softmax_axis(model, origin, len(shape))):
+        reasons["class_axis"] = f"{origin.op} runs along it"
+    else:
+        axis, reasons["class_axis"] = layout.find_class_axis(model, shape, named)
+    size = 1 if axis is None else shape[axis]
+    scores, reasons["scores"] = kind_of_scores(model, origin), str(origin)
+
+    count: int | None
+    plain_integers = values.dtype.kind in "iu" and quantized is None and scores == "auto"
+    if origin.is_index or (plain_integers and size == 1):
+        _require_indices(origin, shape, labelled)
+        count, reasons["count"] = _count_behind(model, origin), f"the size of the axis that {origin.op} reads"
+        if count is None:
+            count, reasons["count"] = (
+                named,
+                "the number of class names" if named else "indices do not tell it",
+            )
+        axis, scores, task = None, "labels", "multiclass"
+        reasons["task"], reasons["class_axis"] = "the output is a class index", "indices have none"
+        if not origin.is_index:
+            reasons["scores"] = "one integer per position"
+        squeezed = [at for at in range(1, len(shape)) if shape[at] == 1]
+    else:
+        if origin.op == "TopK":
+            raise ValueError("it holds only the largest scores, without their classes; export all the scores")
+        if not isinstance(size, int):
+            raise ValueError(f"axis {axis} has no fixed size; name the classes' axis with class_axis=")
+        count, reasons["count"] = size, "no class axis" if axis is None else f"the size of axis {axis}"
+        task, reasons["task"] = _task(count, origin)
+        squeezed = [at for at in range(1, len(shape)) if shape[at] == 1]
+        axis = None if axis is None or count == 1 else axis - sum(at < axis for at in squeezed)
+
+    names = None
+    fitting = (entry for entry in candidates if len(entry[0]) == count or (count, len(entry[0])) == (1, 2))
+    if (found := next(fitting, None)) is not None:
+        # Two names for one score are the negative and the positive class.
+        names, reasons["names"] = distinct(found[0])[-1 if count == 1 else 0 :], found[1]
+    elif candidates:
+        reasons["names"] = f"{candidates[0][1]} has {named} names, which do not fit {count} classes"
+    else:
+        reasons["names"] = "the model's metadata has none"
+    return Head(
+        output=output,
+        tensor=values.name,
+        raw_dtype=values.dtype,
+        raw_shape=values.shape,
+        squeezed=tuple(at - unbatched for at in squeezed),
+        unbatched=unbatched,
+        scale=None if quantized is None else quantized[0],
+        zero_point=None if quantized is None else quantized[1],
+        class_axis=axis,
+        count=count,
+        task=task,
+        scores=scores,
+        names=names,
+        labels=None if labelled is None else tuple(labelled[0]),  # type: ignore[arg-type]
+        reasons=reasons,
+    )
+
+
+def _lacks_batch(model: Model, shape: Shape) -> bool:
+    """A scalar, or a vector of scores from a model that takes one sample."""
+    batches = [port.shape[0] for port in model.inputs if port.shape]
+    return not shape or (len(shape) == 1 and isinstance(shape[0], int) and shape[0] not in (1, *batches))
+
+
+def _given_axis(class_axis: int, shape: Shape, unbatched: bool) -> int:
+    if not -len(shape) <= class_axis < len(shape) or class_axis % len(shape) + unbatched == 0:
+        raise ValueError(f"class axis {class_axis} is not an axis of {format_shape(shape)} beside the batch")
+    return class_axis % len(shape) + unbatched
+
+
+def _task(count: int, origin: Origin) -> tuple[str, str]:
+    if count == 1:
+        if origin.op in ("Softmax", "LogSoftmax") and not origin.selects:
+            raise ValueError(f"{origin.op} over one channel is constant; end the model with a Sigmoid")
+        return "binary", "one score per position, so a threshold decides, not an argmax"
+    if origin.op in ("Sigmoid", "HardSigmoid") or origin.decides:
+        return "multilabel", f"{origin.op} scores each of {count} labels on its own"
+    return "multiclass", f"{count} scores compete"
+
+
+def _require_indices(origin: Origin, shape: Shape, labelled: tuple[list[Any], str] | None) -> None:
+    if origin.op == "TopK" and origin.node is not None and len(shape) > 1:
+        k = shape[origin.node.integer("axis", -1)] if not origin.passed else shape[-1]
+        if k != 1 and not origin.selects:
+            raise ValueError("it ranks several classes per sample; export the scores, or only the best class")
+    by_lookup = origin.op == "ArrayFeatureExtractor"
+    if by_lookup or (labelled is not None and labelled[0] != list(range(len(labelled[0])))):
+        raise ValueError("it holds the classifier's own labels, not class indices; choose its probabilities")
+
+
+def _count_behind(model: Model, origin: Origin) -> int | None:
+    """The number of scores that an index was chosen from."""
+    if origin.node is None or origin.op not in ("ArgMax", "ArgMin", "TopK"):
+        return None
+    source, axis = origin.node.inputs[0], origin.node.integer("axis", -1 if origin.op == "TopK" else 0)
+    port = model.declared(source)
+    if port is None or not port.shape or not isinstance(port.shape[axis], int):
+        try:
+            port = probe(model, source)
+        except ValueError:
+            return None
+    count = port.shape[axis] if port.shape else None
+    if count == 1:
+        raise ValueError(f"{origin.op} over one channel is always 0; end the model with a Sigmoid instead")
+    return count if isinstance(count, int) else None

@@ -1,0 +1,82 @@
+"""Runs a model on made-up inputs, to learn the shapes that its file does not declare."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphmetrics.graphs import wire
+from graphmetrics.model.file import Model, Port, Shape
+
+Feed = dict[str, NDArray[Any]]
+
+# (batch, every other free size). Two that differ in both tell which sizes of an output are free. Multiples
+# of 32 pass through strided networks; the later ones suit models that only declare their sizes free.
+_SIZES = ((2, 64), (3, 96), (1, 224), (1, 256), (1, 1))
+
+
+def open_plainly(model: str | bytes, *, folder: os.PathLike[str] | None = None) -> Any:
+    """A quiet CPU session. `folder` holds the external data of a model in bytes."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1
+    if folder is not None:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+    try:
+        return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # onnxruntime's errors share no narrower base
+        raise ValueError(f"onnxruntime cannot load it: {error}") from None
+
+
+def sample_runs(model: Model, session: Any, outputs: list[str]) -> Iterator[tuple[Feed, list[Any]]]:
+    """Seeded inputs of several sizes with their outputs. Sizes that the model refuses are passed over."""
+    random = np.random.default_rng(0)
+    for batch, size in _SIZES:
+        feed = {port.name: _sample(port, batch, size, random) for port in model.inputs}
+        try:
+            results = session.run(outputs, feed)
+        except Exception:  # the next size may suit it
+            continue
+        yield feed, results
+
+
+def probe(model: Model, tensor: str) -> Port:
+    """The type and shape of any tensor of the graph. A size is free if it follows the inputs' sizes."""
+    if any(port.name == tensor for port in model.outputs):
+        session = open_plainly(str(model.path))
+    else:
+        as_output = wire.encode((7, wire.encode((12, wire.encode((1, tensor))))))
+        session = open_plainly(b"".join([model.data, as_output]), folder=model.path.absolute().parent)
+    seen = []
+    for _, (value,) in sample_runs(model, session, [tensor]):
+        seen.append(np.asarray(value))
+        if len(seen) == 2:
+            break
+    if not seen:
+        raise ValueError("the model did not run on sample inputs")
+    first, last = seen[0].shape, seen[-1].shape
+    if len(first) != len(last):
+        first = last
+    shape: Shape = tuple(a if a == b else None for a, b in zip(first, last, strict=True))
+    if len(seen) == 1 and shape and not all(isinstance(p.shape[0], int) for p in model.inputs if p.shape):
+        shape = (None, *shape[1:])
+    return Port(tensor, seen[-1].dtype.name, shape)
+
+
+def _sample(port: Port, batch: int, size: int, random: np.random.Generator) -> NDArray[Any]:
+    declared = (None, None) if port.shape is None else port.shape
+    free = [batch] + [size] * len(declared)
+    if len(declared) == 4 and declared[3] not in (1, 3, 4):
+        free[1] = 3
+    shape = [given if isinstance(given, int) else free[axis] for axis, given in enumerate(declared)]
+    if port.dtype is None:
+        return np.full(shape, "a", object)
+    if port.dtype.kind == "f":
+        return np.asarray(random.random(shape), port.dtype)
+    # Bytes are pixels. Wider integers are token ids, masks or segment ids: 0 and 1 suit them all.
+    return np.asarray(random.integers(0, 128 if port.dtype.name.endswith("int8") else 2, shape), port.dtype)
