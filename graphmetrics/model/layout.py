@@ -25,8 +25,8 @@ def find_class_axis(model: Model, shape: Shape, names: int | None) -> tuple[int 
         return None, "axis 1 follows the input's size, so there is one score per position"
     first_size, last_size = shape[1], shape[last]
     grids = _grids(model)
-    if last == 2 and shape[1:] in grids and 1 not in shape[1:]:
-        return None, "it has the input's height and width and no other axis"
+    if last == 2 and 1 not in shape[1:] and (shape[1:] in grids or _scaled(shape[1:], grids)):
+        return None, "it has the input's height and width, or their proportions, and no other axis"
     if not isinstance(first_size, int):
         if isinstance(last_size, int):
             return last, "channels-last: axis 1 is free and the last is fixed"
