@@ -1,6 +1,6 @@
 """A model file's interface and nodes, read in place: the weights are never copied or parsed.
 
-The numbers in brackets are field numbers of `onnx.proto`.
+Numbers in square brackets are field numbers of `onnx.proto`.
 """
 
 import mmap
@@ -85,8 +85,9 @@ class Node:
 class Model:
     """`inputs` leaves out the initializers that old exporters list among them."""
 
-    def __init__(self, path: Path, data: memoryview) -> None:
+    def __init__(self, path: Path, data: memoryview, *, on_disk: bool) -> None:
         self.path = path
+        self.on_disk = on_disk
         self.data = data
         model = wire.decode(data)
         if not (model[1] and model[7]):
@@ -98,6 +99,7 @@ class Model:
         self.opset: int | None = opsets.get("", opsets.get("ai.onnx"))
         self.metadata = _entries(model[14])
         self._graph = wire.decode(model[7][0] if len(model[7]) == 1 else b"".join(model[7]))
+        self._functions = model[25]
         self._initializers = {_text(tensor, 8): tensor for tensor in map(wire.decode, self._graph[5])}
         self.inputs = tuple(p for p in map(_port, self._graph[11]) if p.name not in self._initializers)
         self.outputs = tuple(map(_port, self._graph[12]))
@@ -132,6 +134,8 @@ class Model:
         if where := _entries(fields[13]):
             count = int(np.prod(_integers(fields[1])))
             file = self.path.parent / where["location"]
+            if not file.resolve().is_relative_to(self.path.parent.resolve()) and not file.is_symlink():
+                raise ValueError(f"its external data, {where['location']}, lies outside the model's folder")
             values = np.fromfile(file, dtype, count, offset=int(where.get("offset", 0)))
         elif raw := fields[9] or fields[4]:
             values = np.frombuffer(b"".join(raw), dtype)
@@ -140,28 +144,60 @@ class Model:
             values = numbers.astype(np.uint16).view(dtype) if dtype == np.float16 else numbers.astype(dtype)
         return values.reshape(_integers(fields[1]))
 
+    @property
+    def operators(self) -> set[str]:
+        """The type of every node, in branches, loops and functions too."""
+        return self._contents[0]
+
+    @property
+    def external_files(self) -> list[Path]:
+        """The files beside the model that hold its weights."""
+        return [self.path.parent / location for location in sorted(self._contents[1])]
+
+    @cached_property
+    def _contents(self) -> tuple[set[str], set[str]]:
+        operators, tensors = set(), list(self._initializers.values())
+        nodes = self._graph[1] + [node for function in self._functions for node in wire.decode(function)[7]]
+        while nodes:
+            node = wire.decode(nodes.pop())
+            operators.add(_text(node, 4))
+            for attribute in map(wire.decode, node[5]):
+                tensors += map(wire.decode, attribute[5])
+                for graph in map(wire.decode, attribute[6]):
+                    nodes += graph[1]
+                    tensors += map(wire.decode, graph[5])
+        return operators, {_entries(tensor[13]).get("location", "") for tensor in tensors} - {""}
+
     @cached_property
     def _inner(self) -> dict[str, Port]:
         return {port.name: port for port in map(_port, self._graph[13])}
 
 
-def read_model(path: str | os.PathLike[str]) -> Model:
-    """Raises ValueError, with the cause, for a file that cannot be read or is not an ONNX model."""
+def read_model(path: str | os.PathLike[str], *, data: bytes | None = None) -> Model:
+    """Raises ValueError, with the cause, for a file that cannot be read or is not an ONNX model.
+
+    With `data`, a model that is already in memory, `path` only names it in messages.
+    """
     path = Path(path)
+    view = _map(path) if data is None else memoryview(data)
+    try:
+        return Model(path, view, on_disk=data is None)
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{path} is not an ONNX model: {_what_else(bytes(view[:32]), error)}") from None
+
+
+def _map(path: Path) -> memoryview:
     try:
         with path.open("rb") as file:
-            if os.fstat(file.fileno()).st_size == 0:
-                raise ValueError(f"{path} is not an ONNX model: the file is empty")
-            data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            empty = os.fstat(file.fileno()).st_size == 0
+            return memoryview(b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     except OSError as error:
         raise ValueError(f"cannot read the model {path}: {error.strerror}; give an .onnx file") from None
-    try:
-        return Model(path, data)
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"{path} is not an ONNX model: {_what_else(bytes(data[:32]), error)}") from None
 
 
 def _what_else(start: bytes, error: Exception) -> str:
+    if not start:
+        return "the file is empty"
     if start[4:8] in (b"TFL3", b"ORTM"):
         return "it is a TensorFlow Lite or .ort file; give the model as an .onnx file"
     if start[8:10] == b'{"':

@@ -33,6 +33,13 @@ def open_plainly(model: str | bytes, *, folder: os.PathLike[str] | None = None) 
         raise ValueError(f"onnxruntime cannot load it: {error}") from None
 
 
+def open_exposing(model: Model, tensors: list[str]) -> Any:
+    """A session that gives these tensors as outputs, beside the model's own."""
+    inner = [name for name in tensors if all(port.name != name for port in model.outputs)]
+    outputs = wire.encode((7, wire.encode(*((12, wire.encode((1, name))) for name in inner))))
+    return open_plainly(b"".join([model.data, outputs]), folder=model.path.absolute().parent)
+
+
 def sample_runs(model: Model, session: Any, outputs: list[str]) -> Iterator[tuple[Feed, list[Any]]]:
     """Seeded inputs of several sizes with their outputs. Sizes that the model refuses are passed over."""
     random = np.random.default_rng(0)
@@ -47,11 +54,10 @@ def sample_runs(model: Model, session: Any, outputs: list[str]) -> Iterator[tupl
 
 def probe(model: Model, tensor: str) -> Port:
     """The type and shape of any tensor of the graph. A size is free if it follows the inputs' sizes."""
-    if any(port.name == tensor for port in model.outputs):
+    if model.on_disk and any(port.name == tensor for port in model.outputs):
         session = open_plainly(str(model.path))
     else:
-        as_output = wire.encode((7, wire.encode((12, wire.encode((1, tensor))))))
-        session = open_plainly(b"".join([model.data, as_output]), folder=model.path.absolute().parent)
+        session = open_exposing(model, [tensor])
     seen = []
     for _, (value,) in sample_runs(model, session, [tensor]):
         seen.append(np.asarray(value))

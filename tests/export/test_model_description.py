@@ -223,8 +223,22 @@ def test_initializers_are_not_inputs(tmp_path):
     ]
 
 
+def test_operators_and_external_files_are_listed(tmp_path):
+    path = zoo.save(
+        zoo.clashing_names(), tmp_path, save_as_external_data=True, location="w", size_threshold=0
+    )
+    model = read_model(path)
+    assert model.operators == {"MatMul", "Neg", "Constant", "If", "Identity"}
+    assert model.external_files == [tmp_path / "w"]
+
+
+def test_a_model_in_memory_is_described_and_probed():
+    model = read_model("archive/model.onnx", data=zoo.segmenter(output="float[]").SerializeToString())
+    assert read_head(model).count == 4
+
+
 def test_describing_does_not_import_onnx(tmp_path):
-    code = "import sys; from graphmetrics.model import *; read_head(read_model(sys.argv[1])); print(*sys.modules)"
+    code = "import sys, graphmetrics.model as m; m.read_head(m.read_model(sys.argv[1])); print(*sys.modules)"
     path = zoo.save(zoo.argmax(), tmp_path)
     modules = subprocess.check_output([sys.executable, "-c", code, path], text=True).split()
     assert "onnxruntime" in modules

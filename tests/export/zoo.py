@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 
 def build(text, weights=None, *, opset=17, ir=8, metadata=None, listed=False):
-    """A model from ONNX's text syntax. A weight given as a shape is random; `listed` makes them inputs too."""
+    """From ONNX's text syntax. A weight given as a shape is random; `listed` makes them inputs too."""
     model = onnx.parser.parse_model(f'<ir_version: {ir}, opset_import: ["" : {opset}]> model {text}')
     random = np.random.default_rng(1)
     for name, value in (weights or {}).items():
@@ -128,7 +128,9 @@ def argmax(*, keepdims=0, **options):
 
 
 def two_heads():
-    text = "(float[N, 8] x) => (float[N, 5] kind, float[N, 3] colour) { kind = MatMul(x, a)  colour = MatMul(x, b) }"
+    text = """(float[N, 8] x) => (float[N, 5] kind, float[N, 3] colour) {
+        kind = MatMul(x, a)  colour = MatMul(x, b)
+    }"""
     return build(text, {"a": (8, 5), "b": (8, 3)})
 
 
@@ -147,7 +149,7 @@ def clashing_names():
 
 
 def text_classifier():
-    text = """(int64[batch, tokens] input_ids, int64[batch, tokens] attention_mask) => (float[batch, 2] logits) {
+    text = """(int64[N, tokens] input_ids, int64[N, tokens] attention_mask) => (float[N, 2] logits) {
         vectors = Gather(embeddings, input_ids)
         mask = Cast<to = 1>(attention_mask)
         column = Unsqueeze(mask, last)
