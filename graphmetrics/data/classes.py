@@ -1,0 +1,101 @@
+"""Class names from a file, and how they line up with a model's outputs."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from graphmetrics.data.spelling import fold
+from graphmetrics.data.text import as_integer, read_text, read_yaml
+
+_HEADERS = frozenset(("name", "names", "class", "classes", "classname", "classnames", "label", "labels"))
+_NUMBER_FIRST = re.compile(r'"?(\d+)(?:\.0)?"?\s*[,;:|\s]\s*(\S.*)')
+_NUMBER_LAST = re.compile(r'(.*\S)\s*[,;:|\t]\s*"?(\d+)"?')
+
+
+def read_names(source: Any) -> list[str]:
+    """Names in class order, from a sequence, a mapping by index, a file, or one string with commas."""
+    if not isinstance(source, str | Path):
+        return _from_structure(source, "classes")
+    path = Path(source)
+    if isinstance(source, str) and "," in source and (len(source) > 200 or not path.exists()):
+        return [name.strip() for name in source.split(",")]
+    if not path.is_file():
+        raise ValueError(f"the class file {path} does not exist; give a file, or names separated by commas")
+    if path.suffix.lower() in (".json", ".yaml", ".yml"):
+        return _from_structure(read_yaml(path, as_text=True), path)
+    lines = [name for line in read_text(path).split("\n") if (name := line.strip().strip(",;|\t ").strip())]
+    if not lines:
+        raise ValueError(f"the class file {path} is empty; expected one name a line")
+    if len(lines) == 1:
+        lines = re.split(r"\s*[,;\t]\s*", lines[0])
+    return [_unquoted(name) for name in _by_number(lines, path) or lines]
+
+
+def _unquoted(name: str) -> str:
+    return name[1:-1].replace('""', '"').strip() if len(name) > 1 and name[0] == name[-1] == '"' else name
+
+
+def _by_number(lines: list[str], path: Path) -> list[str] | None:
+    """The names of a table such as "0,cat" or "cat,0", which may stand under a title and a header."""
+    for pattern, number, name in ((_NUMBER_FIRST, 1, 2), (_NUMBER_LAST, 2, 1)):
+        matches = [pattern.fullmatch(line) for line in lines]
+        rows = [match for match in matches if match]
+        if len(rows) > 1 and 2 * len(rows) >= len(lines) and all(matches[-len(rows) :]):
+            numbers = sorted(int(row[number]) for row in rows)
+            if numbers == list(range(len(rows))):
+                return [row[name] for row in sorted(rows, key=lambda row: int(row[number]))]
+            if all(re.search(r"[,;:|\t]", row[0]) for row in rows) or numbers == list(
+                range(1, len(rows) + 1)
+            ):
+                raise ValueError(
+                    f"{path} numbers its {len(rows)} classes from {numbers[0]} to {numbers[-1]}; "
+                    f"number them from 0 to {len(rows) - 1}, or list the names alone"
+                )
+    return None
+
+
+def _from_structure(value: Any, source: object) -> list[str]:
+    if isinstance(value, Mapping):
+        if inner := next((key for key in ("names", "classes", "id2label") if key in value), None):
+            if not isinstance(value[inner], str | int):
+                return _from_structure(value[inner], source)
+        for pairs in (value.items(), [(index, name) for name, index in value.items()]):
+            by_index = {as_integer(index): name for index, name in pairs}
+            if set(by_index) == set(range(len(value))):
+                return _from_structure([by_index[index] for index in range(len(value))], source)
+    elif hasattr(value, "__iter__") and not isinstance(value, str | set):
+        # ImageNet's index gives each class a pair: its WordNet id and its name.
+        names = [" ".join(map(str, name)) if isinstance(name, list) else name for name in value]
+        if any(isinstance(name, bool) for name in names):
+            raise ValueError(
+                f"{source}: a name was read as true or false; put quotes around yes, no, on and off"
+            )
+        if names and not any(isinstance(name, Mapping) for name in names):
+            return [str(name) for name in names]
+    raise ValueError(f"{source}: expected a list of class names, or a mapping from 0, 1, ... to names")
+
+
+def fit_names(names: Sequence[str], count: int, offset: int | None, source: object) -> list[str]:
+    """A name for each of `count` outputs. One score has two classes, negative then positive."""
+    names = list(names)
+    if len(names) == max(count, 2) + 1 and fold(names[0]) in _HEADERS:
+        names = names[1:]
+    if count == 1 and len(names) in (1, 2):
+        return names if len(names) == 2 else [f"not {names[0]}", names[0]]
+    spare = count - len(names)
+    if spare == 0:
+        return names
+    if offset is not None and 0 <= offset <= spare:
+        unnamed = [f"(output {index})" for index in range(count)]
+        return unnamed[:offset] + names + unnamed[offset + len(names) :]
+    remedy = "give one name for each output, in the model's order"
+    if spare > 0:
+        remedy = (
+            f"if its first {'output is' if spare == 1 else f'{spare} outputs are'} background, shift the labels "
+            f"with --label-offset {spare}; if the spare outputs come last, pass --label-offset 0"
+        )
+    raise ValueError(
+        f"the model scores {count:,} classes and {source} names {len(names):,} "
+        f"({names[0]!r} to {names[-1]!r}); {remedy}"
+    )

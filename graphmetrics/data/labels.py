@@ -1,0 +1,278 @@
+"""Turns labels as the data has them into the model's class indices."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphmetrics.data.columns import Array, Column
+from graphmetrics.data.spelling import fold, hint
+from graphmetrics.data.text import as_integer, read_text, read_yaml, split_rows
+
+IGNORE, OTHERS = "ignore", "*"
+_INVALID = np.iinfo(np.int32).min
+_TRUTH = {"true": 1, "false": 0}
+_WORDNET_ID = re.compile(r"n\d{8}\b")
+
+
+def read_label_map(source: Any) -> dict[str, str]:
+    """Label -> class, from a mapping, a YAML, JSON or two-column file, or a string such as "0=0,*=1"."""
+    pairs: Any = source
+    if isinstance(source, str) and "=" in source and (len(source) > 200 or not Path(source).exists()):
+        pairs = [pair.split("=") for pair in source.split(",")]
+    elif isinstance(source, str | Path):
+        path = Path(source)
+        pairs = (
+            read_yaml(path, as_text=True)
+            if path.suffix.lower() in (".json", ".yaml", ".yml")
+            else _table(path)
+        )
+    pairs = list(pairs.items()) if isinstance(pairs, Mapping) else pairs
+    if not (
+        isinstance(pairs, list) and pairs and all(isinstance(p, list | tuple) and len(p) == 2 for p in pairs)
+    ):
+        raise ValueError(
+            f"expected pairs of a label and its class as the label map, such as 0=0,*=1; got {source}"
+        )
+    found: dict[str, str] = {}
+    for label, target in pairs:
+        target = IGNORE if target is None else str(target).strip()
+        if found.setdefault(_key(label), target) != target:
+            raise ValueError(f"the label map {source} gives {label!r} two classes; keep one")
+    return found
+
+
+def _table(path: Path) -> list[list[str]]:
+    text = read_text(path)
+    splits = (split_rows(path, text, separator) for separator in ",\t;|=: ")
+    rows = max(splits, key=lambda rows: sum(sum(map(bool, row)) == 2 for _, row in rows))
+    pairs = [(line, list(filter(None, row))) for line, row in rows if not row[0].startswith("#")]
+    while pairs and len(pairs[0][1]) == 1:  # a title
+        del pairs[0]
+    for line, pair in pairs:
+        if len(pair) != 2:
+            raise ValueError(f"{path}, line {line}: expected a label and its class, got {pair}")
+    return [pair for _, pair in pairs]
+
+
+def _key(label: object) -> str:
+    number = as_integer(label)
+    return str(label).strip() if number is None else str(number)
+
+
+def is_text(values: Array | Column) -> bool:
+    return values.dtype.kind in "OUS"
+
+
+def cells(values: Array) -> list[str]:
+    return [cell.decode() if isinstance(cell, bytes) else str(cell) for cell in values.ravel().tolist()]
+
+
+@dataclass
+class Labeller:
+    """Labels are indices if all of them are integers, and else names."""
+
+    names: Sequence[str]  # one a class: two for a binary task
+    named: bool  # False where the names are only the indices
+    task: str
+    offset: int = 0
+    mapping: Mapping[str, str] = field(default_factory=dict)
+    ignore_index: int | None = None
+    by_name: bool = False
+    _mask_values: set[int] = field(default_factory=set)
+    _known: dict[str, int] = field(default_factory=dict)
+
+    @cached_property
+    def ignored(self) -> int | None:
+        """The index that ignored labels are given."""
+        if self.ignore_index is None:
+            return -1 if IGNORE in map(str.lower, self.mapping.values()) else None
+        # Only an index that means the same class in the data and in the model takes that class out of the means.
+        shifted = self.offset or str(self.ignore_index) in self.mapping
+        is_class = self.task == "multiclass" and 0 <= self.ignore_index < len(self.names)
+        return self.ignore_index if is_class and not shifted else -1
+
+    def survey(self, column: Column, kind: str | None) -> None:
+        """Decides between names and indices, once for the whole column."""
+        numbered = self.named and all(as_integer(name) is not None for name in self.names)
+        if kind is not None:
+            self.by_name = kind == "names"
+        elif column.row_size == 1 and (is_text(column) or numbered):
+            whole = {cell for part in column.scan() for cell in cells(part)}
+            labels = {_key(label) for cell in whole for label in self._parts(cell)} - {str(self.ignore_index)}
+            labels -= {*self.mapping, ""}
+            if any(as_integer(label) is None and label.lower() not in _TRUTH for label in labels):
+                self.by_name = self.named and (not numbered or not self._are_indices(labels))
+            elif numbered and not self.offset and labels <= set(map(_key, self.names)):
+                self.by_name = any(self._lookup[label] != [int(label)] for label in labels)
+                if self.by_name and self._are_indices(labels):
+                    raise ValueError(
+                        f"the labels of {column.source} are integers, and so are the class names, in another "
+                        "order; say which the labels are with --label-kind names or --label-kind indices"
+                    )
+
+    def _are_indices(self, labels: set[str]) -> bool:
+        return all(as_integer(label) in range(len(self.names)) for label in labels)
+
+    def encode(self, labels: Array) -> Array:
+        """Indices shaped as `labels`; multi-hot [N, C] for the cells of a multilabel task."""
+        if is_text(labels) and self.task == "multilabel":
+            hot = np.zeros((len(labels), len(self.names)), np.int32)
+            for row, cell in enumerate(cells(labels)):
+                indices = [self.index(label) for label in self._parts(cell)]
+                hot[row, [index for index in indices if index >= 0]] = 1
+                if indices and max(indices) < 0:
+                    hot[row] = -1
+            return hot
+        if is_text(labels):
+            return np.array([self.index(cell) for cell in cells(labels)], np.int32).reshape(labels.shape)
+        labels = labels.view(np.uint8) if labels.dtype == bool else labels
+        if labels.dtype == np.uint8:
+            values, places = np.arange(256), labels
+            table = self._byte_table
+        else:
+            values, places = _distinct(labels)
+            table = self._table(values)
+        encoded: Array = table.take(places)
+        if encoded.size and encoded.min() == _INVALID:
+            self.index(values[places[encoded == _INVALID].max()].item())
+        if self.task != "multiclass" and labels.ndim > 1:
+            self._check_one_positive(labels)
+        return encoded
+
+    def _check_one_positive(self, mask: Array) -> None:
+        """255 is "positive" in a 0/255 mask and "void" in a 0/1 mask, so the two must not meet."""
+        if self.ignore_index != 255 and not self.mapping:
+            self._mask_values.update(value for value in (1, 255) if (mask == value).any())
+        if len(self._mask_values) == 2:
+            raise ValueError(
+                "the masks hold both 1 and 255; pass --ignore-index 255 if 255 is void, "
+                "or --label-map '0=0,*=1' if both are positive"
+            )
+
+    @cached_property
+    def _byte_table(self) -> Array:
+        return self._table(np.arange(256))
+
+    def _table(self, values: Array) -> Array:
+        count = 2 if self.task == "multilabel" else len(self.names)
+        if self.task == "multiclass" and values.dtype.kind != "f" and not (self.mapping or self.by_name):
+            shifted = values.astype(np.int64) + self.offset
+            table = np.where((shifted >= 0) & (shifted < count), shifted, _INVALID)
+            return np.where(values == self.ignore_index, self.ignored or 0, table).astype(np.int32)
+        found = (self._of_number(value) for value in values.tolist())
+        return np.array([_INVALID if index is None else index for index in found], np.int32)
+
+    def _of_number(self, value: float) -> int | None:
+        if self.task == "multilabel":  # the numbers say whether a label is there, not which
+            return self.ignored if value == self.ignore_index else {0.0: 0, 1.0: 1, 255.0: 1}.get(value)
+        return self._resolve(_key(value))
+
+    def index(self, label: object) -> int:
+        text = str(label)
+        if text not in self._known:
+            number = not isinstance(label, str)
+            index = self._of_number(float(text)) if number else self._resolve(_key(text))
+            if index is None:
+                raise ValueError(self._complaint(_key(text)))
+            self._known[text] = index
+        return self._known[text]
+
+    def _resolve(self, label: str) -> int | None:
+        number = as_integer(label)
+        void = number is not None and number == self.ignore_index
+        target = self.mapping.get(label, None if void else self.mapping.get(OTHERS))
+        if target is not None:
+            return self._mapped(label, target)
+        if void:
+            return self.ignored
+        if number is None or self.by_name:
+            found = self._named(label)
+            return _TRUTH.get(label.lower()) if found is None and len(self.names) == 2 else found
+        if number == 255 and self.task == "binary":
+            return 1
+        return number + self.offset if 0 <= number + self.offset < len(self.names) else None
+
+    def _mapped(self, label: str, target: str) -> int | None:
+        number = as_integer(target)
+        if target.lower() == IGNORE or (number is not None and number == self.ignore_index):
+            return self.ignored
+        index = self._named(target) if number is None else number
+        if index is None or not 0 <= index < len(self.names):
+            raise ValueError(
+                f"the label map sends {label!r} to {target!r}, which is neither a class's name, an index from 0 "
+                f"to {len(self.names) - 1}, nor {IGNORE!r}; {hint(target, self.names)}"
+            )
+        return index
+
+    @cached_property
+    def _lookup(self) -> dict[str, list[int]]:
+        """Classes by exact name, then by the looser forms that no exact name has taken."""
+        exact, loose = defaultdict(list), defaultdict(list)
+        for index, name in enumerate(self.names if self.named else ()):
+            exact[_key(name)].append(index)
+            loose[fold(name)].append(index)
+            if wordnet := _WORDNET_ID.match(name):
+                loose[wordnet[0]].append(index)
+        return {**loose, **exact}
+
+    def _named(self, label: str) -> int | None:
+        found = self._lookup.get(label) or self._lookup.get(fold(label), [])
+        if len(found) > 1:
+            raise ValueError(
+                f"the label {label!r} names classes {found[0]} and {found[1]}; give each its own name"
+            )
+        return found[0] if found else None
+
+    def _parts(self, cell: str) -> list[str]:
+        """The labels in a cell: one if it is a name, whatever it holds; else split at | ; , or spaces."""
+        cell = cell.strip()
+        if cell in self.mapping or cell in self._lookup or fold(cell) in self._lookup:
+            return [cell]
+        cell = cell.strip("[]")
+        separator = next((mark for mark in "|;," if mark in cell), None)
+        return [part for piece in cell.split(separator) if (part := piece.strip().strip("'\""))]
+
+    def lists_several(self, column: Column) -> bool:
+        """Whether any cell names more than one class."""
+        lists = (self._parts(cell) for cell in {cell for part in column.scan() for cell in cells(part)})
+        return any(len(parts) > 1 and None not in map(self._resolve, map(_key, parts)) for parts in lists)
+
+    def _complaint(self, label: str) -> str:
+        if not label:
+            return "its label is empty; fill it in, or remove the row"
+        if re.fullmatch(r"-?\d*\.\d+(e-?\d+)?|nan|-?inf", label):
+            return f"its label {label} is not a whole number; for values that are not classes, pass --task regression"
+        if as_integer(label) is None or self.by_name:
+            if not self.named:
+                return (
+                    f"its label {label!r} is a name, and the model does not name its classes; "
+                    "list them in the model's order with --classes FILE"
+                )
+            return (
+                f"its label {label!r} is not a class; {hint(label, self.names)} (--label-map renames labels)"
+            )
+        if self.task != "multiclass":
+            return (
+                f"its label {label} is not 0 or 1 (or 255); for instance ids pass --label-map '0=0,*=1', "
+                f"and for void pixels --ignore-index {label}"
+            )
+        return (
+            f"its label {label} is not an index from {-self.offset} to {len(self.names) - 1 - self.offset}; pass "
+            f"--ignore-index {label} if it is void, --label-offset to shift labels, or --label-map to rename them"
+        )
+
+
+def _distinct(labels: Array) -> tuple[Array, Array]:
+    """Values that cover `labels`, and each label's place among them. Masks are too large to sort."""
+    if labels.dtype.kind in "iu" and labels.size > 4096:
+        low, high = int(labels.min()), int(labels.max())
+        if high - low < 4096:
+            return np.arange(low, high + 1), labels.astype(np.int64, copy=False) - low
+    values, places = np.unique(labels, return_inverse=True)
+    return values, places.reshape(labels.shape)

@@ -1,0 +1,264 @@
+"""From an image or an array to a model's input: resize, crop, order the channels, then normalise."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphmetrics.data.columns import Array
+from graphmetrics.data.images import MAX_PIXELS
+from graphmetrics.model import Port, format_shape
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos", "box")
+
+Size = tuple[int, int]  # height, width
+Window = tuple[float, float, float, float]  # top, left, bottom, right, as fractions of the source image
+WHOLE: Window = (0, 0, 1, 1)
+
+
+def parse_numbers(name: str, value: Any) -> tuple[float, ...]:
+    """One number or several, from numbers or from text such as "1/255" and "0.485,0.456,0.406"."""
+    parts = re.split(r"[,\s]+", value.strip("[]() ")) if isinstance(value, str) else np.ravel(value).tolist()
+    try:
+        fractions = [str(part).partition("/") for part in parts]
+        numbers = tuple(float(top) / float(bottom or 1) for top, _, bottom in fractions)
+    except (ValueError, ZeroDivisionError):
+        numbers = ()
+    if not numbers or not np.isfinite(numbers).all() or (name != "mean" and 0 in numbers):
+        kind = "numbers" if name == "mean" else "numbers other than 0"
+        raise ValueError(
+            f"expected {kind} for {name}, such as 0.5, 1/255 or 0.485,0.456,0.406; got {value!r}"
+        )
+    return numbers
+
+
+def parse_size(name: str, value: Any) -> tuple[int, ...]:
+    parts = (
+        re.split(r"[x,\s]+", value.lower().strip()) if isinstance(value, str) else np.ravel(value).tolist()
+    )
+    size = tuple(int(part) if str(part).isdecimal() else 0 for part in parts)
+    if len(size) not in (1, 2) or min(size) < 1 or size[0] * size[-1] > MAX_PIXELS:
+        raise ValueError(f"expected a size for {name}, such as 256 or 480x640 (height first); got {value!r}")
+    return size
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """What the user or an archive asks for. Pixels become (pixel * scale - mean) / std."""
+
+    resize: tuple[int, ...] | None = None  # the shorter side, or height and width
+    crop: tuple[int, ...] | None = None
+    letterbox: bool = False
+    interpolation: str = "bilinear"
+    color: str = "rgb"
+    scale: tuple[float, ...] = (1.0,)
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+
+    @property
+    def normalises(self) -> bool:
+        return any(value != 1 for value in self.scale + self.std) or any(self.mean)
+
+
+@dataclass(frozen=True)
+class Feeder:
+    """Makes the values of one model input, whose size, layout and dtype it takes from the model."""
+
+    port: Port
+    steps: Preprocessing
+
+    @cached_property
+    def layout(self) -> str | None:
+        """NCHW, NHWC or NHW; None if the input is not shaped as images are."""
+        shape = self.port.shape or ()
+        if len(shape) != 4:
+            return "NHW" if len(shape) == 3 else None
+        last = shape[3] in (1, 3, 4) and (shape[1] not in (1, 3, 4) or (shape[1] == shape[2] != shape[3]))
+        return "NHWC" if last else "NCHW"
+
+    def _declared(self, axis: str) -> int | None:
+        if self.layout is None or self.port.shape is None or axis not in self.layout:
+            return 1 if axis == "C" else None
+        size = self.port.shape[self.layout.index(axis)]
+        return size if isinstance(size, int) else None
+
+    @cached_property
+    def size(self) -> Size | None:
+        """The height and width that every image ends at; None where each keeps its own."""
+        height, width = self._declared("H"), self._declared("W")
+        crop, resize = self.steps.crop, self.steps.resize
+        asked = (
+            (crop[0], crop[-1]) if crop else (resize[0], resize[1]) if resize and len(resize) == 2 else None
+        )
+        if not (height and width):
+            return (resize[0], resize[-1]) if resize and self.steps.letterbox else asked
+        if crop and asked != (height, width):
+            raise ValueError(f"a crop of {crop[0]}x{crop[-1]} does not fit the model's input {self.port}")
+        return height, width
+
+    def _resized(self, height: int, width: int) -> Size:
+        resize = self.steps.resize
+        if self.steps.letterbox and self.size:
+            factor = min(self.size[0] / height, self.size[1] / width)
+            return max(1, round(height * factor)), max(1, round(width * factor))
+        if resize is None:
+            return (height, width) if self.steps.crop or not self.size else self.size
+        if len(resize) == 2:
+            return resize[0], resize[1]
+        return resize[0] * height // min(height, width), resize[0] * width // min(height, width)
+
+    def pixels(self, image: "Image") -> tuple[Array, Window]:
+        """[H, W, C] at the model's size, and the part of the image that they show."""
+        from PIL.Image import Resampling
+
+        if self.layout is None:
+            raise ValueError(
+                f"the data holds images, and the model's input {self.port} is not shaped for them"
+            )
+        channels = self._declared("C") or 3
+        if channels not in (1, 3, 4):
+            raise ValueError(f"images cannot fill the {channels} channels of {self.port}; give arrays")
+        # Converting to 8 bits would clip 16-bit and float images.
+        mode = "F" if image.mode.startswith(("I", "F")) else {1: "L", 3: "RGB", 4: "RGBA"}[channels]
+        if image.mode == "P" and mode != "RGBA":
+            image = image.convert("RGBA")
+        image = image if image.mode == mode else image.convert(mode)
+        height, width = self._resized(image.height, image.width)
+        if height * width > MAX_PIXELS:
+            raise ValueError(f"resizing gives {height}x{width}, over the limit of {MAX_PIXELS:,} pixels")
+        if (width, height) != image.size:
+            image = image.resize((width, height), Resampling[self.steps.interpolation.upper()])
+        rows, columns = self.size or (height, width)
+        top, left = round((height - rows) / 2), round((width - columns) / 2)
+        if (rows, columns) != (height, width):
+            image = image.crop((left, top, left + columns, top + rows))  # pads with black
+        pixels = np.broadcast_to(np.asarray(image).reshape(rows, columns, -1), (rows, columns, channels))
+        return pixels, (top / height, left / width, (top + rows) / height, (left + columns) / width)
+
+    def from_pixels(self, pixels: Array) -> Array:
+        """The input from images [N, H, W, C]."""
+        layout = self.layout
+        return self._finish(
+            pixels if layout == "NHWC" else pixels[..., 0] if layout == "NHW" else _planar(pixels)
+        )
+
+    def from_arrays(self, values: Array) -> tuple[Array, Window]:
+        """The input from rows of an array, which may lack a channel axis or have it at the other end."""
+        if self.port.dtype is None:
+            return values.astype(object), WHOLE
+        if values.dtype.kind not in "biuf":
+            raise ValueError(
+                f"the model's input {self.port} takes numbers or images, and the data holds text"
+            )
+        reshapes = self.steps.resize or self.steps.crop or self.steps.letterbox
+        fitted = next((form for form in self._forms(values) if self._fits(form)), None)
+        if fitted is not None and not reshapes:
+            return self._finish(fitted), WHOLE
+        if self.layout and values.dtype == np.uint8 and (images := as_images(values)) is not None:
+            from PIL.Image import fromarray
+
+            made = [
+                self.pixels(fromarray(image[..., 0] if image.shape[2] == 1 else image)) for image in images
+            ]
+            return self.from_pixels(np.stack([pixels for pixels, _ in made])), made[0][1]
+        raise ValueError(
+            f"samples of {values.dtype} {format_shape(values.shape[1:])} "
+            f"{'cannot be resized for' if reshapes else 'do not fit'} the model's input {self.port}; "
+            "give that shape, or uint8 images, which are resized"
+        )
+
+    def _forms(self, values: Array) -> list[Array]:
+        forms = [values]
+        if values.ndim == 4 and self.layout in ("NCHW", "NHWC"):
+            forms.append(_planar(values) if self.layout == "NCHW" else np.moveaxis(values, 1, 3))
+        if values.ndim == 3 and self.layout in ("NCHW", "NHWC"):
+            forms.append(np.expand_dims(values, self.layout.index("C")))
+        if values.ndim > 1 and values.shape[1] == 1:
+            forms.append(values[:, 0])
+        if values.ndim == 1 or np.squeeze(values[0]).ndim <= 2:
+            forms.append(values.reshape(len(values), -1))
+        return forms
+
+    def _fits(self, values: Array) -> bool:
+        shape = self.port.shape
+        if shape is None:
+            return True
+        sizes = zip(shape[1:], values.shape[1:], strict=False)
+        return len(shape) == values.ndim and all(
+            not isinstance(want, int) or want == got for want, got in sizes
+        )
+
+    def _finish(self, values: Array) -> Array:
+        steps, dtype = self.steps, self.port.dtype
+        axis = 1 if self.layout == "NCHW" else values.ndim - 1
+        channels = values.shape[axis]
+        if steps.color == "bgr" and channels in (3, 4):
+            values = values.take([2, 1, 0, 3][:channels], axis)
+        if steps.normalises:
+            values = values.astype(np.float64 if dtype == np.float64 else np.float32, order="C")
+            for name, apply, neutral in (
+                ("scale", np.multiply, 1),
+                ("mean", np.subtract, 0),
+                ("std", np.divide, 1),
+            ):
+                numbers = np.array(getattr(steps, name), values.dtype)
+                if len(numbers) not in (1, channels):
+                    raise ValueError(
+                        f"{name} has {len(numbers)} values; expected 1 or {channels} for {self.port}"
+                    )
+                if (numbers != neutral).any():
+                    apply(values, numbers.reshape(-1, *[1] * (values.ndim - 1 - axis)), out=values)
+        with np.errstate(invalid="ignore"):
+            cast = np.ascontiguousarray(values, dtype)
+        if cast.dtype.kind != "f" and cast.dtype != values.dtype and (cast != values).any():
+            raise ValueError(
+                f"the model's input {self.port} cannot hold values from {values.min():g} to {values.max():g} "
+                "exactly; a model with integer inputs normalises inside, so check scale, mean and std"
+            )
+        return cast
+
+    def describe(self) -> dict[str, Any]:
+        steps = self.steps
+        found: dict[str, Any] = {"input": self.port.name, "dtype": self.port.type}
+        if self.layout in ("NCHW", "NHWC") or steps.resize or steps.crop:
+            resize = "x".join(map(str, steps.resize or ()))
+            stretch = "stretch" if self.size and not steps.crop else "none"
+            found |= {
+                "layout": self.layout,
+                "size": self.size and list(self.size),
+                "resize": "letterbox" if steps.letterbox else resize or stretch,
+                "interpolation": steps.interpolation,
+                "color": "grey" if self._declared("C") == 1 else steps.color,
+            }
+        return found | {"scale": list(steps.scale), "mean": list(steps.mean), "std": list(steps.std)}
+
+
+def _planar(pixels: Array) -> Array:
+    return np.moveaxis(pixels, 3, 1)
+
+
+def as_images(values: Array) -> Array | None:
+    """Rows of an array as images [N, H, W, C]; None if they are not shaped as images."""
+    if values.ndim == 3:
+        return values[..., None]
+    if values.ndim == 4 and values.shape[3] in (1, 3, 4):
+        return values
+    return np.moveaxis(values, 1, 3) if values.ndim == 4 and values.shape[1] in (1, 3, 4) else None
+
+
+def resample_mask(mask: Array, window: Window, size: Size, outside: int) -> Array:
+    """The window of a mask [H, W] at `size`, by nearest neighbour. Padding becomes `outside`."""
+    if window == WHOLE and mask.shape == size:
+        return mask
+    for axis, (start, stop) in enumerate((window[::2], window[1::2])):
+        length = mask.shape[axis]
+        centres = start * length + (np.arange(size[axis]) + 0.5) * ((stop - start) * length) / size[axis]
+        picks = np.floor(centres).astype(np.intp)
+        mask = mask.take(picks, axis, mode="clip")
+        np.moveaxis(mask, axis, 0)[(picks < 0) | (picks >= length)] = outside
+    return mask

@@ -1,0 +1,77 @@
+"""Any Python iterable of (inputs, target), cut into small data sets."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from graphmetrics.data.arrays import as_array
+from graphmetrics.data.columns import Array, Values
+from graphmetrics.data.dataset import Dataset
+from graphmetrics.data.sources import as_columns, is_array
+
+_PIECE_BYTES = 4 << 20
+_PIECE_ROWS = 1024
+
+Item = dict[str, Array]
+
+
+def _read(item: Any, ranks: Mapping[str, int | None]) -> Item:
+    """An item's arrays, each with a batch axis. They are copies, since a generator may reuse its buffers."""
+    if isinstance(item, Mapping):
+        columns = dict(item)
+    elif isinstance(item, tuple | list) and len(item) in (1, 2):
+        inputs, target = (*item, None)[:2]
+        if len(ranks) > 1 and isinstance(inputs, list):
+            inputs = tuple(inputs)
+        columns = as_columns(inputs, target)
+    elif is_array(item) or hasattr(item, "getbands"):
+        columns = {"x": item}
+    else:
+        raise ValueError(f"expected (inputs, target) from the iterable, got {item!r:.80}")
+    arrays = {name: as_array(value).copy() for name, value in columns.items()}
+    return arrays if _is_batch(arrays, ranks) else {name: array[None] for name, array in arrays.items()}
+
+
+def _is_batch(arrays: Item, ranks: Mapping[str, int | None]) -> bool:
+    if any(array.ndim == 0 for array in arrays.values()) or len(set(map(len, arrays.values()))) > 1:
+        return False
+    name, inputs = next(
+        ((name, arrays[name]) for name in arrays if name in ranks), next(iter(arrays.items()))
+    )
+    rank = ranks.get(name, next(iter(ranks.values()), None))
+    # Grey images [N, H, W] lack an axis of the model's input, yet their labels show that they are a batch.
+    return (
+        rank is None or inputs.ndim >= rank or (inputs.ndim > 2 and "y" in arrays and arrays["y"].ndim == 1)
+    )
+
+
+def pieces(items: Iterable[Any], ranks: Mapping[str, int | None]) -> Iterator[Dataset]:
+    """Joins items of like shape, which may be batches or single samples. `ranks` are the model's inputs'."""
+    held: list[Item] = []
+    first = rows = size = 0
+
+    def flush() -> Iterator[Dataset]:
+        nonlocal first, rows, size
+        if rows:
+            joined = {name: np.concatenate([item[name] for item in held]) for name in held[0]}
+            yield Dataset("the data", {n: Values(f"the array {n!r}", joined[n]) for n in joined}, first=first)
+        held.clear()
+        first, rows, size = first + rows, 0, 0
+
+    def form(item: Item) -> list[object]:
+        return [(name, array.shape[1:], array.dtype.kind) for name, array in item.items()]
+
+    try:
+        for item in (_read(item, ranks) for item in items):
+            if held and form(item) != form(held[0]):
+                yield from flush()
+            held.append(item)
+            rows += len(next(iter(item.values())))
+            size += sum(array.nbytes for array in item.values())
+            if rows >= _PIECE_ROWS or size >= _PIECE_BYTES:
+                yield from flush()
+    except Exception:
+        yield from flush()  # what came before the failure still counts
+        raise
+    yield from flush()

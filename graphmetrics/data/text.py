@@ -1,0 +1,60 @@
+"""Text files that people type, or save from a spreadsheet."""
+
+import csv
+import io
+from pathlib import Path
+from typing import Any
+
+SEPARATORS = ",\t;|"
+
+
+def read_text(path: Path) -> str:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise ValueError(f'{path} is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as "CSV UTF-8")')
+    return text
+
+
+def split_rows(path: Path, text: str, separator: str) -> list[tuple[int, list[str]]]:
+    """The rows that hold anything, each with its line number. Cells are stripped."""
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    try:
+        rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
+        return [(line, row) for line, row in rows if any(row)]
+    except csv.Error as error:
+        raise ValueError(
+            f"{path}, line {reader.line_num}: {error}; look for a quote that is not closed"
+        ) from None
+
+
+def read_yaml(path: Path, *, as_text: bool = False) -> Any:
+    """YAML or JSON. With `as_text` every value stays as typed, so a class named "no" does not become False."""
+    import yaml
+
+    class Loader(yaml.BaseLoader if as_text else yaml.SafeLoader):  # type: ignore[misc]
+        def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+            keys = [key.value for key, _ in node.value if isinstance(key.value, str)]
+            if len(set(keys)) < len(keys):
+                twice = next(key for key in keys if keys.count(key) > 1)
+                raise yaml.YAMLError(f"the key {twice!r} is given twice{node.start_mark}")
+            return super().construct_mapping(node, deep)
+
+    text = read_text(path)
+    try:
+        if path.suffix.lower() == ".json":
+            import json
+
+            return json.loads(text)
+        return yaml.load(text, Loader)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise ValueError(f"cannot parse {path}: {error}") from None
+
+
+def as_integer(cell: object) -> int | None:
+    """The whole number in a cell, also as spreadsheets and pandas write it ("3.0"); else None."""
+    whole, _, fraction = str(cell).strip().partition(".")
+    digits = whole[1:] if whole.startswith(("-", "+")) else whole
+    return int(whole) if digits.isdecimal() and len(digits) < 19 and not fraction.strip("0") else None
