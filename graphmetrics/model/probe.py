@@ -1,7 +1,7 @@
 """Runs a model on made-up inputs, to learn the shapes that its file does not declare."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,11 +40,11 @@ def open_exposing(model: Model, tensors: list[str]) -> Any:
     return open_plainly(b"".join([model.data, outputs]), folder=model.path.absolute().parent)
 
 
-def sample_runs(model: Model, session: Any, outputs: list[str]) -> Iterator[tuple[Feed, list[Any]]]:
+def sample_runs(inputs: Sequence[Port], session: Any, outputs: list[str]) -> Iterator[tuple[Feed, list[Any]]]:
     """Seeded inputs of several sizes with their outputs. Sizes that the model refuses are passed over."""
     random = np.random.default_rng(0)
     for batch, size in _SIZES:
-        feed = {port.name: _sample(port, batch, size, random) for port in model.inputs}
+        feed = {port.name: _sample(port, batch, size, random) for port in inputs}
         try:
             results = session.run(outputs, feed)
         except Exception:  # the next size may suit it
@@ -59,7 +59,7 @@ def probe(model: Model, tensor: str) -> Port:
     else:
         session = open_exposing(model, [tensor])
     seen = []
-    for _, (value,) in sample_runs(model, session, [tensor]):
+    for _, (value,) in sample_runs(model.inputs, session, [tensor]):
         seen.append(np.asarray(value))
         if len(seen) == 2:
             break
