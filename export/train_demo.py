@@ -5,6 +5,7 @@
 
 The network is a small depthwise-separable CNN that takes pixels from 0 to 255. Its int8 form is onnxruntime's
 static quantization with that tool's defaults: one scale a tensor, and ranges from minimum to maximum.
+How much that hurts depends on the learning rate, which was chosen to leave the demo some damage to find.
 """
 
 import argparse
@@ -74,7 +75,7 @@ def train(images: NDArray[np.uint8], labels: NDArray[np.uint8], epochs: int) -> 
     ).to(memory_format=torch.channels_last)
     x, y = torch.from_numpy(images), torch.from_numpy(labels).long()
     optimizer = torch.optim.AdamW(model.parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.02, total_steps=epochs * -(-len(x) // BATCH))
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=epochs * -(-len(x) // BATCH))
     for epoch in range(epochs):
         for rows in torch.randperm(len(x)).split(BATCH):
             loss = nn.functional.cross_entropy(model(x[rows].float()), y[rows])
@@ -128,7 +129,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         # The quantizer leaves files beside its input.
         onnx.save(proto, source := Path(scratch, "model.onnx"))
-        quantize_static(source, options.out / "model.int8.onnx", Calibration(images[:CALIBRATION_IMAGES]))
+        calibration = Calibration(images[:CALIBRATION_IMAGES])
+        quantize_static(source, options.out / "model.int8.onnx", calibration)
 
     images, labels = read_split(options.data, "t10k")
     np.savez_compressed(options.out / "data.npz", x=images[:TEST_IMAGES], y=labels[:TEST_IMAGES])
