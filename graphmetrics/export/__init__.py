@@ -1,0 +1,1 @@
+"""From torch modules to ONNX, and from a metric to a model that measures itself."""

@@ -1,0 +1,4 @@
+"""The steps exported from `graphmetrics.modules`, one `.onnx` file each, and the linker that joins them."""
+
+# Scores in this range may be probabilities: exported and quantized sigmoids overshoot [0, 1] a little.
+PROBABILITY_RANGE = (-0.01, 1.01)

@@ -1,0 +1,41 @@
+"""The torch modules that every graph is exported from. They need the extra `torch`.
+
+Start with `primitives` (clip, ceil-bucket, segment sum, reverse CumSum), then `counting` and `histogram`.
+"""
+
+from graphmetrics.modules import (
+    adaptive,
+    arrangement,
+    association,
+    counting,
+    curves,
+    histogram,
+    probability,
+    ratios,
+    regression,
+    scales,
+    screening,
+    segmentation,
+)
+from graphmetrics.modules.primitives import Primitives
+from graphmetrics.modules.step import Step
+
+STEPS: dict[str, type[Step]] = {step.__name__: step for step in Step.__subclasses__()}
+
+__all__ = [
+    "STEPS",
+    "Primitives",
+    "Step",
+    "adaptive",
+    "arrangement",
+    "association",
+    "counting",
+    "curves",
+    "histogram",
+    "probability",
+    "ratios",
+    "regression",
+    "scales",
+    "screening",
+    "segmentation",
+]

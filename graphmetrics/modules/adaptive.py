@@ -1,0 +1,123 @@
+"""The score histogram whose range follows the data.
+
+A score on a logarithmic scale becomes a whole-numbered *position* below `CEILING`. Each label keeps the
+extremes of its positions, and its K buckets are as wide as the least power of two that spans them. Bucket
+`position // width` lives in cell `bucket % K`, so counts move only when the width doubles. The width is a
+function of the extremes alone: batching, order and merging cannot change the result.
+
+`reach` is `[2, L, 1]`: `CEILING - lowest` and `highest`, so that zeros mean no data and merging is a maximum.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from graphmetrics.modules.primitives import constant
+from graphmetrics.modules.step import Step
+
+CEILING = 2.0**38
+_PER_UNIT = 2.0**36
+# `y / (_KNEE + |y|)` is nearly linear for usual log-odds and bounded, so an outlier costs little resolution.
+_KNEE = 16
+_FARTHEST = 1e12
+# Keeps round scores, such as a probability of 0.5, off the edges, where the last bit of a log would matter.
+_ORIGIN = math.pi - 2
+
+
+def _floor(values: Tensor) -> Tensor:
+    # For values that are not negative. Older onnxruntime has no float64 Floor.
+    return values.long().double()
+
+
+def _wrap(bucket: Tensor, buckets: Tensor) -> Tensor:
+    return bucket - _floor(bucket / buckets) * buckets
+
+
+class Position(Step):
+    example = "f64[N]"
+
+    def forward(self, log_scale: Tensor) -> Tensor:
+        y = self.ops.clip(log_scale, -_FARTHEST, _FARTHEST)
+        return _floor((y / (_KNEE + y.abs()) + constant(_ORIGIN, y)) * _PER_UNIT)
+
+
+class Reach(Step):
+    example = "f64[2,L,1] f64[A,L,S] b[A,L,S]"
+
+    def forward(self, reach: Tensor, position: Tensor, keep: Tensor) -> Tensor:
+        kept = keep.double()
+        ends = [(end * kept).amax((0, 2), keepdim=True) for end in (CEILING - position, position)]
+        return torch.maximum(reach, torch.cat(ends))
+
+
+class Buckets(NamedTuple):
+    width: Tensor
+    first: Tensor
+
+
+class Grid(Step):
+    """`[L, 1]`: the width of each label's buckets, and the number of its lowest bucket."""
+
+    example = "f64[2,L,1] f64[]"
+
+    def forward(self, reach: Tensor, buckets: Tensor) -> Buckets:
+        lowest, highest = CEILING - reach[0], reach[1]
+        # Less a half, the ratio is never a power of two, so rounding in the log cannot tip it.
+        needed = self.ops.clip((highest - lowest - 0.5) / (buckets - 1), 0.75, CEILING)
+        doublings = _floor(torch.log(needed) / constant(math.log(2), needed) + 1)
+        width = torch.pow(constant(2, doublings), doublings)
+        return Buckets(width, _floor(lowest / width))
+
+
+class RingBucket(Step):
+    example = "f64[A,L,S] f64[L,1] f64[]"
+
+    def forward(self, position: Tensor, width: Tensor, buckets: Tensor) -> Tensor:
+        return _wrap(_floor(position / width), buckets).int()
+
+
+class Moves(NamedTuple):
+    cells: Tensor
+    changes: Tensor
+
+
+class Widen(Step):
+    """The additions that carry `[L, 2, K]` counts to wider buckets. Only labels that widen are read."""
+
+    example = "i64[L,2,K] f64[L,1] f64[L,1] f64[L,1] f64[]"
+
+    def forward(self, counts: Tensor, width: Tensor, first: Tensor, wider: Tensor, buckets: Tensor) -> Moves:
+        labels = (wider > width).reshape(-1).nonzero().reshape(-1)
+        rows = counts.index_select(0, labels).reshape(-1)
+        found = rows.bool().nonzero().reshape(-1)
+        moved = rows.index_select(0, found)
+        row = _floor(found.double() / buckets)
+        cell = found.double() - row * buckets
+        nth = _floor(row / 2)
+        label = labels.index_select(0, nth.long())
+        start = (label.double() * 2 + row - nth * 2) * buckets
+        low, ratio = (x.reshape(-1).index_select(0, label) for x in (first, wider / width))
+        bucket = low + _wrap(cell + buckets - _wrap(low, buckets), buckets)
+        cells = torch.cat([start + cell, start + _wrap(_floor(bucket / ratio), buckets)])
+        return Moves(cells.int(), torch.cat([-moved, moved]))
+
+
+class Ordered(NamedTuple):
+    counts: Tensor
+    edges: Tensor
+
+
+class Unroll(Step):
+    """Counts `[L, 2, K]` from the lowest bucket up, and each bucket's lower edge on the logarithmic scale."""
+
+    example = "f64[L,2,K] f64[L,1] f64[L,1] f64[K] f64[]"
+
+    def forward(
+        self, counts: Tensor, width: Tensor, first: Tensor, steps: Tensor, buckets: Tensor
+    ) -> Ordered:
+        bucket = first + steps
+        cells = _wrap(bucket, buckets).long()[:, None].expand(-1, 2, -1)
+        key = self.ops.clip(bucket * width / _PER_UNIT - constant(_ORIGIN, bucket), -1, 1)
+        return Ordered(counts.gather(2, cells), _KNEE * key / (1 - key.abs()))

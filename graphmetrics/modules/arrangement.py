@@ -1,0 +1,81 @@
+"""Steps that line tensors up with each other, and that join two states."""
+
+import torch
+from torch import Tensor
+
+from graphmetrics.modules.step import Step
+
+
+class ReshapeLike(Step):
+    example = "f32[N,C] f32[C,N]"
+
+    def forward(self, values: Tensor, like: Tensor) -> Tensor:
+        return self.ops.reshape_like(values, like)
+
+
+class ExpandLike(Step):
+    example = "f32[N,1] f32[N,C]"
+
+    def forward(self, values: Tensor, like: Tensor) -> Tensor:
+        return self.ops.expand_like(values, like)
+
+
+class Spread(Step):
+    """One value a sample, repeated for each of the sample's entries in `like`, flat."""
+
+    example = "f64[B] f32[N]"
+
+    def forward(self, values: Tensor, like: Tensor) -> Tensor:
+        return values[:, None].expand(-1, like.shape[0] // torch.sym_max(values.shape[0], 1)).reshape(-1)
+
+
+class BySample(Step):
+    """Values as `[batch, 1, positions]`, for the batch on axis 0 of `like`."""
+
+    example = "f32[B,S] f32[B]"
+
+    def forward(self, values: Tensor, like: Tensor) -> Tensor:
+        return values.reshape(like.shape[0], 1, -1)
+
+
+class Matches(Step):
+    """1 where equal. With a column of class indices, this is one-hot encoding."""
+
+    example = "i32[N] i32[N]"
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        return (first == second).int()
+
+
+class Multiply(Step):
+    example = "f64[N] f64[N]"
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        return first * second
+
+
+class Add(Step):
+    """The merge step of counts and sums."""
+
+    example = "i64[N] i64[N]"
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        return first + second
+
+
+class Maximum(Step):
+    """The merge step of flags and extremes."""
+
+    example = "i64[N] i64[N]"
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        return torch.maximum(first, second)
+
+
+class Choose(Step):
+    """The state for logits if the flag is up, else the state for probabilities."""
+
+    example = "i64[1] f64[N] f64[N]"
+
+    def forward(self, flag: Tensor, logits: Tensor, probabilities: Tensor) -> Tensor:
+        return torch.where(flag.bool(), logits, probabilities)

@@ -1,0 +1,157 @@
+"""Steps that find bad samples, and that read labels and weights."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from graphmetrics.graphs import PROBABILITY_RANGE
+from graphmetrics.modules.primitives import constant
+from graphmetrics.modules.step import Step
+
+
+class Labels(NamedTuple):
+    indices: Tensor
+    good: Tensor
+
+
+class ReadLabels(Step):
+    """Labels as int32 indices that are safe to scatter with, and which were whole numbers in [0, last]."""
+
+    example = "i64[N] i32[]"
+
+    def forward(self, labels: Tensor, last: Tensor) -> Labels:
+        indices = self.ops.clip(labels.int(), 0, last)
+        return Labels(indices, self.ops.cast_like(indices, labels) == labels)
+
+
+class Kept(NamedTuple):
+    good: Tensor
+    keep: Tensor
+
+
+class Ignore(Step):
+    """A label equal to `ignored` is good, but not kept."""
+
+    example = "i64[N] b[N] i64[]"
+
+    def forward(self, labels: Tensor, good: Tensor, ignored: Tensor) -> Kept:
+        void = labels == ignored
+        return Kept(good | void, good & ~void)
+
+
+class OneHot(NamedTuple):
+    indices: Tensor
+    good: Tensor
+    labelled: Tensor
+
+
+class ReadOneHot(Step):
+    """Rows on axis 1 as class indices. A row may be soft or all zero, but not several ones."""
+
+    example = "f32[N,C]"
+
+    def forward(self, rows: Tensor) -> OneHot:
+        total = rows.sum(1)
+        soft = (rows * (1 - rows)).abs().sum(1) > 0
+        in_range = (rows.amin(1) >= 0) & (rows.amax(1) <= PROBABILITY_RANGE[1]) & (total >= 0)
+        return OneHot(rows.argmax(1).int(), in_range & (soft | (total <= 1)), total > 0)
+
+
+class NonZero(Step):
+    example = "f32[N]"
+
+    def forward(self, labels: Tensor) -> Tensor:
+        return labels.bool().int()
+
+
+class IsNumber(Step):
+    example = "f32[N]"
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values == values
+
+
+class IsWithin(Step):
+    """False for NaN too."""
+
+    example = "f32[N] f32[] f32[]"
+
+    def forward(self, values: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        return (values >= low) & (values <= high)
+
+
+class AllNumbers(Step):
+    """`Every(IsNumber(values))` in one read."""
+
+    example = "f32[N]"
+
+    def forward(self, values: Tensor) -> Tensor:
+        total = self.ops.abs_sum(values)
+        return total == total
+
+
+class AllWithin(Step):
+    """`Every(IsWithin(values))` for values that hold no NaN, without a mask."""
+
+    example = "f32[N] f32[] f32[]"
+
+    def forward(self, values: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        return (values.min() >= low) & (values.max() <= high)
+
+
+class Every(Step):
+    example = "b[N]"
+
+    def forward(self, mask: Tensor) -> Tensor:
+        return mask.float().min().bool()
+
+
+class EveryInRow(Step):
+    example = "b[N,C]"
+
+    def forward(self, mask: Tensor) -> Tensor:
+        return (~mask).float().sum(1) == 0
+
+
+class Both(Step):
+    example = "b[N] b[N]"
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        return first & second
+
+
+class CountFalse(Step):
+    example = "i64[1] b[N]"
+
+    def forward(self, total: Tensor, mask: Tensor) -> Tensor:
+        return total + self.ops.cast_like((~mask).double().sum(), total)
+
+
+class Blank(Step):
+    """Zero where not kept, whatever stood there."""
+
+    example = "f32[N] b[N]"
+
+    def forward(self, values: Tensor, keep: Tensor) -> Tensor:
+        return torch.where(keep, values, constant(0, values))
+
+
+class Mute(Step):
+    """`Blank` for values that hold no NaN, several times faster. Infinities become large numbers."""
+
+    example = "f32[N] b[N]"
+
+    def forward(self, values: Tensor, keep: Tensor) -> Tensor:
+        return self.ops.clip(values, -3e38, 3e38) * self.ops.cast_like(keep, values)
+
+
+class SawLogits(Step):
+    """Raises the flag, for good, once a score lies outside the range of probabilities."""
+
+    example = "i64[1] f32[N]"
+
+    def forward(self, flag: Tensor, scores: Tensor) -> Tensor:
+        low, high = (constant(end, scores) for end in PROBABILITY_RANGE)
+        outside = (scores.min() < low) | (scores.max() > high)
+        return torch.maximum(flag, self.ops.cast_like(outside, flag))
