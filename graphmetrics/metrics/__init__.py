@@ -1,0 +1,1 @@
+"""Named metrics and collections: options, task inference, and the state that they accumulate."""

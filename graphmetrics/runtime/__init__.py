@@ -1,0 +1,1 @@
+"""onnxruntime sessions, state buffers and state files. Nothing here imports torch or onnx."""

@@ -1,0 +1,104 @@
+"""Run a metric's torch modules eagerly, on any torch device: the reference for its graphs."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike
+
+from graphmetrics import modules
+from graphmetrics.graphs.link import Fragment, Graph, Operand, Value
+from graphmetrics.metrics.metric import Metric
+from graphmetrics.metrics.tally import empty_state
+from graphmetrics.statistics.batch import Batch, Feed
+from graphmetrics.statistics.reading import layout_of
+
+Tensors = dict[str, torch.Tensor]
+
+
+class EagerMetric(torch.nn.Module):
+    """The steps of `metric` as pure functions of a state. As in an exported graph, bad samples are dropped.
+
+    `forward` is the update, `(state, preds, target[, weight]) -> state`, with one weight for each sample.
+    """
+
+    def __init__(self, metric: Metric) -> None:
+        super().__init__()
+        self.metric, self._statistic = metric, metric.statistic
+
+    def empty(self, *, weighted: bool = False, device: torch.device | str = "cpu") -> Tensors:
+        zeros = empty_state(self._statistic, weighted=weighted)
+        return {name: torch.as_tensor(array, device=device) for name, array in zeros.items()}
+
+    def forward(
+        self, state: Tensors, preds: torch.Tensor, target: torch.Tensor, weight: torch.Tensor | None = None
+    ) -> Tensors:
+        run, reading = _Run(preds.device), self._statistic.reading
+        layout = layout_of(reading, tuple(preds.shape), tuple(target.shape))
+        feed = Feed(None if weight is None else "sample", masking=True)
+        weights = None if weight is None else run.hold(weight)
+        batch = Batch(run, reading, layout, feed, run.hold(preds), run.hold(target), weights)
+        changed = self._statistic.update(batch, self._working(run, state), saw_logits=False)
+        return state | {name: run.tensor(value).reshape(state[name].shape) for name, value in changed.items()}
+
+    def merge(self, first: Tensors, second: Tensors) -> Tensors:
+        run = _Run(first["invalid"].device)
+        both = self._statistic.merge(run, self._working(run, first), self._working(run, second))
+        return {name: run.tensor(value).reshape(first[name].shape) for name, value in both.items()}
+
+    def summary(self, state: Tensors) -> torch.Tensor:
+        """The value that an exported graph gives."""
+        run = _Run(state["invalid"].device)
+        decided = self._statistic.decided(run, {n: run.hold(x) for n, x in state.items()}, saw_logits=None)
+        return run.tensor(self.metric.summarize(run, decided)["value"])
+
+    def _working(self, run: "_Run", state: Tensors) -> dict[str, Value]:
+        return {
+            n: run.hold(state[n].reshape(slot.working_shape)) for n, slot in self._statistic.slots().items()
+        }
+
+
+class _Run(Graph):
+    """Calls each module at once, where `Graph` would link its export."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._device = device
+        self._tensors: list[torch.Tensor] = []
+
+    def hold(self, tensor: torch.Tensor) -> Value:
+        self._tensors.append(tensor)
+        return Value(str(len(self._tensors) - 1), np.dtype(str(tensor.dtype).removeprefix("torch.")))
+
+    def tensor(self, operand: Operand) -> torch.Tensor:
+        if isinstance(operand, Value):
+            return self._tensors[int(operand.name)]
+        return torch.as_tensor(np.array(operand), device=self._device)
+
+    def value(self, operand: Operand) -> Value:
+        return self.hold(self.tensor(operand))
+
+    def steps(self, step: str | Fragment, *arguments: Operand) -> dict[str, Value]:
+        with torch.device(self._device):
+            result = _module(step)(*map(self.tensor, arguments))
+        named = result._asdict() if isinstance(result, tuple) else {"result": result}  # type: ignore[attr-defined]
+        return {name: self.hold(tensor) for name, tensor in named.items()}
+
+    def cast(self, value: Value, dtype: DTypeLike) -> Value:
+        return self.hold(self.tensor(value).to(getattr(torch, np.dtype(dtype).name)))
+
+    def reshape(self, value: Value, *shape: int) -> Value:
+        tensor = self.tensor(value)
+        return self.hold(tensor.reshape([size or tensor.shape[axis] for axis, size in enumerate(shape)]))
+
+    def transpose(self, value: Value, *order: int) -> Value:
+        return self.hold(self.tensor(value).permute(order))
+
+    def concatenate(self, *values: Value) -> Value:
+        return self.hold(torch.cat([self.tensor(value) for value in values]))
+
+
+@cache
+def _module(step: str) -> Any:
+    return modules.STEPS[step]()

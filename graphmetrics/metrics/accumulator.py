@@ -1,0 +1,115 @@
+"""One tally behind a lock: reads a batch's shapes, and spreads a large batch over threads."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from graphmetrics.metrics.inputs import Array, as_weight
+from graphmetrics.metrics.pieces import Piece, cut
+from graphmetrics.metrics.tally import Tally, as_weighted, empty_state, merged
+from graphmetrics.runtime.buffers import Arrays
+from graphmetrics.runtime.session import Device
+from graphmetrics.statistics.batch import BULK, Feed
+from graphmetrics.statistics.programs import Form, readings
+from graphmetrics.statistics.reading import label_shape, layout_of
+from graphmetrics.statistics.statistic import SAW_LOGITS, Statistic
+
+_PIECE = 2**15
+
+
+class Accumulator:
+    """Call every method with `lock` held. A `retired` accumulator may be read, but no longer written."""
+
+    def __init__(self, statistics: Sequence[Statistic], states: Sequence[Arrays], device: Device) -> None:
+        self.lock = threading.Lock()
+        self.retired = False
+        self.tally = Tally(statistics, states, device)
+        self._device = device
+        self._readings = readings(statistics)
+        self._forms: dict[tuple[Any, ...], Form] = {}
+        cells = sum(prod(slot.shape) for statistic in statistics for slot in statistic.slots().values())
+        # Cutting a batch up costs a copy of the state, to go back to if a later piece is bad.
+        self._large = max(2 * _PIECE, cells)
+
+    def update(self, preds: Array, target: Array, given_weight: Any) -> None:
+        key = preds.shape, preds.dtype, target.shape, target.dtype
+        form = self._forms.get(key)
+        if form is None:
+            if len(self._forms) > 1000:
+                self._forms.clear()
+            if not preds.size and not target.size:
+                return
+            layouts = tuple((r, layout_of(r, preds.shape, target.shape)) for r in self._readings)
+            form = self._forms[key] = Form(layouts, preds.dtype, target.dtype, Feed(bulk=preds.size in BULK))
+        if given_weight is None and preds.size < self._large:
+            self.tally.run(form, preds, target, None)
+        else:
+            self._update_whole(form, preds, target, given_weight)
+
+    def _update_whole(self, form: Form, preds: Array, target: Array, given_weight: Any) -> None:
+        tally, weight, large = self.tally, None, preds.size >= self._large
+        if given_weight is not None:
+            form, weight = _weighed(form, target, given_weight)
+        widens = weight is not None and not all(
+            held.weighted or not held.statistic.has_counts for held in tally.held
+        )
+        if not (large or widens):
+            return tally.run(form, preds, target, weight)
+        before = [{name: array.copy() for name, array in state.items()} for state in tally.states()]
+        try:
+            if widens:
+                tally.restore(list(map(as_weighted, tally.statistics, before)))
+            self._run_pieces(form, Piece(preds, target, weight))
+        except BaseException:
+            tally.restore(before)
+            raise
+
+    def _run_pieces(self, form: Form, whole: Piece) -> None:
+        statistics = self.tally.statistics
+        within_samples = len({layout for _, layout in form.layouts}) == 1 and all(
+            s.pointwise for s in statistics
+        )
+        size = _PIECE * max(1, min(s.scores_per_entry for s in statistics))
+        pieces = list(cut(whole, form, size, within_samples=within_samples))
+        form = replace(form, feed=replace(form.feed, bulk=pieces[0].preds.size in BULK))
+        threads = min(self._device.cores, len(pieces) // 4, whole.preds.size // (4 * self._large))
+        if threads < 2:
+            return _run(form, self.tally, pieces)
+
+        from concurrent.futures import ThreadPoolExecutor
+
+        helpers = [self._helper() for _ in range(threads - 1)]
+        with ThreadPoolExecutor(threads - 1) as pool:
+            runs = pool.map(partial(_run, form), helpers, (pieces[n::threads] for n in range(1, threads)))
+            _run(form, self.tally, pieces[::threads])
+            list(runs)
+        states = self.tally.states()
+        for helper in helpers:
+            states = list(map(merged, statistics, states, helper.states()))
+        self.tally.restore(states)
+
+    def _helper(self) -> Tally:
+        states = [empty_state(held.statistic, weighted=held.weighted) for held in self.tally.held]
+        for held, state in zip(self.tally.held, states, strict=True):
+            if held.saw_logits:
+                state[SAW_LOGITS] += 1
+        return Tally(self.tally.statistics, states, self._device)
+
+
+def _run(form: Form, tally: Tally, pieces: Sequence[Piece]) -> None:
+    for piece in pieces:
+        tally.run(form, *(None if each is None else np.ascontiguousarray(each) for each in piece))
+
+
+def _weighed(form: Form, target: Array, given: Any) -> tuple[Form, Array]:
+    shapes = {label_shape(reading, layout, target.shape): layout for reading, layout in form.layouts}
+    labels = min(shapes, key=len)
+    weight, kind = as_weight(given, labels, shapes[labels].target_axis)
+    if kind == "full" and len(shapes) > 1:
+        raise ValueError("these metrics read target in different shapes, so give one sample_weight a sample")
+    return replace(form, feed=replace(form.feed, weight=kind)), weight

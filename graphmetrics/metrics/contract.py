@@ -1,0 +1,167 @@
+"""The exported graph: a metric that a host runs by feeding each `next_state.x` back as `state.x`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from math import prod
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from graphmetrics.graphs.link import ELEMENT_TYPES, Graph, Shape, Value
+from graphmetrics.metrics.tally import empty_state
+from graphmetrics.options import one_of, whole_number
+from graphmetrics.runtime.session import CPU, open_session
+from graphmetrics.runtime.stored import describe
+from graphmetrics.statistics.batch import BULK, Feed
+from graphmetrics.statistics.programs import Form, Held, batches, readings
+from graphmetrics.statistics.reading import Dims, Reading, layout_of
+
+if TYPE_CHECKING:
+    from graphmetrics.metrics.measure import Measure
+    from graphmetrics.metrics.metric import Metric
+
+
+def first_holders(metrics: Sequence[Metric]) -> list[int]:
+    """For each metric, the index of the first with the same statistic, which names their state."""
+    statistics = [metric.statistic for metric in metrics]
+    return [statistics.index(statistic) for statistic in statistics]
+
+
+def graph(
+    measure: Measure,
+    *,
+    shape: Sequence[int | str | None] | None = None,
+    dtype: DTypeLike = "float32",
+    target_dtype: DTypeLike | None = None,
+    weighted: bool = False,
+    values: bool = True,
+    profile: str | None = None,
+    batch_size: int | None = None,
+) -> bytes:
+    """The ONNX model of a metric or collection. Its state starts from zeros, whatever `measure` has seen.
+
+    Args:
+        shape: That of `preds`; a name or None is a free size. By default `[batch, C]`, or `[batch]` where
+            there is no class axis.
+        dtype: That of `preds`.
+        target_dtype: By default int64, or float32 for regression.
+        weighted: Adds the input `weight`, float32 `[batch]`.
+        values: With False the summary is left out, and the outputs are the next state alone.
+        batch_size: Fixes the size of axis 0.
+    """
+    one_of("profile", profile, None)
+    members = measure.members
+    metrics = list(members.values())
+    for metric in metrics:
+        if metric.waits_for_shape:
+            raise ValueError(f"{metric.name} does not know its size yet. Give it num_outputs or num_labels")
+    reads = readings([metric.statistic for metric in metrics])
+    preds_shape = _preds_shape(reads, shape, batch_size)
+    target_shape = _target_shape(reads, preds_shape)
+    target_dtype = target_dtype or ("float32" if any(r.target == "real" for r in reads) else "int64")
+    for name, each in (("dtype", dtype), ("target_dtype", target_dtype)):
+        one_of(name, each if isinstance(each, str) else np.dtype(each).name, *(d.name for d in ELEMENT_TYPES))
+
+    built = Graph()
+    preds, target = (
+        built.input("preds", dtype, preds_shape),
+        built.input("target", target_dtype, target_shape),
+    )
+    weight = built.input("weight", np.float32, preds_shape[:1]) if weighted else None
+    sizes = _example(preds_shape), _example(target_shape)
+    bulk = sizes[0] == tuple(preds_shape) and prod(sizes[0]) in BULK
+    feed = Feed("sample" if weighted else None, bulk=bulk, masking=True)
+    form = Form(tuple((r, layout_of(r, *sizes)) for r in reads), preds.dtype, target.dtype, feed)
+    fed = batches(built, form, preds, target, weight)
+
+    outputs: dict[str, Value] = {}
+    shapes: dict[str, Shape] = {}
+    holders, after = first_holders(metrics), {}
+    for index in dict.fromkeys(holders):
+        statistic = metrics[index].statistic
+        slots = statistic.slots()
+        state = Held(statistic, weighted).declare(built, f"state.{index}.", working=False)
+        state |= {name: built.reshape(state[name], -1) for name, slot in slots.items() if slot.scattered}
+        state |= statistic.update(fed[statistic.reading], state, saw_logits=False)
+        state |= {
+            name: built.reshape(state[name], *slot.shape) for name, slot in slots.items() if slot.scattered
+        }
+        after[index] = statistic.decided(built, state, saw_logits=None)
+        for name, slot in slots.items():
+            outputs[f"next_state.{index}.{name}"], shapes[f"next_state.{index}.{name}"] = (
+                state[name],
+                slot.shape,
+            )
+    if values:
+        for (key, metric), index in zip(members.items(), holders, strict=True):
+            if not key or key in ("preds", "target", "weight") or key.startswith(("state.", "next_state.")):
+                raise ValueError(
+                    f"a value cannot be named {key!r}, which the graph's contract uses. Rename it"
+                )
+            outputs[key], shapes[key] = metric.summarize(built, after[index])["value"], _value_shape(metric)
+
+    classes = next((metric.classes for metric in metrics if metric.classes), None)
+    return built.serialize(
+        outputs, shapes, describe(measure.config()) | {"graphmetrics.classes": json.dumps(classes)}
+    )
+
+
+def _preds_shape(
+    reads: Sequence[Reading], shape: Sequence[int | str | None] | None, batch_size: int | None
+) -> Shape:
+    if shape is None:
+        counts = [r.count or "size" for r in reads if r.task != "binary" and (r.task, r.scores) != _INDICES]
+        shape = ["batch", *counts[:1]]
+    dims = [
+        ("batch" if axis == 0 else f"axis{axis}") if size is None else size for axis, size in enumerate(shape)
+    ]
+    if batch_size is not None:
+        dims[:1] = [batch_size]
+    if not dims:
+        raise ValueError("shape needs a batch axis")
+    for size in dims:
+        if not isinstance(size, str):
+            whole_number("a size in shape", size, 1)
+    for reading in reads:
+        axis = reading.class_axis
+        scored = reading.task != "binary" and (reading.task, reading.scores) != _INDICES
+        if scored and -len(dims) < axis < len(dims):
+            if isinstance(dims[axis], str):
+                if reading.count is None:
+                    raise ValueError("give the length of the vectors in shape, as in shape=('batch', 512)")
+                dims[axis] = reading.count
+            elif reading.count not in (None, dims[axis]):
+                raise ValueError(
+                    f"shape has {dims[axis]} on class axis {axis}, but the class count is {reading.count}. "
+                    'Correct one of them or class_axis, or set scores="labels" for class indices'
+                )
+    return dims
+
+
+_INDICES = ("multiclass", "labels")
+
+
+def _target_shape(reads: Sequence[Reading], preds: Shape) -> Shape:
+    """That of `preds`, less the class axis unless a metric needs a label for each class."""
+    sizes = _example(preds)
+    if any(reading.task != "multiclass" for reading in reads):
+        return preds
+    axis = reads[0].class_axis
+    scored = reads[0].scores != "labels" and -len(sizes) < axis < len(sizes)
+    return [size for n, size in enumerate(preds) if not scored or n != axis % len(preds)]
+
+
+def _example(shape: Shape) -> Dims:
+    """Free sizes as a number that no class count equals."""
+    return tuple(size if isinstance(size, int) else 2**40 for size in shape)
+
+
+def _value_shape(metric: Metric) -> Dims:
+    graph = Graph()
+    state = Held(metric.statistic).declare(graph, "", working=False)
+    value = metric.summarize(graph, metric.statistic.decided(graph, state, saw_logits=False))["value"]
+    (result,) = open_session(graph.serialize({"value!": value}), CPU).run(None, empty_state(metric.statistic))
+    return tuple(result.shape)

@@ -1,0 +1,66 @@
+"""Open a state file or an exported graph as a metric again."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphmetrics.metrics.catalogue import create
+from graphmetrics.metrics.collection import MetricCollection
+from graphmetrics.metrics.contract import first_holders
+from graphmetrics.metrics.measure import REGROUPING
+from graphmetrics.metrics.metric import Metric
+from graphmetrics.runtime.buffers import Arrays
+from graphmetrics.runtime.stored import unpack
+
+
+def load(path: str | os.PathLike[str], **device: Any) -> Any:
+    """The metric or collection in a state file, with its samples, or in an exported graph, with none.
+
+    `device` takes `provider`, `provider_options` and `threads`, which files do not record.
+    """
+    try:
+        return from_bytes(Path(path).read_bytes(), **device)
+    except ValueError as error:
+        raise ValueError(f"cannot load {path}: {error}") from error
+
+
+def from_bytes(data: bytes, **device: Any) -> Any:
+    """`load`, for the contents of a file."""
+    config, arrays = unpack(data)
+    try:
+        if "collection" in config:
+            members = {key: _metric(each, device) for key, each in config["collection"].items()}
+            measure: Metric | MetricCollection = MetricCollection(members)
+        else:
+            measure = _metric(config, device)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"its configuration is damaged ({error!r})") from error
+    if arrays is not None:
+        metrics = list(measure.members.values())
+        unread = set(arrays)
+        for index, (metric, first) in enumerate(zip(metrics, first_holders(metrics), strict=True)):
+            holder = index if any(name.startswith(f"{index}.") for name in arrays) else first
+            with REGROUPING:
+                metric.restore(_state(metric, arrays, f"{holder}."))
+            unread -= {f"{holder}.{name}" for name in metric.statistic.slots()}
+        if unread:
+            raise ValueError(f"it has a tensor {min(unread)!r} that its configuration does not explain")
+    return measure
+
+
+def _metric(config: dict[str, Any], device: dict[str, Any]) -> Metric:
+    return create(config["metric"], config["options"] | device)
+
+
+def _state(metric: Metric, arrays: Arrays, prefix: str) -> Arrays:
+    slots = metric.statistic.slots()
+    for name, slot in slots.items():
+        array = arrays.get(prefix + name)
+        if array is None or array.shape != slot.shape:
+            raise ValueError(f"it lacks the tensor {prefix + name!r} of shape {list(slot.shape)}")
+        if np.isnan(array).any() or (slot.holds != "reals" and (array < 0).any()):
+            raise ValueError(f"its tensor {prefix + name!r} holds NaN or a negative count, so it is damaged")
+    weighted = any(s.holds == "counts" and arrays[prefix + n].dtype.kind == "f" for n, s in slots.items())
+    return {name: arrays[prefix + name].astype(slot.dtype(weighted=weighted)) for name, slot in slots.items()}

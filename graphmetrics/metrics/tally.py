@@ -1,0 +1,118 @@
+"""The state of a list of statistics, and the runs of their update and merge graphs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from graphmetrics.metrics.pieces import Piece
+from graphmetrics.runtime.buffers import Arrays, Buffers
+from graphmetrics.runtime.session import Device, shared_session
+from graphmetrics.statistics.programs import Form, Held, check_graphs, in_place, merge_graph, update_graph
+from graphmetrics.statistics.statistic import SAW_LOGITS, Statistic
+
+
+def empty_state(statistic: Statistic, *, weighted: bool = False) -> Arrays:
+    return {
+        name: np.zeros(slot.shape, slot.dtype(weighted=weighted)) for name, slot in statistic.slots().items()
+    }
+
+
+def held_in(statistic: Statistic, state: Arrays) -> Held:
+    weighted = any(s.holds == "counts" and state[n].dtype.kind == "f" for n, s in statistic.slots().items())
+    return Held(statistic, weighted, SAW_LOGITS in state and bool(state[SAW_LOGITS][0]))
+
+
+def as_weighted(statistic: Statistic, state: Arrays) -> Arrays:
+    return {name: state[name].astype(slot.dtype(weighted=True)) for name, slot in statistic.slots().items()}
+
+
+def merged(statistic: Statistic, first: Arrays, second: Arrays) -> Arrays:
+    weighted = held_in(statistic, first).weighted or held_in(statistic, second).weighted
+    feeds = {
+        prefix + name: state[name]
+        .astype(slot.dtype(weighted=weighted), copy=False)
+        .reshape(slot.working_shape)
+        for prefix, state in (("first.", first), ("second.", second))
+        for name, slot in statistic.slots().items()
+    }
+    results = shared_session(merge_graph(Held(statistic, weighted))).run(list(first), feeds)
+    return {name: result.reshape(first[name].shape) for name, result in zip(first, results, strict=True)}
+
+
+class Tally:
+    """Not safe across threads; `Accumulator` holds the lock."""
+
+    def __init__(self, statistics: Sequence[Statistic], states: Sequence[Arrays], device: Device) -> None:
+        """Takes the arrays over, without a copy."""
+        self.statistics = statistics
+        # Large batches are spread over threads piece by piece, which also spreads the segment sums.
+        self._device = replace(device, threads=1)
+        self.restore(states)
+
+    def restore(self, states: Sequence[Arrays]) -> None:
+        self.held = tuple(map(held_in, self.statistics, states))
+        arrays, large = {}, set()
+        for index, (held, state) in enumerate(zip(self.held, states, strict=True)):
+            for name, slot in held.statistic.slots().items():
+                spent = held.saw_logits and name.startswith("probabilities.")
+                arrays[f"{index}.{name}"] = np.zeros(slot.shape, state[name].dtype) if spent else state[name]
+                if in_place(slot):
+                    large.add(f"{index}.{name}")
+        self._buffers = Buffers(arrays, large)
+        self._open_flags = [
+            f"{index}.{SAW_LOGITS}"
+            for index, h in enumerate(self.held)
+            if h.statistic.undecided and not h.saw_logits
+        ]
+        self._runs: dict[Form, tuple[Any, list[Any]]] = {}
+        self._last_form: Form | None = None
+
+    def state(self, index: int) -> Arrays:
+        """Views, good until the next run."""
+        return {name: self._buffers.arrays[f"{index}.{name}"] for name in self.statistics[index].slots()}
+
+    def states(self) -> list[Arrays]:
+        return [self.state(index) for index in range(len(self.statistics))]
+
+    def run(self, form: Form, preds: Any, target: Any, weight: Any) -> None:
+        """Counts one contiguous batch, or raises `ValueError` and changes nothing."""
+        buffers = self._buffers
+        if form is not self._last_form:
+            if form not in self._runs:
+                session = shared_session(update_graph(self.held, form), self._device)
+                self._runs[form] = session.run_with_iobinding, buffers.bind(session)
+            self._last_form, self._last_run = form, self._runs[form]
+        run, bindings = self._last_run
+        binding = bindings[buffers.side]
+        binding.bind_cpu_input("preds", preds)
+        binding.bind_cpu_input("target", target)
+        if weight is not None:
+            binding.bind_cpu_input("weight", weight.reshape(-1))
+        try:
+            run(binding)
+        except RuntimeError:
+            # The bucket of a NaN is out of range, which stops the run before its verdict.
+            complain(form, Piece(preds, target, weight))
+            raise
+        if not buffers.verdict:
+            complain(form, Piece(preds, target, weight))
+            raise RuntimeError("the update graph refused a batch in which no check finds a fault")
+        buffers.commit()
+        for flag in self._open_flags:
+            if buffers.arrays[flag][0]:
+                self.restore(self.states())
+                break
+
+
+def complain(form: Form, batch: Piece) -> None:
+    """Raises for the first bad value, if there is one."""
+    feeds = {"preds": batch.preds, "target": batch.target}
+    if batch.weight is not None:
+        feeds["weight"] = batch.weight.reshape(-1)
+    for check, graph in check_graphs(form):
+        good, values = shared_session(graph).run(None, feeds)
+        if not good.all():
+            value = str(values.flat[good.argmin()]).removesuffix(".0").replace("nan", "NaN")
+            raise ValueError(check.complaint.replace("{}", value)) from None

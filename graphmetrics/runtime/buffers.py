@@ -1,0 +1,54 @@
+"""State in memory that onnxruntime reads and writes directly."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphmetrics.runtime.session import ort
+
+Arrays = dict[str, NDArray[Any]]
+
+VERDICT = "good"
+
+
+class Buffers:
+    """Each tensor has two buffers: a run reads one and writes the other, and `commit` swaps them.
+
+    So a run that is not committed changes nothing. The tensors named `in_place` are too large to copy for
+    each batch and have one buffer; the graph itself must leave them alone when its verdict is bad.
+    """
+
+    def __init__(self, arrays: Mapping[str, NDArray[Any]], in_place: Collection[str]) -> None:
+        other = {name: array if name in in_place else array.copy() for name, array in arrays.items()}
+        self._sides = dict(arrays), other
+        self.side = 0
+        self.verdict = np.zeros((), bool)
+
+    @property
+    def arrays(self) -> Arrays:
+        return self._sides[self.side]
+
+    def commit(self) -> None:
+        self.side ^= 1
+
+    def bind(self, session: ort.InferenceSession) -> list[ort.IOBinding]:
+        """For each side, a binding of the session's `state.*`, `next_state.*` and verdict."""
+        bindings = []
+        for reads, writes in (self._sides, self._sides[::-1]):
+            binding = session.io_binding()
+            for port in session.get_inputs():
+                if port.name.startswith("state."):
+                    binding.bind_input(*_where(port, reads[port.name.removeprefix("state.")]))
+            for port in session.get_outputs():
+                array = (
+                    self.verdict if port.name == VERDICT else writes[port.name.removeprefix("next_state.")]
+                )
+                binding.bind_output(*_where(port, array))
+            bindings.append(binding)
+        return bindings
+
+
+def _where(port: ort.NodeArg, array: NDArray[Any]) -> tuple[Any, ...]:
+    return port.name, "cpu", 0, array.dtype.type, port.shape, array.ctypes.data

@@ -1,0 +1,66 @@
+"""What users store: state files, which are safetensors, and exported graphs. See docs/formats.md."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from graphmetrics.graphs.wire import decode, texts
+from graphmetrics.runtime.buffers import Arrays
+
+FORMAT = 1
+_FORMAT_KEY, _CONFIG_KEY = "graphmetrics.format", "graphmetrics.config"
+
+
+def describe(config: Mapping[str, Any]) -> dict[str, str]:
+    return {_FORMAT_KEY: str(FORMAT), _CONFIG_KEY: json.dumps(config, allow_nan=False)}
+
+
+def pack_state(config: Mapping[str, Any], arrays: Arrays) -> bytes:
+    from safetensors.numpy import save
+
+    return save(arrays, describe(config))
+
+
+def unpack(data: bytes | memoryview) -> tuple[dict[str, Any], Arrays | None]:
+    """The configuration in a state file or an exported graph, and the state file's tensors."""
+    if len(data) > 8 and data[8] == ord("{") and not any(data[5:8]):
+        metadata, arrays = _read_safetensors(bytes(data))
+    else:
+        metadata, arrays = _read_onnx(data), None
+    if _FORMAT_KEY not in metadata:
+        kind = "an ONNX model with no metrics attached" if arrays is None else "another program's safetensors"
+        raise ValueError(f"it is {kind}, not a graphmetrics state or graph")
+    if metadata[_FORMAT_KEY] != str(FORMAT):
+        raise ValueError(
+            f"it has format {metadata[_FORMAT_KEY]}, newer than the {FORMAT} that this release reads. "
+            "Upgrade graphmetrics"
+        )
+    try:
+        return json.loads(metadata[_CONFIG_KEY]), arrays
+    except (KeyError, ValueError) as error:
+        raise ValueError("its configuration is damaged") from error
+
+
+def _read_safetensors(data: bytes) -> tuple[dict[str, str], Arrays]:
+    from safetensors import SafetensorError
+    from safetensors.numpy import load
+
+    try:
+        arrays = load(data)
+    except SafetensorError as error:
+        raise ValueError(f"it is cut short or damaged ({error})") from error
+    except (KeyError, TypeError):
+        return {}, {}  # a dtype that numpy lacks: somebody's weights
+    # The library reads metadata from paths only.
+    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    return header.get("__metadata__") or {}, arrays
+
+
+def _read_onnx(data: bytes | memoryview) -> dict[str, str]:
+    try:
+        model = decode(memoryview(data))
+        if model[7]:
+            return {texts(entry, 1)[0]: "".join(texts(entry, 2)) for entry in map(decode, model[14])}
+    except (ValueError, TypeError, IndexError):
+        pass
+    raise ValueError("it is neither a state file nor an ONNX graph, or it is cut short")

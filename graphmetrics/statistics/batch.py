@@ -1,0 +1,332 @@
+"""One batch inside a graph: screened, and arranged as the steps expect it."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from graphmetrics.graphs import PROBABILITY_RANGE
+from graphmetrics.graphs.link import Graph, Value
+from graphmetrics.statistics.reading import Layout, Reading
+
+# Below this many labels, broadcasting along the label axis is slower than transposing first.
+_FEW_LABELS = 32
+# Batch sizes that repay a few more nodes, and whose counts float32 holds.
+BULK = range(2**11, 2**24 + 1)
+
+
+@dataclass(frozen=True)
+class Feed:
+    """How batches reach a graph."""
+
+    # "sample" is one weight for each entry of axis 0, "full" one for each label.
+    weight: Literal["sample", "full"] | None = None
+    # Whether the number of predictions is known to lie in `BULK`.
+    bulk: bool = False
+    # Bad samples are dropped and counted. Otherwise the caller discards the whole batch on a bad verdict.
+    masking: bool = False
+
+
+class Check(NamedTuple):
+    """`good` marks the entries of `values` that pass. `verdict`, where given, is a quicker `all(good)`."""
+
+    good: Value
+    values: Value
+    complaint: str
+    verdict: Value | None = None
+
+
+class Columns(NamedTuple):
+    """`[A, L, S]` tensors that judge each label, or each class against the rest. `keep` may broadcast."""
+
+    scores: Value
+    truth: Value
+    keep: Value
+
+
+class Batch:
+    """For a multiclass reading, `target` and `keep` are flat and scores are `[N, C]` or `[B, C, S]`.
+
+    For the other readings, everything is `[A, L, S]`; A is the batch where the input is spatial.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        reading: Reading,
+        layout: Layout,
+        feed: Feed,
+        preds: Value,
+        target: Value,
+        weight: Value | None,
+    ) -> None:
+        self.graph, self.reading, self.layout, self.feed = graph, reading, layout, feed
+        self.multiclass = reading.task == "multiclass"
+        self.checks: list[Check] = []
+        self.given_target = target
+        self._drops = self._gated = False
+        self._scores: Value | None = None
+        self._indices: Value | None = None
+        self._admitted: Value | None = None
+        self._read_target(target)
+        self._read_preds(preds)
+        self._weight = None if weight is None else self._read_weight(weight)
+        if feed.masking:
+            # No Python has seen these shapes. A reshape fails where a mismatch would be broadcast.
+            like = self.prediction() if self.multiclass else self.raw_scores
+            self.keep = graph.step("ReshapeLike", self.keep, like)
+            self.keep_only(self.good)
+
+    @property
+    def good(self) -> Value:
+        """Which samples pass every check."""
+        masks = [
+            self._flat(self.graph.step("EveryInRow", check.good))
+            if self.multiclass and check.values is self._scores
+            else check.good
+            for check in self.checks
+        ]
+        return reduce(partial(self.graph.step, "Both"), masks)
+
+    @property
+    def verdict(self) -> Value:
+        """Whether all of them do."""
+        both = partial(self.graph.step, "Both")
+        masks = reduce(both, [check.good for check in self.checks if check.verdict is None] or [self.keep])
+        quick = [check.verdict for check in self.checks if check.verdict is not None]
+        return reduce(both, quick, self.graph.step("Every", masks))
+
+    def keep_only(self, mask: Value) -> None:
+        """Makes every step pass over the samples outside `mask`, whatever they hold."""
+        if mask != self.keep:
+            self.keep = self.graph.step("Both", self.keep, mask)
+        self._drops = self._gated = True
+
+    def refuse_unless(self, verdict: Value) -> None:
+        """For state that is updated in place: after a bad verdict, the steps add nothing to it."""
+        self.keep_only(verdict)
+        self._admitted = verdict
+
+    def unless_refused(self, new: Value, old: Value) -> Value:
+        return new if self._admitted is None else self.graph.step("Choose", self._admitted, new, old)
+
+    @property
+    def uniform(self) -> bool:
+        """Whether every sample of a good batch has weight 1."""
+        return self._weight is None and not self._drops
+
+    def weight(self, dtype: DTypeLike) -> Value:
+        """Each sample's weight, 0 where it is not kept."""
+        ones = self.graph.cast(self.keep, dtype)
+        if self._weight is None:
+            return ones
+        if self._gated:
+            return self.graph.step("Blank", self._weight, self.keep)
+        return self.graph.step("Multiply", self._weight, ones) if self._drops else self._weight
+
+    @property
+    def raw_scores(self) -> Value:
+        """Scores that may hold NaN where they are not kept: fit for comparisons only."""
+        if self._scores is None:
+            raise ValueError(
+                f"this metric needs preds with {self.layout.count} scores on axis {self.reading.class_axis}, "
+                "but got class indices. Pass the model's scores, or check num_classes and class_axis"
+            )
+        return self._scores
+
+    def prediction(self, top_k: int = 1) -> Value:
+        """The predicted class of each sample of a multiclass reading."""
+        graph = self.graph
+        if top_k > 1:
+            ranks = np.arange(top_k, dtype=np.int32)
+            target = graph.reshape(self.with_class_axis(self.target), 0, -1) if self._planes else self.target
+            return self._flat(graph.step("TopKHits", self.raw_scores, target, ranks))
+        return self._indices or self._flat(graph.step("Top1", self.raw_scores))
+
+    @cached_property
+    def columns(self) -> Columns:
+        graph, scores, truth, keep = self.graph, self.raw_scores, self.target, self.keep
+        if self.multiclass:
+            scores = scores if self._planes else self._from_rows(scores)
+            classes = np.arange(self.layout.count, dtype=np.int32)[:, None]
+            truth, keep = (
+                graph.step("Matches", self.with_class_axis(truth), classes),
+                self.with_class_axis(keep),
+            )
+        return Columns(self.cleaned(scores, keep), truth, keep)
+
+    def column_weight(self, dtype: DTypeLike) -> Value:
+        """`weight`, for every entry of `columns`."""
+        if not self.multiclass:
+            return self.weight(dtype)
+        return self.graph.step("ExpandLike", self.with_class_axis(self.weight(dtype)), self.columns.scores)
+
+    def with_class_axis(self, flat: Value) -> Value:
+        """A multiclass reading's flat values as `[A, 1, S]`, in line with `columns`."""
+        if self._planes:
+            return self.by_sample(flat)
+        return self.graph.reshape(flat, 1, 1, -1) if self._transposes else self.graph.reshape(flat, -1, 1, 1)
+
+    def by_sample(self, flat: Value) -> Value:
+        return self.graph.step("BySample", flat, self.given_target)
+
+    def cleaned(self, values: Value, keep: Value) -> Value:
+        """Zero where not kept, so that an ignored or bad score decides nothing."""
+        if self.feed.masking:
+            return self.graph.step("Blank", values, keep)
+        ignores = self.reading.ignore_index is not None or self._one_hot
+        return self.graph.step("Mute", values, keep) if ignores else values
+
+    @property
+    def _one_hot(self) -> bool:
+        return self.multiclass and self.layout.target_axis is not None
+
+    @property
+    def _planes(self) -> bool:
+        """Whether a multiclass reading's scores are `[B, C, S]`."""
+        return self.layout.spatial and self.layout.preds_axis not in (None, self.layout.preds_rank - 1)
+
+    @property
+    def _transposes(self) -> bool:
+        return self.feed.bulk and self.layout.count < _FEW_LABELS
+
+    def _flat(self, per_row: Value) -> Value:
+        return self.graph.reshape(per_row, -1) if self._planes else per_row
+
+    def _from_rows(self, rows: Value) -> Value:
+        graph, count = self.graph, self.layout.count
+        if self._transposes:
+            return graph.reshape(graph.transpose(rows, 1, 0), 1, count, -1)
+        return graph.reshape(rows, -1, count, 1)
+
+    def _arrange(self, values: Value, rank: int, axis: int | None) -> Value:
+        graph, count, spatial = self.graph, self.layout.count, self.layout.spatial
+        if axis is None:
+            if self.multiclass:
+                return values if rank == 1 else graph.reshape(values, -1)
+            return graph.reshape(values, 0 if spatial else 1, 1, -1)
+        last = axis == (rank if self.multiclass else self.layout.preds_rank) - 1
+        if not spatial or (last and self.multiclass):
+            rows = values if rank == 2 else graph.reshape(values, -1, count)
+            return rows if self.multiclass else self._from_rows(rows)
+        if last:
+            return graph.transpose(graph.reshape(values, 0, -1, count), 0, 2, 1)
+        if axis > 1:
+            values = graph.transpose(values, 0, axis, *(a for a in range(1, rank) if a != axis))
+        return graph.reshape(values, 0, count, -1)
+
+    def _read_target(self, target: Value) -> None:
+        graph, reading = self.graph, self.reading
+        values = self._arrange(target, self.layout.target_rank, self.layout.target_axis)
+        if reading.target != "classes":
+            values = graph.cast(values, _score_dtype(values.dtype))
+            self._check_numbers(values, "target", finite=reading.target == "real")
+            self.keep = graph.step("IsNumber", values)
+            self.target = graph.step("NonZero", values) if reading.target == "nonzero" else values
+            return
+        if self._one_hot:
+            rows = graph.steps("ReadOneHot", graph.cast(values, np.float32))
+            self.target, good, labelled = (graph.reshape(each, -1) for each in rows.values())
+            complaint = (
+                "target has the class axis, so it must be one-hot or soft rows in [0, 1], but the row that "
+                "peaks at class {} is neither. If preds and target are both class indices, set "
+                'scores="labels"; for several labels a sample, set num_labels'
+            )
+            self._labels, self.keep, self._drops = self.target, graph.step("Both", good, labelled), True
+            self.checks.append(Check(good, self.target, complaint))
+            self.keep = self._ignoring(self.keep)["keep"]
+            return
+        self._labels = graph.cast(values, _label_dtype(values.dtype, reading.ignore_index))
+        self.target, good = self._read_indices(self._labels).values()
+        good, self.keep = self._ignoring(good).values()
+        self._drops = reading.ignore_index is not None
+        remedy = "If it marks samples to leave out, set ignore_index={}"
+        self.checks.append(Check(good, self._labels, f"target holds {{}}, but {self._expected}. {remedy}"))
+
+    def _read_preds(self, preds: Value) -> None:
+        graph, layout = self.graph, self.layout
+        values = self._arrange(preds, layout.preds_rank, layout.preds_axis)
+        if self.reading.scores == "labels" or (self.multiclass and layout.preds_axis is None):
+            values = graph.cast(values, _label_dtype(values.dtype, None))
+            self._indices, good = self._read_indices(values).values()
+            complaint = f"preds were read as labels and hold {{}}, but {self._expected}"
+            if self.multiclass:
+                complaint += f". Scores need {layout.count} entries on axis {self.reading.class_axis}"
+            else:
+                self._scores = graph.cast(self._indices, np.float32)
+            self.checks.append(Check(self._ignoring(good)["good"], values, complaint))
+            return
+        self._scores = graph.cast(values, _score_dtype(values.dtype))
+        if preds.dtype.kind == "f":
+            self._check_numbers(self._scores, "preds", finite=self.reading.target == "real")
+        if self.reading.scores == "checked":
+            complaint = (
+                "preds hold {}, but the thresholds are probabilities in [0, 1]. Set "
+                'scores="logits" if these are logits, or scores="probabilities" to clip them'
+            )
+            self._check_range(self._scores, *PROBABILITY_RANGE, complaint)
+
+    def _read_weight(self, weight: Value) -> Value:
+        graph, layout = self.graph, self.layout
+        weight = graph.cast(weight, np.float64)
+        if self.feed.weight == "sample" and (layout.spatial or self.reading.task == "multilabel"):
+            like = self.target if self.multiclass else graph.reshape(self.given_target, -1)
+            weight = graph.step("Spread", weight, like)
+        if self.multiclass:
+            weight = graph.step("ReshapeLike", weight, self.target)
+        else:
+            weight = graph.step("ReshapeLike", weight, self.given_target)
+            weight = self._arrange(weight, layout.target_rank, layout.target_axis)
+        complaint = "sample_weight holds {}, but weights must be finite and not negative"
+        self._check_range(weight, 0, float(np.finfo(np.float64).max), complaint)
+        return weight
+
+    @property
+    def _expected(self) -> str:
+        if self.multiclass:
+            return (
+                f"labels of {self.layout.count} classes are whole numbers from 0 to {self.layout.count - 1}"
+            )
+        return f"{self.reading.task} labels are 0 or 1"
+
+    def _read_indices(self, labels: Value) -> dict[str, Value]:
+        return self.graph.steps(
+            "ReadLabels", labels, np.int32(self.layout.count - 1 if self.multiclass else 1)
+        )
+
+    def _ignoring(self, good: Value) -> dict[str, Value]:
+        if self.reading.ignore_index is None:
+            return {"good": good, "keep": good}
+        labels = self.graph.cast(self._labels, _label_dtype(self._labels.dtype, self.reading.ignore_index))
+        return self.graph.steps("Ignore", labels, good, np.array(self.reading.ignore_index, labels.dtype))
+
+    def _check_numbers(self, values: Value, name: str, *, finite: bool) -> None:
+        remedy = "Find what produces it, or leave those samples out"
+        if finite:
+            most = float(np.finfo(values.dtype).max)
+            self._check_range(values, -most, most, f"{name} must be finite, but got {{}}. {remedy}")
+        else:
+            good, verdict = (self.graph.step(step, values) for step in ("IsNumber", "AllNumbers"))
+            self.checks.append(Check(good, values, f"{name} must be numbers, but got NaN. {remedy}", verdict))
+
+    def _check_range(self, values: Value, low: float, high: float, complaint: str) -> None:
+        graph, ends = self.graph, [np.array(end, values.dtype) for end in (low, high)]
+        verdict = graph.step("Both", graph.step("AllWithin", values, *ends), graph.step("AllNumbers", values))
+        self.checks.append(Check(graph.step("IsWithin", values, *ends), values, complaint, verdict))
+
+
+def _score_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The narrowest of float32 and float64 that holds the values."""
+    return np.promote_types(dtype, np.float32)
+
+
+def _label_dtype(dtype: np.dtype[Any], ignore_index: int | None) -> DTypeLike:
+    """A dtype that onnxruntime can compare in, and that holds the labels and `ignore_index` exactly."""
+    small = abs(ignore_index or 0) <= 2**24
+    if dtype.kind == "f":
+        return np.float32 if small and dtype.itemsize <= 4 else np.float64
+    if dtype == np.uint64:
+        return np.float64
+    return np.int32 if small and np.can_cast(dtype, np.int32) else np.int64

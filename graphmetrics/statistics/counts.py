@@ -1,0 +1,114 @@
+"""Statistics of decisions: per-class counts, the confusion matrix, per-label counts and exact matches."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from graphmetrics.graphs.link import Graph, Value
+from graphmetrics.statistics.batch import Batch
+from graphmetrics.statistics.edges import edges
+from graphmetrics.statistics.statistic import Slot, State, Statistic
+
+
+@dataclass(frozen=True)
+class Decisions(Statistic):
+    """Counts of hard decisions: the top class of a multiclass reading, else `score > threshold`."""
+
+    thresholds: tuple[float, ...] = (0.5,)
+    top_k: int = 1
+
+    @property
+    def multiclass(self) -> bool:
+        return self.reading.task == "multiclass"
+
+    @property
+    def scale_matters(self) -> bool:
+        # Logits and probabilities have the same top classes.
+        return not self.multiclass
+
+    @property
+    def scores_per_entry(self) -> int:
+        return min(self.count, 6) if self.multiclass else 1
+
+    def decide(self, batch: Batch, *, logits: bool) -> Value:
+        if self.multiclass:
+            return batch.prediction(self.top_k)
+        scores = batch.raw_scores
+        edge = edges(self.thresholds, scores.dtype, logits=logits)
+        # A probability is clipped to 1, so nothing is above that threshold.
+        edge[np.array(self.thresholds) == 1] = np.inf
+        return batch.graph.step("Exceeds", scores, edge[:, None])
+
+
+@dataclass(frozen=True)
+class ClassCounts(Decisions):
+    """O(C) state: wrong and right predictions by the class labelled and by the class predicted."""
+
+    def scale_slots(self) -> dict[str, Slot]:
+        return dict.fromkeys(("labelled", "predicted"), Slot((2, self.count), scattered=True))
+
+    def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
+        samples = self.decide(batch, logits=logits), batch.target, batch.weight(state["labelled"].dtype)
+        counts = state["labelled"], state["predicted"]
+        return batch.graph.steps("CountClasses", *counts, *samples, np.int32(self.count))
+
+    def outcomes(self, graph: Graph, state: State) -> dict[str, Value]:
+        return graph.steps("ClassOutcomes", *(graph.cast(state[name], float) for name in self.scale_slots()))
+
+
+@dataclass(frozen=True)
+class PairCounts(Decisions):
+    """The confusion matrix."""
+
+    def scale_slots(self) -> dict[str, Slot]:
+        return {"counts": Slot((self.count, self.count), scattered=True)}
+
+    def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
+        samples = self.decide(batch, logits=logits), batch.target, batch.weight(state["counts"].dtype)
+        return {"counts": batch.graph.step("CountPairs", state["counts"], *samples, np.int32(self.count))}
+
+
+@dataclass(frozen=True)
+class LabelCounts(Decisions):
+    """A 2 x 2 confusion matrix for each label."""
+
+    def scale_slots(self) -> dict[str, Slot]:
+        return {"counts": Slot((self.count, 2, 2), scattered=True)}
+
+    def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
+        graph, counts, decision = batch.graph, state["counts"], self.decide(batch, logits=logits)
+        if batch.feed.bulk and batch.feed.weight is None:
+            return {"counts": graph.step("CountDecisions", counts, decision, batch.target, batch.keep)}
+        where = cells(graph, decision, batch.target, self.count, 2)
+        return {"counts": add(graph, counts, where, batch.weight(counts.dtype))}
+
+    def outcomes(self, graph: Graph, state: State) -> dict[str, Value]:
+        return graph.steps("LabelOutcomes", graph.cast(state["counts"], float))
+
+
+@dataclass(frozen=True)
+class ExactCounts(Decisions):
+    """Samples that are wrong somewhere, and samples that are right everywhere."""
+
+    pointwise: ClassVar[bool] = False
+
+    def scale_slots(self) -> dict[str, Slot]:
+        return {"counts": Slot((2,), scattered=True)}
+
+    def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
+        graph, counts = batch.graph, state["counts"]
+        samples = [self.decide(batch, logits=logits), batch.target, batch.keep, batch.weight(counts.dtype)]
+        if self.multiclass:
+            samples = [graph.reshape(batch.by_sample(flat), 0, -1, 1) for flat in samples]
+        return {"counts": graph.step("CountExact", counts, *samples)}
+
+
+def cells(graph: Graph, bucket: Value, truth: Value, labels: int, buckets: int) -> Value:
+    """Flat indices into `[labels, 2, buckets]` counts. With one label, all columns are pooled."""
+    starts = np.arange(labels, dtype=np.int32)[:, None] * np.int32(2 * buckets)
+    return graph.step("Cells", bucket, truth, starts, np.int32(buckets))
+
+
+def add(graph: Graph, totals: Value, where: Value, amounts: Value) -> Value:
+    return graph.step("SegmentSum", totals, where, graph.reshape(amounts, -1))

@@ -1,0 +1,129 @@
+"""Score histograms, which give every curve: at fixed thresholds, or in buckets that follow the data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphmetrics.graphs.link import Graph, Value
+from graphmetrics.statistics.batch import Batch
+from graphmetrics.statistics.counts import add, cells
+from graphmetrics.statistics.edges import bucket
+from graphmetrics.statistics.statistic import SAW_LOGITS, Slot, State, Statistic
+
+# Raw scores are resolved relative to their size down to about this, and evenly below it.
+_UNIT = np.float64(2.0**-12)
+_TWO_RANKS = np.arange(2, dtype=np.int32)
+
+
+@dataclass(frozen=True)
+class Histogram(Statistic):
+    """Counts `[L, 2, B]` by label, truth and bucket. `pooled` puts all labels into one."""
+
+    pooled: bool = False
+
+    @property
+    def scale_matters(self) -> bool:
+        return True
+
+    @property
+    def labels(self) -> int:
+        return 1 if self.pooled else self.count
+
+    def ordered(self, graph: Graph, state: State, *, as_scores: bool = False) -> tuple[Value, Value]:
+        """Float64 counts from the lowest bucket up, and each bucket's lower edge as a probability.
+
+        With `as_scores`, the edges of a stream of logits are logits.
+        """
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class FixedHistogram(Histogram):
+    """One more bucket than the sorted `thresholds`. A score on a threshold is above it if `inclusive`."""
+
+    thresholds: tuple[float, ...] = ()
+    inclusive: bool = False
+    label_weights: tuple[float, ...] | None = None
+
+    def scale_slots(self) -> dict[str, Slot]:
+        shape = self.labels, 2, len(self.thresholds) + 1
+        return {"counts": Slot(shape, "reals" if self.label_weights else "counts", scattered=True)}
+
+    def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
+        graph, counts, (scores, truth, _) = batch.graph, state["counts"], batch.columns
+        if logits and batch.multiclass:
+            scores = graph.step("OneVsRest", scores, _TWO_RANKS)
+        found = bucket(graph, scores, self.thresholds, logits=logits, inclusive=self.inclusive)
+        weight = batch.column_weight(counts.dtype)
+        if self.label_weights:
+            weight = graph.step("Multiply", weight, np.array(self.label_weights)[:, None])
+        where = cells(graph, found, truth, self.labels, len(self.thresholds) + 1)
+        return {"counts": add(graph, counts, where, weight)}
+
+    def ordered(self, graph: Graph, state: State, *, as_scores: bool = False) -> tuple[Value, Value]:
+        edges = graph.value(np.array([[0, *self.thresholds]]))
+        if as_scores:
+            edges = graph.step("Choose", state[SAW_LOGITS], graph.step("LogOdds", edges), edges)
+        return graph.cast(state["counts"], float), edges
+
+
+@dataclass(frozen=True)
+class AdaptiveHistogram(Histogram):
+    """See `graphmetrics.modules.adaptive`."""
+
+    @property
+    def buckets(self) -> int:
+        """65,536 for one label, falling to 2,048: 1,000 classes on both scales then take 66 MB."""
+        if self.labels > 4096:
+            return 512
+        return int(min(2**16, max(2**11, 2**17 >> (self.labels - 1).bit_length())))
+
+    def scale_slots(self) -> dict[str, Slot]:
+        return {
+            "counts": Slot((self.labels, 2, self.buckets), scattered=True),
+            "reach": Slot((2, self.labels, 1), "reals"),
+        }
+
+    def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
+        graph, counts, (scores, truth, keep) = batch.graph, state["counts"], batch.columns
+        if not logits:
+            log_scale = graph.step("LogOdds", graph.cast(scores, float))
+        elif batch.multiclass:
+            log_scale = graph.step("OneVsRest", scores, _TWO_RANKS)
+        else:
+            log_scale = graph.step("SignedLog", graph.cast(scores, float), _UNIT)
+        position = graph.step("Position", log_scale)
+        if self.pooled:
+            keep = graph.step("ExpandLike", keep, position)
+            seen = [graph.reshape(each, 1, 1, -1) for each in (position, keep)]
+        else:
+            seen = [position, keep]
+        reach = batch.unless_refused(graph.step("Reach", state["reach"], *seen), state["reach"])
+        width = self._grid(graph, reach)["width"]
+        found = graph.step("RingBucket", position, width, np.float64(self.buckets))
+        moved, changes = self._moves(graph, state, width)
+        where = graph.concatenate(moved, cells(graph, found, truth, self.labels, self.buckets))
+        amounts = graph.concatenate(changes, graph.reshape(batch.column_weight(counts.dtype), -1))
+        return {"counts": graph.step("SegmentSum", counts, where, amounts), "reach": reach}
+
+    def scale_merge(self, graph: Graph, first: State, second: State) -> State:
+        reach = graph.step("Maximum", first["reach"], second["reach"])
+        width = self._grid(graph, reach)["width"]
+        both = (graph.step("SegmentSum", s["counts"], *self._moves(graph, s, width)) for s in (first, second))
+        return {"counts": graph.step("Add", *both), "reach": reach}
+
+    def ordered(self, graph: Graph, state: State, *, as_scores: bool = False) -> tuple[Value, Value]:
+        grid, steps = self._grid(graph, state["reach"]).values(), np.arange(self.buckets, dtype=float)
+        counts = graph.cast(state["counts"], float)
+        counts, log_scale = graph.steps("Unroll", counts, *grid, steps, np.float64(self.buckets)).values()
+        logits = log_scale if self.reading.task == "multiclass" else graph.step("SignedExp", log_scale, _UNIT)
+        edges = logits if as_scores else graph.step("Sigmoid", logits)
+        return counts, graph.step("Choose", state[SAW_LOGITS], edges, graph.step("Sigmoid", log_scale))
+
+    def _grid(self, graph: Graph, reach: Value) -> dict[str, Value]:
+        return graph.steps("Grid", reach, np.float64(self.buckets))
+
+    def _moves(self, graph: Graph, state: State, wider: Value) -> list[Value]:
+        counts = graph.reshape(state["counts"], self.labels, 2, self.buckets)
+        grid = self._grid(graph, state["reach"]).values()
+        return list(graph.steps("Widen", counts, *grid, wider, np.float64(self.buckets)).values())

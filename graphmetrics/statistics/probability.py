@@ -1,0 +1,98 @@
+"""Statistics of how good probabilities are: calibration bins and summed losses."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from graphmetrics.graphs.link import Value
+from graphmetrics.statistics.batch import Batch
+from graphmetrics.statistics.counts import add, cells
+from graphmetrics.statistics.edges import bucket, even_grid
+from graphmetrics.statistics.statistic import Slot, State, Statistic
+
+
+@dataclass(frozen=True)
+class CalibrationBins(Statistic):
+    """Samples and their summed confidence, by outcome and bin.
+
+    The bins are the buckets between the points of a grid, so the two outside it are always empty.
+    """
+
+    bins: int = 15
+
+    @property
+    def scale_matters(self) -> bool:
+        return True
+
+    def scale_slots(self) -> dict[str, Slot]:
+        shape = 2, self.bins + 2
+        return {"counts": Slot(shape, scattered=True), "confidence": Slot(shape, "reals")}
+
+    def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
+        graph, confidence, outcome = batch.graph, _probabilities(batch, logits=logits), batch.target
+        if batch.multiclass:
+            confidence = graph.reshape(graph.step("Confidence", confidence), -1)
+            outcome = graph.step("Matches", batch.prediction(), batch.target)
+        # The top edge is moved past 1, which closes the last bin.
+        grid = (*even_grid(self.bins + 1)[:-1], 1 + 0.1 / self.bins)
+        found = bucket(graph, confidence, grid, logits=False, inclusive=True)
+        where = cells(graph, found, outcome, 1, self.bins + 2)
+        weighted = graph.step("Multiply", confidence, batch.weight(float))
+        sums = add(graph, graph.value(np.zeros(2 * (self.bins + 2))), where, weighted)
+        return {
+            "counts": add(graph, state["counts"], where, batch.weight(state["counts"].dtype)),
+            "confidence": graph.step("Add", state["confidence"], graph.reshape(sums, 2, -1)),
+        }
+
+
+@dataclass(frozen=True)
+class SummedLoss(Statistic):
+    """Each label's summed loss and weight. A multiclass reading has one of each."""
+
+    loss: Literal["log", "squared"] = "log"
+
+    @property
+    def scale_matters(self) -> bool:
+        return True
+
+    def scale_slots(self) -> dict[str, Slot]:
+        shape = (1 if self.reading.task == "multiclass" else self.count,)
+        return {"total": Slot(shape, "reals"), "weight": Slot(shape, "reals")}
+
+    def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
+        weight = batch.with_class_axis(batch.weight(float)) if batch.multiclass else batch.weight(float)
+        return accumulate(batch, state, self._losses(batch, logits=logits), weight)
+
+    def _losses(self, batch: Batch, *, logits: bool) -> Value:
+        graph, (scores, truth, _) = batch.graph, batch.columns
+        probabilities = _probabilities(batch, logits=logits)
+        if self.loss == "squared":
+            errors = graph.step("SquaredError", probabilities, truth)
+            return graph.step("SumClasses", errors) if batch.multiclass else errors
+        if batch.multiclass:
+            truth, steps = batch.with_class_axis(batch.target), ("SoftmaxSurprise", "ScoreOfTarget")
+        else:
+            steps = "SigmoidSurprise", "ProbabilityOfTruth"
+        if logits:
+            return graph.step(steps[0], graph.cast(scores, float), truth)
+        return graph.step("Surprise", graph.step(steps[1], probabilities, truth))
+
+
+def accumulate(batch: Batch, state: State, values: Value, weight: Value) -> State:
+    """Adds `[A, L, S]` values, weighted, to the state's `total`, and the weights to its `weight`."""
+    graph = batch.graph
+    if not batch.uniform:
+        values = graph.step("Multiply", values, weight)
+    return {
+        "total": graph.step("Accumulate", state["total"], values),
+        "weight": graph.step("Accumulate", state["weight"], weight),
+    }
+
+
+def _probabilities(batch: Batch, *, logits: bool) -> Value:
+    graph = batch.graph
+    scores = graph.cast(batch.columns.scores, float)
+    if logits:
+        return graph.step("Softmax" if batch.multiclass else "Sigmoid", scores)
+    return graph.step("Clip", scores, np.float64(0), np.float64(1))

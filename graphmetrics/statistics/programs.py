@@ -1,0 +1,103 @@
+"""Whole update and merge graphs for a list of statistics. State tensors are named `<index>.<slot>`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial, reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from graphmetrics.graphs.link import Graph, Value
+from graphmetrics.runtime.buffers import VERDICT
+from graphmetrics.statistics.batch import Batch, Check, Feed
+from graphmetrics.statistics.reading import Layout, Reading
+from graphmetrics.statistics.statistic import Slot, State, Statistic
+
+# Copying this many cells costs about as much as the nodes that guard an update in place.
+_SMALL = 4096
+
+
+@dataclass(frozen=True)
+class Held:
+    """A statistic, and what its state has seen so far."""
+
+    statistic: Statistic
+    weighted: bool = False
+    saw_logits: bool = False
+
+    def declare(self, graph: Graph, prefix: str, *, working: bool) -> State:
+        return {
+            name: graph.input(
+                prefix + name,
+                slot.dtype(weighted=self.weighted),
+                slot.working_shape if working else slot.shape,
+            )
+            for name, slot in self.statistic.slots().items()
+        }
+
+
+@dataclass(frozen=True)
+class Form:
+    """All that an update graph depends on in its input."""
+
+    layouts: tuple[tuple[Reading, Layout], ...]
+    preds_dtype: np.dtype[Any]
+    target_dtype: np.dtype[Any]
+    feed: Feed
+
+
+def in_place(slot: Slot) -> bool:
+    return slot.scattered and prod(slot.shape) > _SMALL
+
+
+def readings(statistics: Sequence[Statistic]) -> list[Reading]:
+    return list(dict.fromkeys(statistic.reading for statistic in statistics))
+
+
+def batches(
+    graph: Graph, form: Form, preds: Value, target: Value, weight: Value | None
+) -> dict[Reading, Batch]:
+    return {r: Batch(graph, r, layout, form.feed, preds, target, weight) for r, layout in form.layouts}
+
+
+@lru_cache(maxsize=256)
+def update_graph(held: tuple[Held, ...], form: Form) -> bytes:
+    """Gives the `next_state.*` that a batch changes, and the verdict on the batch."""
+    graph = Graph()
+    fed = declare_batch(graph, form)
+    outputs = {VERDICT: reduce(partial(graph.step, "Both"), dict.fromkeys(b.verdict for b in fed.values()))}
+    if any(in_place(slot) for each in held for slot in each.statistic.slots().values()):
+        for batch in fed.values():
+            batch.refuse_unless(outputs[VERDICT])
+    shapes: dict[str, Sequence[int]] = {VERDICT: ()}
+    for index, each in enumerate(held):
+        state, slots = each.declare(graph, f"state.{index}.", working=True), each.statistic.slots()
+        changed = each.statistic.update(fed[each.statistic.reading], state, saw_logits=each.saw_logits)
+        for name, value in changed.items():
+            outputs[f"next_state.{index}.{name}"] = value
+            shapes[f"next_state.{index}.{name}"] = slots[name].working_shape
+    return graph.serialize(outputs, shapes)
+
+
+def check_graphs(form: Form) -> Iterator[tuple[Check, bytes]]:
+    """Each check, with a graph that gives its mask and the values that it judged."""
+    graph = Graph()
+    for batch in declare_batch(graph, replace(form, feed=replace(form.feed, bulk=False))).values():
+        for check in batch.checks:
+            yield check, graph.serialize({"good": check.good, "values": check.values})
+
+
+@lru_cache(maxsize=256)
+def merge_graph(held: Held) -> bytes:
+    graph = Graph()
+    first, second = (held.declare(graph, prefix, working=True) for prefix in ("first.", "second."))
+    return graph.serialize(held.statistic.merge(graph, first, second))
+
+
+def declare_batch(graph: Graph, form: Form) -> dict[Reading, Batch]:
+    layout = form.layouts[0][1]
+    preds = graph.input("preds", form.preds_dtype, [f"preds{axis}" for axis in range(layout.preds_rank)])
+    target = graph.input("target", form.target_dtype, [f"target{axis}" for axis in range(layout.target_rank)])
+    weight = graph.input("weight", np.float64, ["weights"]) if form.feed.weight else None
+    return batches(graph, form, preds, target, weight)
