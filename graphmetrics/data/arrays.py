@@ -1,5 +1,6 @@
 """Reads .npy and .npz files a few rows at a time. Nothing is unpickled."""
 
+import threading
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -33,6 +34,7 @@ class StoredArray(Column):
     def __init__(self, source: str, opener: Callable[[], IO[bytes]], checksum: int | None = None) -> None:
         self._opener, self._checksum = opener, checksum
         self._file: IO[bytes] | None = None
+        self._lock = threading.Lock()
         self._whole: Array | None = None
         with _reading(source), opener() as file:
             reader = (
@@ -63,7 +65,7 @@ class StoredArray(Column):
                 f"{self.source} needs {size:,} bytes at once, over the limit of {MAX_READ_BYTES:,}; "
                 "save it in C order, with the samples along the first axis"
             )
-        with _reading(self.source):
+        with self._lock, _reading(self.source):
             self._file = self._file or self._opener()
             self._file.seek(self._offset + start * row_bytes)
             data = self._file.read(size)

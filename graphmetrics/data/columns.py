@@ -22,6 +22,15 @@ def digest(parts: Iterable[object]) -> str:
     return found.hexdigest()[:32]
 
 
+def file_sha256(*paths: Path) -> str:
+    found = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            while data := file.read(1 << 20):
+                found.update(data)
+    return found.hexdigest()
+
+
 def probes(start: int, stop: int) -> range:
     """A few rows spread over a range, whose content stands for the rest in a fingerprint."""
     return range(start, stop, (stop - start) // _PROBES + 1)

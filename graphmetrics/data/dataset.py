@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphmetrics.data.columns import Array, Column, Files, Values
+from graphmetrics.data.columns import Array, Column, Files
 from graphmetrics.data.spelling import fold, hint
 
 INPUT_KEYS = ("x", "path", "image", "images", "file", "filename", "filepath", "imagepath", "img", "imgpath")
@@ -23,6 +23,7 @@ class Dataset:
     columns: dict[str, Column]
     lines: Sequence[int] | None = None  # where each sample stands in its manifest
     first: int = 0  # the index of row 0, where this is one piece of a stream
+    is_piece: bool = False
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -70,8 +71,3 @@ class Dataset:
             return np.arange(self.first + start, self.first + stop, dtype=np.uint64)
         names = self._names.values[start:stop]
         return np.array([zlib.crc32(name.encode("utf-8", "replace")) for name in names], np.uint64)
-
-
-def stacked(source: str, columns: Sequence[Column]) -> Column:
-    """Columns of 0 and 1, one a label, as a single multi-hot column."""
-    return Values(source, np.stack([column.read(0, len(column)) for column in columns], axis=1))

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -87,15 +87,22 @@ class Labeller:
     _mask_values: set[int] = field(default_factory=set)
     _known: dict[str, int] = field(default_factory=dict)
 
+    @property
+    def options(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self) if not each.name.startswith("_")}
+
     @cached_property
-    def ignored(self) -> int | None:
-        """The index that ignored labels are given."""
-        if self.ignore_index is None:
-            return -1 if IGNORE in map(str.lower, self.mapping.values()) else None
+    def ignored(self) -> int:
+        """The index that ignored labels, and padding, are given."""
+        index = self.ignore_index
+        if index is None or abs(index) >= -_INVALID:
+            return -1
+        if not 0 <= index < (2 if self.task == "multilabel" else len(self.names)):
+            return index
         # Only an index that means the same class in the data and in the model takes that class out of the means.
-        shifted = self.offset or str(self.ignore_index) in self.mapping
-        is_class = self.task == "multiclass" and 0 <= self.ignore_index < len(self.names)
-        return self.ignore_index if is_class and not shifted else -1
+        return (
+            index if self.task == "multiclass" and not self.offset and str(index) not in self.mapping else -1
+        )
 
     def survey(self, column: Column, kind: str | None) -> None:
         """Decides between names and indices, once for the whole column."""
@@ -125,9 +132,9 @@ class Labeller:
             hot = np.zeros((len(labels), len(self.names)), np.int32)
             for row, cell in enumerate(cells(labels)):
                 indices = [self.index(label) for label in self._parts(cell)]
-                hot[row, [index for index in indices if index >= 0]] = 1
-                if indices and max(indices) < 0:
-                    hot[row] = -1
+                hot[row, [index for index in indices if index != self.ignored]] = 1
+                if set(indices) == {self.ignored}:
+                    hot[row] = self.ignored
             return hot
         if is_text(labels):
             return np.array([self.index(cell) for cell in cells(labels)], np.int32).reshape(labels.shape)
@@ -164,7 +171,7 @@ class Labeller:
         if self.task == "multiclass" and values.dtype.kind != "f" and not (self.mapping or self.by_name):
             shifted = values.astype(np.int64) + self.offset
             table = np.where((shifted >= 0) & (shifted < count), shifted, _INVALID)
-            return np.where(values == self.ignore_index, self.ignored or 0, table).astype(np.int32)
+            return np.where(values == self.ignore_index, self.ignored, table).astype(np.int32)
         found = (self._of_number(value) for value in values.tolist())
         return np.array([_INVALID if index is None else index for index in found], np.int32)
 

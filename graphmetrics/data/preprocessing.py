@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,18 @@ if TYPE_CHECKING:
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos", "box")
 
 Size = tuple[int, int]  # height, width
-Window = tuple[float, float, float, float]  # top, left, bottom, right, as fractions of the source image
-WHOLE: Window = (0, 0, 1, 1)
+
+
+class Frame(NamedTuple):
+    """The part of an image that the model saw."""
+
+    source: Size
+    window: tuple[float, float, float, float] = (
+        0,
+        0,
+        1,
+        1,
+    )  # top, left, bottom, right, as shares of the source
 
 
 def parse_numbers(name: str, value: Any) -> tuple[float, ...]:
@@ -112,7 +122,7 @@ class Feeder:
             return resize[0], resize[1]
         return resize[0] * height // min(height, width), resize[0] * width // min(height, width)
 
-    def pixels(self, image: "Image") -> tuple[Array, Window]:
+    def pixels(self, image: "Image") -> tuple[Array, Frame]:
         """[H, W, C] at the model's size, and the part of the image that they show."""
         from PIL.Image import Resampling
 
@@ -128,7 +138,8 @@ class Feeder:
         if image.mode == "P" and mode != "RGBA":
             image = image.convert("RGBA")
         image = image if image.mode == mode else image.convert(mode)
-        height, width = self._resized(image.height, image.width)
+        source = image.height, image.width
+        height, width = self._resized(*source)
         if height * width > MAX_PIXELS:
             raise ValueError(f"resizing gives {height}x{width}, over the limit of {MAX_PIXELS:,} pixels")
         if (width, height) != image.size:
@@ -138,7 +149,9 @@ class Feeder:
         if (rows, columns) != (height, width):
             image = image.crop((left, top, left + columns, top + rows))  # pads with black
         pixels = np.broadcast_to(np.asarray(image).reshape(rows, columns, -1), (rows, columns, channels))
-        return pixels, (top / height, left / width, (top + rows) / height, (left + columns) / width)
+        return pixels, Frame(
+            source, (top / height, left / width, (top + rows) / height, (left + columns) / width)
+        )
 
     def from_pixels(self, pixels: Array) -> Array:
         """The input from images [N, H, W, C]."""
@@ -147,10 +160,10 @@ class Feeder:
             pixels if layout == "NHWC" else pixels[..., 0] if layout == "NHW" else _planar(pixels)
         )
 
-    def from_arrays(self, values: Array) -> tuple[Array, Window]:
+    def from_arrays(self, values: Array) -> tuple[Array, Frame | None]:
         """The input from rows of an array, which may lack a channel axis or have it at the other end."""
         if self.port.dtype is None:
-            return values.astype(object), WHOLE
+            return values.astype(object), None
         if values.dtype.kind not in "biuf":
             raise ValueError(
                 f"the model's input {self.port} takes numbers or images, and the data holds text"
@@ -158,7 +171,8 @@ class Feeder:
         reshapes = self.steps.resize or self.steps.crop or self.steps.letterbox
         fitted = next((form for form in self._forms(values) if self._fits(form)), None)
         if fitted is not None and not reshapes:
-            return self._finish(fitted), WHOLE
+            at = (self.layout or "").find("H")
+            return self._finish(fitted), Frame((fitted.shape[at], fitted.shape[at + 1])) if at > 0 else None
         if self.layout and values.dtype == np.uint8 and (images := as_images(values)) is not None:
             from PIL.Image import fromarray
 
@@ -251,9 +265,16 @@ def as_images(values: Array) -> Array | None:
     return np.moveaxis(values, 1, 3) if values.ndim == 4 and values.shape[1] in (1, 3, 4) else None
 
 
-def resample_mask(mask: Array, window: Window, size: Size, outside: int) -> Array:
-    """The window of a mask [H, W] at `size`, by nearest neighbour. Padding becomes `outside`."""
-    if window == WHOLE and mask.shape == size:
+def resample_mask(mask: Array, frame: Frame | None, size: Size, outside: int) -> Array:
+    """The part of a mask [H, W] that the model saw, at `size`, by nearest neighbour. Padding becomes `outside`."""
+    (height, width), window = frame or Frame(size)
+    # A mask may be stored at another scale than its image, or already at the output's size.
+    if mask.shape != size and abs(mask.shape[0] * width - mask.shape[1] * height) > height + width and frame:
+        raise ValueError(
+            f"its mask is {mask.shape[0]}x{mask.shape[1]} and its image {height}x{width}; "
+            "expected the same proportions, so check that neither was rotated or cropped"
+        )
+    if window == (0, 0, 1, 1) and mask.shape == size:
         return mask
     for axis, (start, stop) in enumerate((window[::2], window[1::2])):
         length = mask.shape[axis]

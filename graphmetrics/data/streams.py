@@ -55,7 +55,12 @@ def pieces(items: Iterable[Any], ranks: Mapping[str, int | None]) -> Iterator[Da
         nonlocal first, rows, size
         if rows:
             joined = {name: np.concatenate([item[name] for item in held]) for name in held[0]}
-            yield Dataset("the data", {n: Values(f"the array {n!r}", joined[n]) for n in joined}, first=first)
+            yield Dataset(
+                "the data",
+                {n: Values(f"the array {n!r}", joined[n]) for n in joined},
+                first=first,
+                is_piece=True,
+            )
         held.clear()
         first, rows, size = first + rows, 0, 0
 

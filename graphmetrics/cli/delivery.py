@@ -1,0 +1,72 @@
+"""Runs an evaluation for the command line: progress, the reports asked for, and the exit code."""
+
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from graphmetrics.evaluation import Report
+
+_FORMATS = ("json", "markdown", "junit", "html")
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[int, int | None], None] | None]:
+    """A bar on stderr, where that is a terminal."""
+    with ExitStack() as stack:
+        bars: list[Any] = []
+
+        def show(done: int, total: int | None) -> None:
+            if not bars:
+                bar = click.progressbar(length=total or 0, label="Samples", show_pos=True, file=sys.stderr)
+                bars.append(stack.enter_context(bar))
+            bars[0].update(done - bars[0].pos)
+
+        yield show if sys.stderr.isatty() else None
+
+
+def _require_writable(files: dict[str, Any], inputs: list[Any]) -> None:
+    """Refuses before the run what would fail, or destroy an input, after it."""
+    named = [str(each) for each in inputs if isinstance(each, str | Path) and len(str(each)) < 1000]
+    taken = {Path(name).resolve() for each in named for name in (each, each.rpartition(":")[0])}
+    if list(files.values()).count("-") > 1:
+        raise ValueError("only one report can go to stdout; give the others a file")
+    for kind, name in files.items():
+        if name != "-":
+            path = Path(name).resolve()
+            if path in taken:
+                raise ValueError(
+                    f"--{kind} {name} would write over another file of this run; choose another name"
+                )
+            if path.is_dir() or not path.parent.is_dir():
+                raise ValueError(f"cannot write --{kind} {name}: expected a file in a folder that exists")
+            taken.add(path)
+
+
+def deliver(
+    make: Callable[..., "Report"], inputs: list[Any], options: dict[str, Any], *, runs: bool = True
+) -> None:
+    files = {kind: name for kind in _FORMATS if (name := options.pop(kind, None)) is not None}
+    all_rows = options.pop("all_rows", False)
+    options = {name: value for name, value in options.items() if value is not None and value != ()}
+    read = [*inputs, *(options.get(name) for name in ("config", "classes", "labels", "label_map"))]
+    _require_writable(files | ({"state": options["state"]} if "state" in options else {}), read)
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the state is saved
+    with _progress() as progress:
+        report = make(*inputs, **options, **({"progress": progress} if runs else {}))
+    for kind, name in files.items():
+        if name == "-":
+            click.echo(report.render(kind), nl=False)
+        else:
+            report.save(name, format=kind)
+    if "-" not in files.values():
+        click.echo(report.render("terminal", all_rows=all_rows), nl=False)
+    if not report["passed"]:
+        raise click.exceptions.Exit(1)

@@ -1,0 +1,24 @@
+from typing import Any
+
+import click
+
+from graphmetrics import evaluation
+from graphmetrics.cli.delivery import deliver
+from graphmetrics.cli.run_options import data_options, preprocessing_options, report_options, running_options
+
+
+@click.command("eval")
+@click.argument("model")
+@click.argument("data", required=False)
+@data_options
+@preprocessing_options
+@running_options
+@report_options
+def command(model: str, data: str | None, **options: Any) -> None:
+    """Score MODEL on DATA.
+
+    MODEL is an .onnx file, a Luxonis NN Archive, or saved predictions: FILE or FILE:NAME. DATA is a folder of
+    class folders, a folder that holds images/ and masks/, a CSV or TSV manifest, an .npz or an .npy. Saved
+    predictions that hold their labels need no DATA.
+    """
+    deliver(evaluation.evaluate, [model, data], options)

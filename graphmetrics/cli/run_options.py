@@ -1,0 +1,81 @@
+"""The options of `eval`, `compare` and `report`. One that is not given stays None, so `--config` can set it."""
+
+from pathlib import Path
+
+import click
+from click import option
+
+from graphmetrics.cli.options import device_options, together
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+data_options = together(
+    option("--config", type=_FILE, help="A YAML file of these options, and of metrics for each output."),
+    option(
+        "--classes", metavar="FILE", help="Class names in the model's order: a file, an NN Archive, or a,b,c."
+    ),
+    option(
+        "--labels", "--masks", metavar="WHERE", help="The labels' column, array, file, or folder of masks."
+    ),
+    option(
+        "--label-map", metavar="MAP", help="Label to class: a file, or pairs such as '0=0,255=ignore,*=1'."
+    ),
+    option("--label-offset", type=int, metavar="N", help="Added to each label, as for a background output."),
+    option("--label-kind", metavar="KIND", help="names or indices, where integers could be either."),
+    option("--ignore-index", type=int, metavar="N", help="The label of samples or pixels that do not count."),
+    option(
+        "--slice", "slices", multiple=True, metavar="COLUMN", help="Break the figures down by it. Repeatable."
+    ),
+    option("--output", metavar="NAME", help="The model's output to score."),
+    option("--task", metavar="TASK", help="binary, multiclass, multilabel or regression."),
+    option("--scores", metavar="KIND", help="What the output holds: logits, probabilities or labels."),
+    option("--class-axis", type=int, metavar="N", help="The output's axis of classes."),
+    option(
+        "--threshold", type=float, metavar="P", help="The probability above which a label is predicted [0.5]."
+    ),
+    option("--curves/--no-curves", default=None, help="Keep ROC, PR and calibration statistics."),
+)
+
+preprocessing_options = together(
+    option(
+        "--resize", metavar="N|HxW", help="Resize the shorter side, or both; then crop to the model's size."
+    ),
+    option("--crop", metavar="N|HxW", help="Crop the centre."),
+    option("--letterbox", is_flag=True, default=None, help="Keep proportions, and pad with black."),
+    option("--interpolation", metavar="NAME", help="bilinear (default), bicubic, nearest, lanczos or box."),
+    option("--color", metavar="ORDER", help="The model's channel order: rgb (default) or bgr."),
+    option("--scale", metavar="S", help="Pixels become (pixel * scale - mean) / std. Takes 1/255."),
+    option("--mean", metavar="M[,M,M]", help="One value, or one for each channel."),
+    option("--std", metavar="S[,S,S]", help="One value, or one for each channel."),
+)
+
+running_options = together(
+    device_options,
+    option("--metrics-provider", default="cpu", show_default=True, help="The provider of the metric graphs."),
+    option("--batch-size", type=int, metavar="N", help="Samples a call, where the model leaves it open."),
+    option("--state", type=_FILE, help="Save the counts to this file, on the way and at the end."),
+    option("--resume", is_flag=True, help="Go on from --state, if it exists."),
+    option("--checkpoint-every", type=click.FloatRange(min=0), metavar="SECONDS", help="Time between saves."),
+    option("--shard", metavar="I/N", help="Score the I-th of N parts of the data, counting from 1."),
+    option("--scheduler", metavar="ADDRESS", help="Spread the work over this dask.distributed cluster."),
+)
+
+drop_options = together(
+    option("--max-drop", multiple=True, metavar="GATE", help="Such as accuracy=0.01, or 1% of the baseline."),
+    option("--max-class-drop", multiple=True, metavar="GATE", help="Such as recall=0.05, for every class."),
+)
+
+report_options = together(
+    option(
+        "--require", multiple=True, metavar="GATE", help="Such as 'accuracy>=0.98' or 'recall[cat]>=0.9'."
+    ),
+    option(
+        "--min-support", type=click.IntRange(min=0), default=1, help="Class gates pass over smaller classes."
+    ),
+    option("--seed", type=click.IntRange(min=0), default=0, help="The seed of the intervals."),
+    option("--json", metavar="FILE|-", help="Write the JSON report; with -, print it and nothing else."),
+    option("--markdown", metavar="FILE|-", help="Write the report as Markdown."),
+    option("--junit", metavar="FILE|-", help="Write the gates as JUnit XML."),
+    option("--html", metavar="FILE|-", help="Write one offline page, with curves and pictures."),
+    option("--all-rows", is_flag=True, help="Print every row of long tables."),
+)

@@ -1,0 +1,90 @@
+"""Reads, decodes and preprocesses samples on other threads, ahead of the model."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphmetrics.data.columns import Array, Column, Files
+from graphmetrics.data.dataset import Dataset
+from graphmetrics.data.images import read_image
+from graphmetrics.data.preprocessing import Frame
+from graphmetrics.evaluation.source import Source
+
+_MOST_DECODERS = 8
+
+
+@dataclass(frozen=True)
+class Span:
+    """Rows of a data set."""
+
+    dataset: Dataset
+    start: int
+    stop: int
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def singly(self) -> Iterator["Span"]:
+        return (Span(self.dataset, row, row + 1) for row in range(self.start, self.stop))
+
+
+def read_inputs(sources: Sequence[Source], span: Span) -> tuple[list[list[Array]], list[Frame | None]]:
+    """Each source's inputs, and what the first model sees of each sample. Two models share one decoding."""
+    inputs: list[list[Array]] = [[] for _ in sources]
+    frames: list[Sequence[Frame | None]] = []
+    uses: dict[Column, list[tuple[int, int]]] = {}
+    for side, source in enumerate(sources):
+        for at, column in enumerate(source.columns(span.dataset)):
+            uses.setdefault(column, []).append((side, at))
+            inputs[side].append(np.empty(0))
+    for column, users in uses.items():
+        feeders = [sources[side].feeders[at] if sources[side].feeders else None for side, at in users]
+        made: dict[Any, tuple[Array, Sequence[Frame | None]]] = {}
+        if isinstance(column, Files):
+            pixels: dict[Any, list[tuple[Array, Frame]]] = {feeder: [] for feeder in feeders if feeder}
+            if not pixels:
+                raise ValueError(f"{column.source} holds images, not predictions; give a model")
+            for row in range(span.start, span.stop):
+                image = read_image(column.path(row))
+                for feeder, each in pixels.items():
+                    each.append(feeder.pixels(image))
+            for feeder, each in pixels.items():
+                made[feeder] = (
+                    feeder.from_pixels(np.stack([one for one, _ in each])),
+                    [frame for _, frame in each],
+                )
+        else:
+            rows = column.read(span.start, span.stop)
+            for feeder in dict.fromkeys(feeders):
+                values, frame = feeder.from_arrays(rows) if feeder else (rows, None)
+                made[feeder] = values, [frame] * len(span)
+        for (side, at), feeder in zip(users, feeders, strict=True):
+            inputs[side][at] = made[feeder][0]
+            frames.append(made[feeder][1])
+    return inputs, list(next((each for each in frames if each[0]), frames[0]))
+
+
+def ahead(
+    read: Callable[[Span], Any], spans: Iterable[Span], *, decodes: bool
+) -> Iterator[tuple[Span, Future[Any]]]:
+    """Each span in order, with the reading of it under way and that of the next few begun."""
+    threads = min(_MOST_DECODERS, max(1, (os.cpu_count() or 1) // 2)) if decodes else 1
+    waiting: deque[tuple[Span, Future[Any]]] = deque()
+    pool = ThreadPoolExecutor(threads, "graphmetrics-read")
+    try:
+        try:
+            for span in spans:
+                waiting.append((span, pool.submit(read, span)))
+                if len(waiting) > threads:
+                    yield waiting.popleft()
+        except Exception:
+            yield from waiting  # what an iterable gave before it failed still counts
+            raise
+        yield from waiting
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,114 @@
+"""A ledger as one safetensors file. It holds counts and the names of some samples, never their content."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from graphmetrics.data.columns import Array
+from graphmetrics.evaluation.ledger import Book, Ledger, Part
+from graphmetrics.evaluation.plan import Plan
+from graphmetrics.evaluation.tally import Groups, Tally
+from graphmetrics.metrics.loading import from_bytes
+
+FORMAT = 1
+_KEY = "graphmetrics.run"
+
+
+def dump(ledger: Ledger) -> bytes:
+    """A JSON tree, in the tensor "tree", refers to the other tensors by name."""
+    tensors: dict[str, Array] = {}
+
+    def tensor(value: Array | bytes) -> str:
+        tensors[name := str(len(tensors))] = (
+            np.frombuffer(value, np.uint8) if isinstance(value, bytes) else value
+        )
+        return name
+
+    def groups(each: Groups) -> list[Any]:
+        return [tensor(each.counts), each.samples]
+
+    def tally(reading: tuple[str, ...], each: Tally) -> dict[str, Any]:
+        return {
+            "reading": reading,
+            "whole": groups(each.whole),
+            "holders": tensor(each.holders),
+            "slices": {column: {v: groups(parts[v]) for v in parts} for column, parts in each.slices.items()},
+            "totals": each.totals,
+            "examples": each.examples,
+        }
+
+    tree = {
+        **{key: getattr(ledger, key) for key in ("setup", "models", "versions", "samples", "notes")},
+        "parts": [asdict(part) for part in ledger.parts],
+        "latency": tensor(ledger.latency),
+        "books": [
+            {
+                "plan": asdict(book.plan),
+                "tallies": [tally(*entry) for entry in book.tallies.items()],
+                "suites": [suite and tensor(suite.to_bytes()) for suite in book.suites],
+                "closeness": book.closeness and tensor(book.closeness.to_bytes()),
+            }
+            for book in ledger.books
+        ],
+    }
+    tensors["tree"] = np.frombuffer(json.dumps(tree).encode(), np.uint8)
+    return safetensors.numpy.save(tensors, {_KEY: str(FORMAT)})
+
+
+def parse(data: bytes, **device: Any) -> Ledger:
+    tensors = safetensors.numpy.load(data)
+    tree = json.loads(tensors["tree"].tobytes())
+
+    def groups(name: str, samples: int) -> Groups:
+        return Groups(np.require(tensors[name], requirements="W"), samples)
+
+    def book(saved: dict[str, Any]) -> Book:
+        plan = Plan(**saved["plan"])
+        tallies = {
+            tuple(each["reading"]): Tally(
+                plan,
+                groups(*each["whole"]),
+                tensors[each["holders"]].copy(),
+                {column: {v: groups(*parts[v]) for v in parts} for column, parts in each["slices"].items()},
+                each["totals"],
+                {kind: list(map(tuple, examples)) for kind, examples in each["examples"].items()},
+            )
+            for each in saved["tallies"]
+        }
+        *suites, closeness = (
+            name and from_bytes(tensors[name].tobytes(), **device)
+            for name in (*saved["suites"], saved["closeness"])
+        )
+        return Book(plan, tallies, suites, closeness)
+
+    return Ledger(
+        **tree
+        | {
+            "books": [book(saved) for saved in tree["books"]],
+            "latency": tensors[tree["latency"]].copy(),
+            "parts": [Part(**part) for part in tree["parts"]],
+        }
+    )
+
+
+def read(path: Path, **device: Any) -> Ledger | None:
+    """None for a whole safetensors file of another kind, such as a single metric's state."""
+    if not path.is_file():
+        raise ValueError(f"the state file {path} does not exist")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            version = (file.metadata() or {}).get(_KEY)
+        if version == str(FORMAT):
+            return parse(path.read_bytes(), **device)
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is not a state file, or is cut short or damaged ({error})") from None
+    if version is not None:
+        raise ValueError(
+            f"{path} has format {version}, and this release reads format {FORMAT}; upgrade graphmetrics"
+        )
+    return None

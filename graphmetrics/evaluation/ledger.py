@@ -1,0 +1,134 @@
+"""All that a run has counted. Ledgers of one setup merge, and a report needs nothing else."""
+
+import platform
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+import graphmetrics
+from graphmetrics.data.columns import Array
+from graphmetrics.evaluation.plan import Plan
+from graphmetrics.evaluation.tally import Tally
+from graphmetrics.metrics.collection import MetricCollection
+from graphmetrics.runtime.session import ort
+
+Json = dict[str, Any]
+
+
+@dataclass
+class Part:
+    """The samples `start` to `stop` of one data set, given to one run, which has reached `done`."""
+
+    run: str
+    source: str
+    start: int
+    stop: int | None  # None while an iterable has more
+    done: int
+    size: int | None
+    data: str = ""  # the whole data set's fingerprint
+    seen: str = ""  # that of the samples done
+
+
+@dataclass
+class Book:
+    """The counts of one output."""
+
+    plan: Plan
+    tallies: dict[tuple[str, ...], Tally]  # for each reading of the scores that is still open
+    suites: list[MetricCollection | None]  # for each model
+    closeness: MetricCollection | None  # of two models' raw outputs
+
+    @property
+    def tally(self) -> Tally | None:
+        return next(
+            (self.tallies[reading] for reading in self.plan.readings if reading in self.tallies), None
+        )
+
+    def merge(self, other: "Book") -> None:
+        self.tallies = {reading: tally for reading, tally in self.tallies.items() if reading in other.tallies}
+        for reading, tally in self.tallies.items():
+            tally.merge(other.tallies[reading])
+        for own, theirs in zip(self.suites, other.suites, strict=True):
+            if own is not None and theirs is not None:
+                own.merge(theirs)
+        if self.closeness is None or other.closeness is None:
+            self.closeness = None
+        else:
+            self.closeness.merge(other.closeness)
+
+
+@dataclass
+class Ledger:
+    setup: Json  # what must be equal for two ledgers to merge, beside the books' plans
+    models: list[Json]  # what the report says of each model
+    versions: dict[str, str]
+    books: list[Book]
+    latency: Array  # [models, buckets]
+    samples: int = 0
+    parts: list[Part] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def require_same_setup(self, other: "Ledger", names: tuple[object, object]) -> None:
+        own, theirs = (
+            {**each.setup, "outputs": [asdict(b.plan) for b in each.books]} for each in (self, other)
+        )
+        for where, first, second in _differences(own, theirs, ""):
+            raise ValueError(
+                f"{names[0]} and {names[1]} do not match: {where} is {first!r:.90} in the one and {second!r:.90} "
+                "in the other; only runs of the same models and options add up"
+            )
+
+    def merge(self, other: "Ledger") -> None:
+        for own, theirs in zip(self.books, other.books, strict=True):
+            own.merge(theirs)
+        self.latency += other.latency
+        self.samples += other.samples
+        self.parts += other.parts
+        self.notes = list(dict.fromkeys(self.notes + other.notes))
+        for mine, others in zip([self.versions, *self.models], [other.versions, *other.models], strict=True):
+            for key in mine.keys() - {"name"}:
+                if mine[key] != others[key]:
+                    mine[key] = " / ".join(
+                        sorted({*str(mine[key]).split(" / "), *str(others[key]).split(" / ")})
+                    )
+
+
+def software_versions() -> dict[str, str]:
+    return {
+        "graphmetrics": graphmetrics.__version__,
+        "onnxruntime": ort.__version__,
+        "numpy": np.__version__,
+        "python": platform.python_version(),
+        "platform": f"{platform.system()} {platform.machine()}",
+    }
+
+
+def _differences(first: Any, second: Any, where: str) -> Iterator[tuple[str, Any, Any]]:
+    if isinstance(first, dict) and isinstance(second, dict):
+        for key in first | second:
+            yield from _differences(first.get(key), second.get(key), f"{where}.{key}".lstrip("."))
+    elif isinstance(first, list) and isinstance(second, list):
+        if len(first) != len(second):
+            yield f"the number of {where}", len(first), len(second)
+        for at, pair in enumerate(zip(first, second, strict=False)):
+            yield from _differences(*pair, f"{where}[{at}]" if len(first) > 1 else where)
+    elif first != second:
+        yield where, first, second
+
+
+def require_disjoint(parts: list[tuple[object, Part]]) -> None:
+    """`parts` are by the file that holds them."""
+    for at, (file, part) in enumerate(parts):
+        for earlier_file, earlier in parts[:at]:
+            if part.run == earlier.run:
+                raise ValueError(
+                    f"{earlier_file} and {file} are the same run's state twice; give only the later one"
+                )
+            start, stop = max(part.start, earlier.start), min(part.done, earlier.done)
+            if part.data == earlier.data and start < stop:
+                raise ValueError(
+                    f"{earlier_file} and {file} both hold samples {start:,} to {stop - 1:,} of {part.source}, "
+                    "which would count twice; give each device its own --shard"
+                )

@@ -1,0 +1,123 @@
+"""A report from the state files that metrics and device hosts save. They hold totals, so it has no intervals."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphmetrics.data.columns import Array, digest
+from graphmetrics.evaluation import gates, suites
+from graphmetrics.evaluation.counting import FN, RATIOS, TP, ratios
+from graphmetrics.evaluation.ledger import Json, software_versions
+from graphmetrics.evaluation.report import Report, assemble
+from graphmetrics.evaluation.summary import FORMAT, LOW_SUPPORT, right_of
+from graphmetrics.metrics.classifier import ClassifierMetric
+from graphmetrics.metrics.decisions import ConfusionMatrix, DecisionMetric
+from graphmetrics.metrics.loading import load
+from graphmetrics.metrics.measure import REGROUPING, Measure
+from graphmetrics.metrics.ratios import StatScores
+
+_SHARED = ("task", "num_classes", "num_labels", "ignore_index", "threshold", "scores", "class_axis")
+
+
+def _merged(paths: Sequence[Path]) -> Measure:
+    total: Measure | None = None
+    seen: dict[str, Path] = {}
+    for path in paths:
+        measure = load(path)
+        state = measure.state()
+        key = digest([measure.config(), *(state[name].tobytes() for name in sorted(state))])
+        if key in seen and any(array.any() for array in state.values()):
+            raise ValueError(
+                f"{seen[key]} and {path} are the same state twice, which would count double; give one"
+            )
+        seen[key] = path
+        if total is None:
+            total = measure
+            continue
+        try:
+            total.merge(measure)
+        except ValueError as error:
+            raise ValueError(f"{paths[0]} and {path} do not match: {error}") from None
+    assert total is not None
+    return total
+
+
+def _counts(metric: Any) -> Array | None:
+    """[classes, 4] from a metric that counts top-1 decisions; None from any other."""
+    if not isinstance(metric, DecisionMetric):
+        return None
+    reader = StatScores(**{name: getattr(metric, name) for name in _SHARED}, average="none")
+    if reader.statistic == metric.statistic:
+        with REGROUPING:
+            reader.restore(metric.snapshot())
+        counts: Array = np.reshape(reader.compute(), (-1, 5))[:, [0, 1, 3, 2]]
+        return np.concatenate([counts[:, ::-1], counts]) if metric.task == "binary" else counts
+    if isinstance(metric, ConfusionMatrix):
+        matrix = metric.snapshot()["counts"]
+        right, predicted, labelled = matrix.diagonal(), matrix.sum(0), matrix.sum(1)
+        return np.stack(
+            [right, predicted - right, labelled - right, matrix.sum() - predicted - labelled + right], 1
+        )
+    return None
+
+
+def _from_counts(metric: ClassifierMetric, counts: Array, extra: dict[str, list[float]]) -> Json:
+    task, names = str(metric.task), list(metric.classes or map(str, range(len(counts))))
+    names = [f"not {names[0]}", *names] if len(names) < len(counts) else names
+    left_out = metric.ignore_index if task == "multiclass" else None
+    means, each = (ratios(counts[None], task, left_out, means=means) for means in (True, False))
+    columns = {name: values[0].tolist() for name, values in each.items()}
+    columns |= {name: values for name, values in extra.items() if len(values) == len(names)}
+    support = (counts[:, TP] + counts[:, FN]).tolist()
+    right, counted = right_of(counts, task)
+    positive = {name: columns[name][1] for name in RATIOS if task == "binary"}
+    return {
+        "samples": counted // len(counts) if task == "multilabel" else counted,
+        "correct": right,
+        "counted": counted,
+        "metrics": {name: float(values[0]) for name, values in means.items()} | positive,
+        "classes": [
+            {"name": name, "support": support[at], **{key: values[at] for key, values in columns.items()}}
+            | {"intervals": {}, "low_support": support[at] < LOW_SUPPORT and at != left_out}
+            for at, name in enumerate(names)
+        ],
+    }
+
+
+def report_on_metrics(paths: Sequence[Path], checks: Sequence[gates.Gate], min_support: int) -> Report:
+    total = _merged(paths)
+    members: list[Any] = list(total.members.values())
+    values, invalid = suites.values(total), max(metric.invalid for metric in members)
+    unknown = dict.fromkeys(("sha256", "provider", "metrics_provider", "batch_size", "latency_ms"))
+    report: Json = {
+        "format": FORMAT,
+        "task": next((metric.task for metric in members if isinstance(metric, ClassifierMetric)), None),
+        "samples": None,
+        "output": "metrics",
+        "dense": False,
+        "model": {"name": "Saved metrics", "preprocessing": [], **unknown},
+        "metrics": {},
+        "intervals": {},
+        "classes": [],
+        "correct": 0,
+        "counted": 0,
+        "invalid": invalid,
+        "slices": {},
+        "warnings": [f"{invalid:,} bad samples were dropped on the devices, and are in no figure."]
+        * (invalid > 0),
+        **values.others,
+    }
+    for metric in members:
+        if (counts := _counts(metric)) is not None:
+            report |= _from_counts(metric, counts, values.of_classes)
+            break
+    report["metrics"] |= values.scalars
+    rows = report["classes"]
+    columns = [name for name in (*RATIOS, *values.of_classes) if rows and name in rows[0]]
+    lower = suites.figures(total).lower_is_better
+    offer = gates.Offer("metrics", list(report["metrics"]), columns, (), [row["name"] for row in rows], lower)
+    verdicts = gates.judge(checks, [offer], {"metrics": report}, min_support)
+    data = {"sources": [str(path) for path in paths], "complete": None}
+    return Report(assemble({"metrics": report}, verdicts, data, software_versions(), []))

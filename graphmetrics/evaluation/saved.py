@@ -1,0 +1,107 @@
+"""Predictions that were saved earlier, scored with no model."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphmetrics.data.arrays import in_memory
+from graphmetrics.data.columns import Array, Column, Values, file_sha256
+from graphmetrics.data.dataset import INPUT_KEYS, PREDICTION_KEYS, Dataset
+from graphmetrics.data.labels import Labeller, cells, is_text
+from graphmetrics.data.sources import is_path, open_column, split_reference
+from graphmetrics.data.text import as_integer
+from graphmetrics.evaluation.config import HeadOptions, Settings
+from graphmetrics.evaluation.source import Output, Predictions, Source
+from graphmetrics.model import format_shape
+
+
+class Saved(Source):
+    """`reference` is FILE, FILE:NAME, an array, the name of a column of the data, or None to find one there."""
+
+    def __init__(self, reference: Any, settings: Settings) -> None:
+        self.archive = settings.archive
+        self.name = str(reference) if is_path(reference) else "saved predictions"
+        self.column: Column | None = None
+        self.labeller: Labeller | None = None  # reads predictions that are class names
+        self._file: Path | None = None
+        self._key: str | None = None
+        self._axis: int | None = None
+        self._opened = False
+        if is_path(reference) and (file := split_reference(reference)) is not None:
+            self._file, self.column = (
+                file[0],
+                _numeric(open_column(*file, PREDICTION_KEYS, "for the predictions")),
+            )
+        elif is_path(reference):
+            self._key = str(reference)
+        elif reference is not None:
+            self.column = in_memory("the predictions", reference)
+
+    def columns(self, dataset: Dataset) -> list[Column]:
+        if self.column is not None:
+            return [self.column]
+        if self._key is not None:
+            return [_numeric(dataset.require(self._key, "for the predictions, nor is there such a file"))]
+        column = dataset.find(*PREDICTION_KEYS, *INPUT_KEYS[:1])
+        return [_numeric(dataset.require("preds", "for the predictions") if column is None else column)]
+
+    def open_output(self, options: HeadOptions, sample: list[Array]) -> Output:
+        if self._opened:
+            raise ValueError(
+                f"{self.name} is one output, and several are configured; choose one with --output"
+            )
+        self._opened, (values,) = True, sample
+        name, shape = options.output or "predictions", values.shape
+        whole = values.dtype.kind != "f" and options.task not in ("multilabel", "regression")
+        # Integers with an axis beside the batch may be a quantized model's scores, or masks.
+        indices = whole and options.class_axis is None and (options.scores is None or is_text(values))
+        if (
+            options.scores == "labels"
+            and options.task != "multilabel"
+            or (indices and np.squeeze(values[0]).ndim != 1)
+        ):
+            return Output(name, self._arranged(values).shape[1:], None, "multiclass", "labels", False)
+        if options.class_axis is not None:
+            if not 0 < options.class_axis % len(shape) or not -len(shape) < options.class_axis < len(shape):
+                raise ValueError(
+                    f"class axis {options.class_axis} is not an axis of {self.name}, {format_shape(shape)}"
+                )
+            self._axis = options.class_axis % len(shape)
+        elif len(shape) > 1 and not (options.task == "binary" and len(shape) == 3):
+            self._axis = 1
+        count = 1 if self._axis is None else shape[self._axis]
+        return Output(
+            name,
+            self._arranged(values).shape[1:],
+            count,
+            "binary" if count == 1 else "multiclass",
+            "auto",
+            count > 1,
+        )
+
+    def _arranged(self, values: Array) -> Array:
+        values = values if self._axis is None else np.moveaxis(values, self._axis, 1)
+        return np.ascontiguousarray(
+            values.squeeze(tuple(at for at in range(1, values.ndim) if values.shape[at] == 1))
+        )
+
+    def predict(self, inputs: list[Array]) -> Predictions:
+        values = self._arranged(inputs[0])
+        return Predictions([self.labeller.encode(values) if self.labeller and is_text(values) else values])
+
+    def sha256(self) -> str | None:
+        return self._file and file_sha256(self._file)
+
+
+def _numeric(column: Column) -> Column:
+    """A manifest's column as class indices or as scores, unless it holds names."""
+    if column.dtype != object or not isinstance(column, Values):
+        return column
+    texts = cells(column.values)
+    if None not in (integers := [as_integer(text) for text in texts]):
+        return Values(column.source, np.array(integers))
+    try:
+        return Values(column.source, np.array([float(text.replace(",", ".") or "nan") for text in texts]))
+    except ValueError:
+        return column
