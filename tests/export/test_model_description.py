@@ -2,6 +2,7 @@ import pickle
 import subprocess
 import sys
 
+import bare
 import numpy as np
 import pytest
 import zoo
@@ -153,7 +154,7 @@ def test_scikit_learn_exports(tmp_path, kind, zipmap, labels):
     assert found.labels == tuple(sorted(labels))
     assert found.names == tuple(map(str, sorted(labels)))
     assert found.task == "multiclass"
-    (value,) = zoo.open_bare(path).run([found.output], {"X": x})
+    (value,) = bare.open_graph(path).run([found.output], {"X": x})
     np.testing.assert_allclose(found.preds(value), estimator.predict_proba(x), atol=1e-5)
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
 
@@ -29,13 +28,6 @@ def save(model, folder, name="model.onnx", **options):
     path = Path(folder) / name
     onnx.save(model, path, **options)
     return path
-
-
-def open_bare(path):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
 
 
 def linear(*, last="Identity", classes=5, **options):
@@ -81,10 +73,10 @@ def half(*, opset=17, ir=8):
 def half_softmax(*, opset=12):
     """Conversion past opset 12 wraps Softmax in reshapes, which moves where float16 is rounded."""
     text = """(float16[N, 3, 8, 8] x) => (float16[N, 6, 1, 1] y) {
-        c = Conv(x, kernel)  p = GlobalAveragePool(c)  y = Softmax(p)
+        c = Conv(x, kernel)  r = Relu(c)  y = Softmax(r)
     }"""
-    kernel = np.random.default_rng(2).normal(size=(6, 3, 1, 1)).astype(np.float16)
-    return build(text, {"kernel": kernel * 4}, opset=opset, ir=7)
+    kernel = np.random.default_rng(2).normal(size=(6, 3, 8, 8)).astype(np.float16)
+    return build(text, {"kernel": kernel / 4}, opset=opset, ir=7)
 
 
 def quantized_output(*, last="Softmax", scale=1 / 256, zero_point=0, classes=5, **options):

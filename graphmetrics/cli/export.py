@@ -1,0 +1,56 @@
+"""`graphmetrics export`: metrics as one ONNX graph."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from graphmetrics.cli.graph_options import collect, form_options, metric_options, settings
+from graphmetrics.cli.inspect import show_metrics
+from graphmetrics.model import read_model
+from graphmetrics.reports.escaping import printable
+
+
+def _shape(
+    _context: click.Context, _option: click.Parameter, text: str | None
+) -> list[int | str | None] | None:
+    if text is None:
+        return None
+    sizes = [size.strip() for size in text.strip("[]() ").split(",") if size.strip()]
+    if not all(size.isdecimal() or size.isidentifier() or size in ("?", "-1") for size in sizes):
+        raise click.BadParameter(f"expected sizes or names between commas, as in batch,21,H,W; got {text!r}")
+    return [int(size) if size.isdecimal() else size if size.isidentifier() else None for size in sizes]
+
+
+@click.command("export")
+@click.argument("destination", metavar="GRAPH.onnx", type=click.Path(dir_okay=False, path_type=Path))
+@metric_options
+@click.option("--shape", callback=_shape, help="That of `preds`, as in batch,21,H,W.  [default: batch,C]")
+@click.option("--dtype", default="float32", show_default=True, help="That of `preds`.")
+@click.option("--target-dtype", help="That of `target`.  [default: int64; float32 for regression]")
+@form_options
+def command(destination: Path, specs: tuple[str, ...], config: Path | None, **given: Any) -> None:
+    """Write metrics as one ONNX graph, to run beside a model with no Python.
+
+    \b
+    graphmetrics export metrics.onnx --num-classes 1000 -m top1=Accuracy -m top5=Accuracy:top_k=5
+    """
+    keys = ("shape", "dtype", "target_dtype", "weighted", "values", "profile", "batch_size")
+    form = {key: given.pop(key) for key in keys}
+    _refuse_to_replace_a_model(destination)
+    collect(specs, settings(config, None, given)).export(destination, **form)
+    click.echo(f"Wrote {printable(destination)}")
+    show_metrics(read_model(destination))
+
+
+def _refuse_to_replace_a_model(destination: Path) -> None:
+    """`graphmetrics export model.onnx` is an easy slip, as the other commands take the model there."""
+    try:
+        existing = read_model(destination)
+    except ValueError:
+        return
+    if existing.producer != "graphmetrics":
+        raise ValueError(
+            f"{destination} is a model, and export would write over it. Name a new file, or use "
+            "`graphmetrics attach` to add metrics to a model"
+        )

@@ -1,0 +1,107 @@
+"""`graphmetrics inspect`: what a model takes and gives, and what would be inferred from it."""
+
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from graphmetrics.metrics.loading import load
+from graphmetrics.model import Head, Model, Port, UnscorableError, format_shape, read_head, read_model
+from graphmetrics.reports.escaping import printable
+
+_STATE = ("state.", "next_state.")
+
+
+@click.command("inspect")
+@click.argument("path", metavar="MODEL", type=click.Path(path_type=Path))
+@click.option("--output", metavar="NAME", help="Describe this output alone.")
+@click.option("--class-axis", type=int, help="The axis that holds the classes.")
+def command(path: Path, output: str | None, class_axis: int | None) -> None:
+    """Show a model's inputs and outputs, what would be inferred and why, and its attached metrics."""
+    model = read_model(path)
+    about = [f"opset {model.opset}" if model.opset else "", f"IR {model.ir_version}", model.producer]
+    click.echo(printable(f"{path}: {', '.join(filter(None, about))}"))
+    _section("Inputs", [_row(port) for port in model.inputs if not port.name.startswith(_STATE)])
+    _section("Outputs", [_row(port) for port in model.outputs if not port.name.startswith(_STATE)])
+    if model.external_files:
+        _section("External data", [(str(f), "" if f.exists() else "missing") for f in model.external_files])
+    if "graphmetrics.format" in model.metadata:
+        show_metrics(model)
+        return
+
+    heads = []
+    for name in [port.name for port in model.outputs] if output is None else [output]:
+        try:
+            heads.append(read_head(model, name, class_axis=class_axis))
+        except UnscorableError as error:
+            _section(f"Output {name!r}", [("cannot be scored:", error.cause)])
+        else:
+            _section(f"Output {name!r}", _inferences(heads[-1]))
+    if heads:
+        head = next((head for head in heads if head.scores != "labels"), heads[0])
+        flags = ["--output", head.output] * (len(model.outputs) > 1)
+        flags += [] if class_axis is None else ["--class-axis", str(class_axis)]
+        flags += ["--num-classes", "N"] * (head.count is None)
+        commands = ["eval", str(path), "DATA", *flags], ["attach", str(path), *flags]
+        _section("Try next", [(shlex.join(["graphmetrics", *words]),) for words in commands])
+
+
+def show_metrics(model: Model) -> None:
+    """The metrics in an exported or attached graph, and how to run them."""
+    ports = {port.name: port for port in (*model.outputs, *model.inputs)}
+    rows = []
+    for key, metric in load(model.path).members.items():
+        options = metric.options()
+        shown = ("task", "num_classes", "num_labels", "scores", "average", "top_k", "ignore_index")
+        details = ", ".join(f"{name}={options[name]}" for name in shown if options.get(name) is not None)
+        rows.append((key, type(metric).__name__, details))
+    output = model.metadata.get("graphmetrics.output")
+    _section("Metrics" if output is None else f"Metrics of output {output!r}", rows)
+
+    fed = [port for port in model.inputs if not port.name.startswith(_STATE)]
+    state = [port for port in model.inputs if port.name.startswith(_STATE)]
+    _section(
+        "To run them",
+        [
+            ("feed", ", ".join(map(str, fed))),
+            ("carry", f"{len(state)} state.* inputs: zeros at first, then each one's next_state.* output"),
+            ("read", ", ".join(key for key, *_ in rows if key in ports) or "nothing: save the state"),
+        ],
+    )
+    files = [f"{port.name}={port.name.replace('/', '_')}.npy" for port in fed]
+    host = shlex.join(["node", "runtime/js/host.mjs", str(model.path), "state.safetensors", *files])
+    _section("Try next", [(host,), ("graphmetrics report state.safetensors",)])
+
+
+def _inferences(head: Head) -> list[tuple[str, ...]]:
+    names = head.names or ()
+    more = f" and {len(names) - 4:,} more" if len(names) > 5 else ""
+    axis = head.class_axis
+    if axis is not None:  # as the user would give it: counting the axes of the output itself
+        kept = [at for at in range(-head.unbatched, len(head.raw_shape)) if at not in head.squeezed]
+        axis = kept[axis]
+    rows = [
+        ("task", head.task, head.reasons["task"]),
+        ("classes", str(head.count or "unknown"), head.reasons["count"]),
+        ("class axis", "none" if axis is None else str(axis), head.reasons["class_axis"]),
+        ("scores", head.scores, head.reasons["scores"]),
+        ("names", ", ".join(names[:4] if more else names) + more or "none", head.reasons["names"]),
+    ]
+    if head.scale is not None and head.zero_point is not None:
+        single = head.scale.size == 1
+        formula = f"(q - {head.zero_point.item():g}) * {head.scale.item():g}" if single else "by channel"
+        rows.append(("dequantized", formula, head.reasons["quantization"]))
+    return [(name, value, f"({reason})") for name, value, reason in rows]
+
+
+def _row(port: Port) -> tuple[str, ...]:
+    return port.name, port.type, "" if port.type in ("sequence", "map") else format_shape(port.shape)
+
+
+def _section(title: str, rows: Iterable[tuple[str, ...]]) -> None:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [min(max(map(len, column)), 32) for column in zip(*cells, strict=True)]
+    click.secho(f"\n{printable(title)}", bold=True)
+    for row in cells:
+        click.echo(("  " + "  ".join(map(str.ljust, row, widths))).rstrip())

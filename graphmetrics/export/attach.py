@@ -1,0 +1,181 @@
+"""One file that holds a model and its metrics."""
+
+import logging
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from graphmetrics.export import opsets
+from graphmetrics.export.join import NameClashError, fix_batch, join, modernise, take_raw_output
+from graphmetrics.export.unchanged import ChangedError, UncheckedError, require_same_bits
+from graphmetrics.graphs.link import OPSET
+from graphmetrics.metrics import contract
+from graphmetrics.metrics.measure import Measure
+from graphmetrics.model import Head, Model, format_shape, read_head, read_model
+
+logger = logging.getLogger("graphmetrics")
+
+# Protobuf cannot hold more than 2 GiB.
+_LARGEST_FILE = 2_000_000_000
+
+
+def attach(
+    model: str | os.PathLike[str],
+    metrics: Measure,
+    path: str | os.PathLike[str],
+    *,
+    output: str | None = None,
+    class_axis: int | None = None,
+    weighted: bool = False,
+    values: bool = True,
+    profile: str | None = None,
+    batch_size: int | None = None,
+) -> list[Path]:
+    """Writes the model with the metrics behind one of its outputs, and returns the paths written.
+
+    What the metrics leave open (task, class count, names, kind of scores) is filled in from that output.
+    The model's own outputs keep their bits. Where one file cannot promise that, `path` gets the untouched
+    model and `<name>.metrics.onnx` the metrics, whose `preds` is that output. Weights in external files are
+    taken in, unless they pass 2 GB: then they go to `<name>.onnx.data`. The input is never written over.
+    """
+    if not isinstance(metrics, Measure):
+        raise ValueError(f"expected a metric or a MetricCollection, got {metrics!r:.80}")
+    source, path = read_model(model), Path(path)
+    if "graphmetrics.format" in source.metadata:
+        raise ValueError(f"{source.path} already holds metrics; attach to the original model")
+    for file in source.external_files:
+        if not file.is_file():
+            raise ValueError(f"{source.path} keeps its weights in {file}, which is missing; copy it there")
+    _refuse_to_overwrite(source, [path])
+    if not path.parent.is_dir() or path.is_dir():
+        raise ValueError(f"cannot write {path}: expected the name of a file in a folder that exists")
+    head = _show(source, metrics, output, class_axis)
+    options = {"weighted": weighted, "values": values, "profile": profile}
+    metric = _metric_graph(metrics, head, batch_size, options)
+
+    # Nothing appears under its final name until all of it is written and checked.
+    with tempfile.TemporaryDirectory(prefix=".graphmetrics-", dir=path.parent) as folder:
+        staged, second, obstacle = Path(folder) / path.name, f"{path.stem}.metrics.onnx", None
+        try:
+            _write_joined(source, metric, head, staged, batch_size)
+        except (opsets.OpsetError, NameClashError, ChangedError, UncheckedError) as error:
+            obstacle = str(error)
+            _write_untouched(source, staged)
+            staged.with_name(second).write_bytes(metric.SerializeToString())
+        names = [name for name in (path.name, second, _data_name(path)) if (Path(folder) / name).exists()]
+        written = [path.with_name(name) for name in names]
+        _refuse_to_overwrite(source, written)
+        for target in reversed(written):
+            (Path(folder) / target.name).replace(target)
+    if obstacle is not None:
+        logger.warning(
+            "%s is the untouched model, and its metrics are in a second file, %s, because %s. "
+            "Feed the model's output %r to that file's input 'preds'.",
+            *(path, written[1], obstacle, head.output),
+        )
+    return written
+
+
+def _show(source: Model, metrics: Measure, output: str | None, class_axis: int | None) -> Head:
+    """Finds the output, and lets the metrics fill in from it what they leave open."""
+    axes = [axis for metric in metrics.members.values() if (axis := metric.given["class_axis"]) is not None]
+    head = read_head(source, output, class_axis=next(iter(axes), None) if class_axis is None else class_axis)
+    try:
+        for axis in axes:
+            if head.class_axis and axis not in (head.class_axis, head.class_axis - len(head.shape)):
+                raise ValueError(
+                    f"a metric has class_axis={axis}, but it is given scores of shape "
+                    f"{format_shape(head.shape)}. Pass class_axis to attach instead"
+                )
+        metrics.adopt(
+            count=head.count,
+            names=head.names,
+            class_axis=head.class_axis or 1,
+            scores=head.scores,
+            task=head.task,
+        )
+    except ValueError as error:
+        raise ValueError(f"the metrics do not fit output {source.declared(head.output)}: {error}") from None
+    return head
+
+
+def _metric_graph(
+    metrics: Measure, head: Head, batch: int | None, options: dict[str, Any]
+) -> onnx.ModelProto:
+    """The metrics alone, with the model's raw output as their `preds`."""
+    if isinstance(head.shape[0], int):
+        if batch not in (None, head.shape[0]):
+            raise ValueError(
+                f"batch_size is {batch}, but the model's batch is fixed at {head.shape[0]}. "
+                "Leave batch_size out, or export the model with that batch"
+            )
+        batch = head.shape[0]
+    # The names of free sizes stay out: onnxruntime trusts them, and exporters often get them wrong.
+    shape = [size if isinstance(size, int) else None for size in head.shape]
+    graph = contract.graph(metrics, shape=shape, dtype=head.dtype, batch_size=batch, **options)
+    metric = onnx.load_from_string(graph)
+    take_raw_output(metric, head)
+    metric.metadata_props.add(key="graphmetrics.output", value=head.output)
+    return metric
+
+
+def _write_joined(source: Model, metric: onnx.ModelProto, head: Head, path: Path, batch: int | None) -> None:
+    model = _load(source)
+    modernise(model)
+    try:
+        metric, converted = opsets.metric_at(metric, source.opset or OPSET), False
+    except opsets.OpsetError:
+        if (source.opset or OPSET) >= OPSET:
+            raise
+        opsets.convert_model(model, OPSET)
+        metric, converted = opsets.metric_at(metric, OPSET), True
+    if batch is not None:
+        fix_batch(model, batch)
+    join(model, metric, head.tensor)
+    _save(model, source, path)
+    del model
+    try:
+        require_same_bits(source, read_model(path), head, converted=converted)
+    except UncheckedError as error:
+        # A model with custom operators may not run here. Its nodes are as they were, unless converted.
+        if converted:
+            raise UncheckedError(f"its conversion to opset {OPSET} cannot be checked: {error}") from None
+    except ChangedError as error:
+        raise ChangedError(f"at opset {OPSET}, {error}" if converted else str(error)) from None
+
+
+def _write_untouched(source: Model, path: Path) -> None:
+    path.with_name(_data_name(path)).unlink(missing_ok=True)
+    if source.external_files:
+        _save(_load(source), source, path)
+    else:
+        shutil.copyfile(source.path, path)
+
+
+def _load(source: Model) -> onnx.ModelProto:
+    try:
+        return onnx.load(source.path, format="protobuf")
+    except Exception as error:  # protobuf's and onnx's own
+        raise ValueError(f"cannot read the model {source.path}: {error}") from None
+
+
+def _save(model: onnx.ModelProto, source: Model, path: Path) -> None:
+    size = sum(file.stat().st_size for file in (source.path, *source.external_files))
+    large = size > _LARGEST_FILE
+    onnx.save(model, path, format="protobuf", save_as_external_data=large, location=_data_name(path))
+    if large and (data := path.with_name(_data_name(path))).exists():
+        shutil.copymode(path, data)  # onnx leaves it readable by its owner alone
+
+
+def _data_name(path: Path) -> str:
+    return f"{path.name}.data"
+
+
+def _refuse_to_overwrite(source: Model, targets: list[Path]) -> None:
+    for target in targets:
+        if target.exists() and any(map(target.samefile, (source.path, *source.external_files))):
+            raise ValueError(f"writing {target} would destroy the input model; give another path")

@@ -1,0 +1,119 @@
+"""Graph surgery: feed a model's output to a metric graph."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+
+from graphmetrics.export.names import rename, tensor_names
+from graphmetrics.graphs.link import IR_VERSION
+from graphmetrics.model import Head, Shape
+
+
+class NameClashError(ValueError):
+    """One name is on the interface of both the model and the metrics."""
+
+
+def take_raw_output(metric: onnx.ModelProto, head: Head) -> None:
+    """Makes the metric's `preds` take the output as the model gives it: the graph's form of `Head.preds`."""
+    steps: list[tuple[str, NDArray[Any] | None, dict[str, Any]]] = []
+    if head.scale is not None:
+        # DequantizeLinear would do, but runtimes fuse it with its neighbours, the model's among them.
+        steps += [("Cast", None, {"to": onnx.TensorProto.FLOAT}), ("Sub", head.zero_point, {})]
+        steps += [("Mul", head.scale, {})]
+    if head.squeezed:
+        steps.append(("Squeeze", np.array(head.squeezed, np.int64), {}))
+    if head.unbatched:
+        steps.append(("Unsqueeze", np.zeros(1, np.int64), {}))
+    if not steps:
+        return
+    graph, last, nodes = metric.graph, "preds", []
+    for op, operand, attributes in steps:
+        result, operands = f"graphmetrics/raw/{op}", []
+        if operand is not None:
+            operands = [f"{result}.operand"]
+            graph.initializer.append(numpy_helper.from_array(operand, operands[0]))
+        nodes.append(helper.make_node(op, [last, *operands], [result], **attributes))
+        last = result
+    rename(graph, {"preds": last})
+    for node in reversed(nodes):
+        graph.node.insert(0, node)
+    (declared,) = (value for value in graph.input if value.name == last)
+    sizes = [size.dim_param or size.dim_value for size in declared.type.tensor_type.shape.dim]
+    shape: Shape = tuple(np.insert(np.array(sizes[head.unbatched :], object), _gaps(head), 1))
+    element = helper.np_dtype_to_tensor_dtype(head.raw_dtype)
+    declared.CopyFrom(helper.make_tensor_value_info("preds", element, shape))
+
+
+def _gaps(head: Head) -> list[int]:
+    """Where the squeezed axes go back in."""
+    return [axis - earlier for earlier, axis in enumerate(head.squeezed)]
+
+
+def modernise(model: onnx.ModelProto) -> None:
+    """Raises the IR version to the metrics' own.
+
+    IR 3 lists every weight as an input. From IR 4 on that means the caller may replace it, which stops
+    constant folding: the model would run slower, with other bits.
+    """
+    if model.ir_version < 4:
+        weights = {tensor.name for tensor in model.graph.initializer}
+        for at in reversed(range(len(model.graph.input))):
+            if model.graph.input[at].name in weights:
+                del model.graph.input[at]
+    model.ir_version = max(model.ir_version, IR_VERSION)
+
+
+def fix_batch(model: onnx.ModelProto, size: int) -> None:
+    """Gives a free batch axis one size, wherever its name appears."""
+    graph = model.graph
+    weights = {tensor.name for tensor in graph.initializer}
+    shapes = [value.type.tensor_type.shape.dim for value in graph.input if value.name not in weights]
+    batches = [shape[0] for shape in shapes if shape and shape[0].dim_value < 1]
+    names = {axis.dim_param for axis in batches} - {""}
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        batches += [axis for axis in value.type.tensor_type.shape.dim if axis.dim_param in names]
+    for axis in batches:
+        axis.dim_value = size
+
+
+def _insulate(graph: onnx.GraphProto, output: str) -> None:
+    """Puts an Identity between the model's last node and its output, so that the node keeps one reader.
+
+    With the metric's nodes as further readers, onnxruntime copies a final DequantizeLinear and then fuses the
+    model differently, with other bits. It also hands the metric a float16 model's scores before rounding.
+    """
+    inner = "graphmetrics/model_output"
+    rename(graph, {output: inner})
+    for value in graph.output:
+        value.name = output if value.name == inner else value.name
+    graph.node.append(helper.make_node("Identity", [inner], [output]))
+
+
+def join(model: onnx.ModelProto, metric: onnx.ModelProto, tensor: str) -> None:
+    """Adds the metric graph, at the model's opset, with `tensor` as its `preds`. Both arguments change."""
+    weights = {weight.name for weight in model.graph.initializer}
+    public = {value.name for value in (*model.graph.input, *model.graph.output)} - weights
+    ours, theirs = tensor_names(metric.graph) - {"preds"}, tensor_names(model.graph)
+    if clashes := sorted(ours & public):
+        raise NameClashError(f"the metrics and the model both have an input or output named {clashes[0]!r}")
+    moved = {}
+    for name in sorted(ours & theirs):
+        moved[name] = f"model/{name}"
+        while moved[name] in ours or moved[name] in theirs:
+            moved[name] += "_"
+    rename(model.graph, moved)
+    if tensor in public and any(tensor in node.output for node in model.graph.node):
+        _insulate(model.graph, tensor)
+
+    model.graph.input.extend(value for value in metric.graph.input if value.name != "preds")
+    rename(metric.graph, {"preds": moved.get(tensor, tensor)})
+    for node in metric.graph.node:
+        node.ClearField("name")
+    for field in ("node", "initializer", "output"):
+        getattr(model.graph, field).extend(getattr(metric.graph, field))
+    model.metadata_props.extend(metric.metadata_props)
+    if not any(entry.domain in ("", "ai.onnx") for entry in model.opset_import):
+        model.opset_import.extend(metric.opset_import)

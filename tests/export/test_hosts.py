@@ -1,0 +1,173 @@
+"""The hosts in runtime/, built and run. `.ci/setup.d/hosts.sh` installs what they need."""
+
+import shutil
+import subprocess
+
+import bare
+import numpy as np
+import pytest
+import zoo
+from sklearn.linear_model import LogisticRegression
+
+import graphmetrics as gm
+
+SAMPLES = 101
+
+
+@pytest.fixture(scope="module", params=["c", pytest.param("js", marks=pytest.mark.slow)])
+def command(request, root, tmp_path_factory):
+    folder, installed = tmp_path_factory.mktemp("host"), root / ".cache" / f"onnxruntime-{request.param}"
+    tool = {"c": "cc", "js": "node"}[request.param]
+    if not installed.is_dir() or not shutil.which(tool):
+        pytest.skip(f"needs {tool}, and onnxruntime for it: run .ci/setup.d/hosts.sh")
+    if request.param == "js":
+        (folder / "node_modules").symlink_to(installed / "node_modules")
+        return [tool, shutil.copy(root / "runtime" / "js" / "host.mjs", folder)]
+    flags = ["-std=c99", "-O2", "-Wall", "-Wextra", "-Werror", "-o", folder / "host"]
+    headers = ["-isystem", installed / "include" / "onnxruntime" / "core" / "session"]
+    library = [f"-L{installed / 'lib'}", f"-Wl,-rpath,{installed / 'lib'}", "-lonnxruntime"]
+    subprocess.run([tool, *flags, *headers, root / "runtime" / "c" / "host.c", *library], check=True)
+    return [folder / "host"]
+
+
+@pytest.fixture
+def host(command, tmp_path):
+    def run(graph, **arrays):
+        for name, array in arrays.items():
+            np.save(tmp_path / name, array)
+        files = [f"{name}={tmp_path / name}.npy" for name in arrays]
+        return subprocess.run(
+            [*command, graph, tmp_path / "state.safetensors", *files], capture_output=True, text=True
+        )
+
+    return run
+
+
+@pytest.fixture
+def measure(host, tmp_path):
+    """The printed values and the loaded state."""
+
+    def run(graph, **arrays):
+        done = host(graph, **arrays)
+        assert done.returncode == 0, done.stderr
+        lines = (line.split(": ") for line in done.stdout.splitlines())
+        return {name: np.array(text.split(), float) for name, text in lines}, gm.load(
+            tmp_path / "state.safetensors"
+        )
+
+    return run
+
+
+def assert_same_state(loaded, expected):
+    assert loaded.state().keys() == expected.state().keys()
+    for name, tensor in expected.state().items():
+        if tensor.dtype.kind == "i":
+            np.testing.assert_array_equal(loaded.state()[name], tensor, err_msg=name, strict=True)
+        else:
+            np.testing.assert_allclose(loaded.state()[name], tensor, rtol=1e-6, err_msg=name)
+
+
+def scores_and_labels(classes):
+    random = np.random.default_rng(0)
+    target = random.integers(0, classes, SAMPLES)
+    return (random.normal(size=(SAMPLES, classes)) + np.eye(classes)[target]).astype(np.float32), target
+
+
+def test_an_exported_collection_counts_as_python_does(measure, tmp_path):
+    classes = ['say "cheese"', "back\\slash", "naïve 猫"]
+    suite = gm.MetricCollection(
+        {
+            "accuracy": gm.Accuracy(classes=classes),
+            "f1": gm.F1Score(classes=classes, average="none"),
+            "matrix": gm.ConfusionMatrix(classes=classes),
+            "auroc": gm.AUROC(classes=classes),
+        }
+    )
+    suite.export(tmp_path / "suite.onnx")
+    preds, target = scores_and_labels(3)
+    values, loaded = measure(tmp_path / "suite.onnx", preds=preds, target=target)
+    suite.update(preds, target)
+    expected, restored = suite.compute(), loaded.compute()
+    assert values["accuracy"] == restored["accuracy"] == np.mean(preds.argmax(1) == target)
+    assert (
+        values["matrix"].tolist()
+        == restored["matrix"].ravel().tolist()
+        == expected["matrix"].ravel().tolist()
+    )
+    assert values["auroc"] == pytest.approx(expected["auroc"], abs=1e-4)
+    assert restored["f1"] == expected["f1"]
+
+
+def test_weights_and_masks(measure, tmp_path):
+    random = np.random.default_rng(1)
+    preds, target = random.random((SAMPLES, 6, 5)).astype(np.float16), random.integers(0, 2, (SAMPLES, 6, 5))
+    weight = random.integers(0, 9, SAMPLES).astype(np.float32) / 4
+    metric = gm.JaccardIndex(task="binary")
+    metric.export(tmp_path / "iou.onnx", shape=("batch", "height", "width"), dtype="float16", weighted=True)
+    values, loaded = measure(tmp_path / "iou.onnx", preds=preds, target=target, weight=weight)
+    metric.update(preds, target, sample_weight=weight)
+    assert values["BinaryJaccardIndex"] == loaded.compute() == metric.compute()
+    assert_same_state(loaded, metric)
+
+
+def test_bad_samples_are_counted_and_shown(measure, tmp_path):
+    gm.Accuracy(num_classes=3).export(tmp_path / "accuracy.onnx")
+    preds, target = scores_and_labels(3)
+    preds[0, 1], target[1], target[2] = np.nan, -1, 3
+    values, _ = measure(tmp_path / "accuracy.onnx", preds=preds, target=target)
+    assert values["state.0.invalid"] == 3
+    assert values["MulticlassAccuracy"] == np.mean(preds[3:].argmax(1) == target[3:])
+
+
+def test_an_attached_model_with_two_inputs(measure, tmp_path):
+    source, metric = zoo.save(zoo.text_classifier(), tmp_path), gm.ConfusionMatrix()
+    gm.attach(source, metric, tmp_path / "out.onnx")
+    random = np.random.default_rng(2)
+    arrays = {
+        "input_ids": random.integers(0, 100, (SAMPLES, 9)),
+        "attention_mask": np.ones((SAMPLES, 9), np.int64),
+    }
+    target = random.integers(0, 2, SAMPLES)
+    _, loaded = measure(tmp_path / "out.onnx", target=target, **arrays)
+    metric.update(np.concatenate([batch["logits"] for batch in bare.run(source, arrays)]), target)
+    assert_same_state(loaded, metric)
+
+
+def test_an_attached_model_with_zipmap(measure, tmp_path):
+    estimator = LogisticRegression()
+    model, x, y = zoo.scikit_learn(estimator)
+    gm.attach(zoo.save(model, tmp_path), gm.Accuracy(), tmp_path / "out.onnx")
+    values, _ = measure(tmp_path / "out.onnx", X=x, target=y)
+    assert values["MulticlassAccuracy"] == estimator.score(x, estimator.classes_[y])
+
+
+def test_mnist(measure, shared_data, tmp_path):
+    data = np.load(shared_data / "mnist_test.npz")
+    gm.attach(shared_data / "mnist_cnn.onnx", gm.Accuracy(), tmp_path / "out.onnx", values=False)
+    arrays = {"Input3": (data["x"] / 255).astype(np.float32), "target": data["y"].astype(np.int64)}
+    _, loaded = measure(tmp_path / "out.onnx", **arrays)
+    assert loaded.compute() == 0.989
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda preds, target: {"preds": preds}, "give the input target"),
+        (lambda preds, target: {"preds": preds, "target": target, "weight": target}, "takes 2 files"),
+        (lambda preds, target: {"preds": preds.astype(np.float64), "target": target}, "must hold <f4"),
+        (lambda preds, target: {"preds": np.asfortranarray(preds), "target": target}, "C order"),
+        (lambda preds, target: {"preds": preds, "target": target[1:]}, "different numbers of samples"),
+        (lambda preds, target: {"preds": preds, "target": target[:, None]}, "target"),
+    ],
+)
+def test_wrong_files_are_refused(host, tmp_path, change, cause):
+    gm.Accuracy(num_classes=3).export(tmp_path / "accuracy.onnx")
+    done = host(tmp_path / "accuracy.onnx", **change(*scores_and_labels(3)))
+    assert done.returncode == 2
+    assert cause in done.stderr
+    assert not (tmp_path / "state.safetensors").exists()
+
+
+def test_a_plain_model_is_refused(host, tmp_path):
+    done = host(zoo.save(zoo.linear(), tmp_path), x=np.zeros((2, 8), np.float32))
+    assert (done.returncode, "holds no metrics" in done.stderr) == (2, True)
