@@ -8,6 +8,7 @@ from graphmetrics.metrics.catalogue import METRICS, from_config
 from graphmetrics.metrics.collection import MetricCollection
 from graphmetrics.metrics.curves import ROC, PrecisionRecallCurve
 from graphmetrics.metrics.decisions import CohenKappa, ConfusionMatrix, ExactMatch, MatthewsCorrCoef
+from graphmetrics.metrics.from_torchmetrics import from_torchmetrics
 from graphmetrics.metrics.loading import from_bytes, load
 from graphmetrics.metrics.metric import Metric
 from graphmetrics.metrics.operating_points import (
@@ -45,6 +46,7 @@ from graphmetrics.metrics.thresholds import AUC, ThresholdCounts
 if TYPE_CHECKING:
     from graphmetrics.evaluation import compare, evaluate
     from graphmetrics.export.attach import attach
+    from graphmetrics.export.custom import export_statistic
 
 __version__ = "0.1.0"
 
@@ -93,13 +95,20 @@ __all__ = [
     "attach",
     "compare",
     "evaluate",
+    "export_statistic",
     "from_bytes",
     "from_config",
+    "from_torchmetrics",
     "load",
 ]
 
 # These bring in more than numpy and onnxruntime, so they load on first use.
-_LAZY = {"attach": "export.attach", "compare": "evaluation", "evaluate": "evaluation"}
+_LAZY = {
+    "attach": "export.attach",
+    "compare": "evaluation",
+    "evaluate": "evaluation",
+    "export_statistic": "export.custom",
+}
 
 
 def __getattr__(name: str) -> Any:

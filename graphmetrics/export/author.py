@@ -61,7 +61,7 @@ def export_module(
         program = torch.onnx.export(
             module.eval(),
             tuple(examples),
-            dynamic_shapes=shapes,
+            dynamic_shapes=(shapes,) if inspect.getfullargspec(module.forward).varargs else shapes,
             input_names=inputs,
             output_names=outputs,
             opset_version=OPSET,

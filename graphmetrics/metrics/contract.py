@@ -61,7 +61,7 @@ def graph(
     reads = readings([metric.statistic for metric in metrics])
     preds_shape = _preds_shape(reads, shape, batch_size)
     target_shape = _target_shape(reads, preds_shape)
-    target_dtype = target_dtype or ("float32" if any(r.target == "real" for r in reads) else "int64")
+    target_dtype = target_dtype or min(reading.target_dtype for reading in reads)
     for name, each in (("dtype", dtype), ("target_dtype", target_dtype)):
         one_of(name, each if isinstance(each, str) else np.dtype(each).name, *(d.name for d in ELEMENT_TYPES))
 
@@ -112,6 +112,8 @@ def graph(
 def _preds_shape(
     reads: Sequence[Reading], shape: Sequence[int | str | None] | None, batch_size: int | None
 ) -> Shape:
+    if shape is None and reads[0].examples:
+        shape = ["batch", *reads[0].examples[0].shape]
     if shape is None:
         counts = [r.count or "size" for r in reads if r.task != "binary" and (r.task, r.scores) != _INDICES]
         shape = ["batch", *counts[:1]]
@@ -127,7 +129,7 @@ def _preds_shape(
             whole_number("a size in shape", size, 1)
     for reading in reads:
         axis = reading.class_axis
-        scored = reading.task != "binary" and (reading.task, reading.scores) != _INDICES
+        scored = reading.task not in ("binary", "custom") and (reading.task, reading.scores) != _INDICES
         if scored and -len(dims) < axis < len(dims):
             if isinstance(dims[axis], str):
                 if reading.count is None:
@@ -146,6 +148,8 @@ _INDICES = ("multiclass", "labels")
 
 def _target_shape(reads: Sequence[Reading], preds: Shape) -> Shape:
     """That of `preds`, less the class axis unless a metric needs a label for each class."""
+    if reads[0].examples:
+        return [preds[0], *reads[0].examples[1].shape]
     sizes = _example(preds)
     if any(reading.task != "multiclass" for reading in reads):
         return preds

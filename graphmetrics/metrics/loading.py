@@ -9,6 +9,7 @@ import numpy as np
 from graphmetrics.metrics.catalogue import create
 from graphmetrics.metrics.collection import MetricCollection
 from graphmetrics.metrics.contract import first_holders
+from graphmetrics.metrics.custom import CustomMetric
 from graphmetrics.metrics.measure import REGROUPING
 from graphmetrics.metrics.metric import Metric
 from graphmetrics.runtime.buffers import Arrays
@@ -51,6 +52,8 @@ def from_bytes(data: bytes, **device: Any) -> Any:
 
 
 def _metric(config: dict[str, Any], device: dict[str, Any]) -> Metric:
+    if config["metric"] == CustomMetric.__name__:
+        return CustomMetric(**config["options"], **device)
     return create(config["metric"], config["options"] | device)
 
 

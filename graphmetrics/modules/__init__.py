@@ -17,6 +17,7 @@ from graphmetrics.modules import (
     screening,
     segmentation,
 )
+from graphmetrics.modules.custom import Statistic
 from graphmetrics.modules.primitives import Primitives
 from graphmetrics.modules.step import Step
 
@@ -25,6 +26,7 @@ STEPS: dict[str, type[Step]] = {step.__name__: step for step in Step.__subclasse
 __all__ = [
     "STEPS",
     "Primitives",
+    "Statistic",
     "Step",
     "adaptive",
     "arrangement",

@@ -79,3 +79,10 @@ class Choose(Step):
 
     def forward(self, flag: Tensor, logits: Tensor, probabilities: Tensor) -> Tensor:
         return torch.where(flag.bool(), logits, probabilities)
+
+
+class KeepRows(Step):
+    example = "f32[N] b[N]"
+
+    def forward(self, values: Tensor, keep: Tensor) -> Tensor:
+        return values.index_select(0, keep.nonzero().reshape(-1))

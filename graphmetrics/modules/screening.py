@@ -155,3 +155,19 @@ class SawLogits(Step):
         low, high = (constant(end, scores) for end in PROBABILITY_RANGE)
         outside = (scores.min() < low) | (scores.max() > high)
         return torch.maximum(flag, self.ops.cast_like(outside, flag))
+
+
+class Some(Step):
+    example = "b[N]"
+
+    def forward(self, mask: Tensor) -> Tensor:
+        return mask.float().sum() > 0
+
+
+class FirstBad(Step):
+    """In each row, the first value that is not good."""
+
+    example = "f64[N,C] b[N,C]"
+
+    def forward(self, values: Tensor, good: Tensor) -> Tensor:
+        return values.gather(1, good.int().argmin(1, keepdim=True))

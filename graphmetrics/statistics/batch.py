@@ -74,9 +74,7 @@ class Batch:
         self._read_preds(preds)
         self._weight = None if weight is None else self._read_weight(weight)
         if feed.masking:
-            # No Python has seen these shapes. A reshape fails where a mismatch would be broadcast.
-            like = self.prediction() if self.multiclass else self.raw_scores
-            self.keep = graph.step("ReshapeLike", self.keep, like)
+            self.keep = self._aligned(self.keep)
             self.keep_only(self.good)
 
     @property
@@ -192,6 +190,10 @@ class Batch:
     def _transposes(self) -> bool:
         return self.feed.bulk and self.layout.count < _FEW_LABELS
 
+    def _aligned(self, mask: Value) -> Value:
+        """Fails the run where the shapes of `preds` and `target` differ, and would be broadcast."""
+        return self.graph.step("ReshapeLike", mask, self.prediction() if self.multiclass else self.raw_scores)
+
     def _flat(self, per_row: Value) -> Value:
         return self.graph.reshape(per_row, -1) if self._planes else per_row
 
@@ -279,6 +281,9 @@ class Batch:
         else:
             weight = graph.step("ReshapeLike", weight, self.given_target)
             weight = self._arrange(weight, layout.target_rank, layout.target_axis)
+        return self._checked_weight(weight)
+
+    def _checked_weight(self, weight: Value) -> Value:
         complaint = "sample_weight holds {}, but weights must be finite and not negative"
         self._check_range(weight, 0, float(np.finfo(np.float64).max), complaint)
         return weight

@@ -11,6 +11,7 @@ import numpy as np
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.runtime.buffers import VERDICT
 from graphmetrics.statistics.batch import Batch, Check, Feed
+from graphmetrics.statistics.custom import WholeSamples
 from graphmetrics.statistics.reading import Layout, Reading
 from graphmetrics.statistics.statistic import Slot, State, Statistic
 
@@ -58,7 +59,10 @@ def readings(statistics: Sequence[Statistic]) -> list[Reading]:
 def batches(
     graph: Graph, form: Form, preds: Value, target: Value, weight: Value | None
 ) -> dict[Reading, Batch]:
-    return {r: Batch(graph, r, layout, form.feed, preds, target, weight) for r, layout in form.layouts}
+    return {
+        r: (WholeSamples if r.examples else Batch)(graph, r, layout, form.feed, preds, target, weight)
+        for r, layout in form.layouts
+    }
 
 
 @lru_cache(maxsize=256)

@@ -2,10 +2,17 @@
 
 from dataclasses import dataclass
 from math import prod
-from typing import Literal
+from typing import Literal, NamedTuple
 
-Task = Literal["binary", "multiclass", "multilabel"]
+Task = Literal["binary", "multiclass", "multilabel", "custom"]
 Dims = tuple[int, ...]
+
+
+class Example(NamedTuple):
+    """One sample of a custom metric's input."""
+
+    dtype: str
+    shape: Dims
 
 
 @dataclass(frozen=True)
@@ -19,6 +26,14 @@ class Reading:
     scores: Literal["auto", "probabilities", "logits", "labels", "checked"] = "auto"
     target: Literal["classes", "nonzero", "real"] = "classes"
     ignore_index: int | None = None
+    examples: tuple[Example, Example] | None = None
+
+    @property
+    def target_dtype(self) -> str:
+        """An exported graph's, unless it is told another."""
+        if self.examples:
+            return self.examples[1].dtype
+        return "float32" if self.target == "real" else "int64"
 
 
 @dataclass(frozen=True)
@@ -39,6 +54,14 @@ def layout_of(reading: Reading, preds: Dims, target: Dims) -> Layout:
             f"preds of shape {list(preds)} and target of shape {list(target)} do not fit a {reading.task} "
             f"metric: expected {expected}"
         )
+
+    if reading.examples:
+        wanted = [(preds[0], *example.shape) for example in reading.examples]
+        if [preds, target] != wanted:
+            raise refuse(
+                f"{list(wanted[0])} and {list(wanted[1])}, as in the batch that it was exported with"
+            )
+        return Layout(1, len(preds), None, len(target), None, False)
 
     if reading.task == "binary":
         if not _alike(preds, target):
