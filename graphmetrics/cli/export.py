@@ -7,6 +7,7 @@ import click
 
 from graphmetrics.cli.graph_options import collect, form_options, metric_options, settings
 from graphmetrics.cli.inspect import show_metrics
+from graphmetrics.metrics.classifier import ClassifierMetric
 from graphmetrics.model import read_model
 from graphmetrics.reports.escaping import printable
 
@@ -38,9 +39,26 @@ def command(destination: Path, specs: tuple[str, ...], config: Path | None, **gi
     keys = ("shape", "dtype", "target_dtype", "weighted", "values", "profile", "batch_size")
     form = {key: given.pop(key) for key in keys}
     _refuse_to_replace_a_model(destination)
-    collect(specs, settings(config, None, given)).export(destination, **form)
+    options = settings(config, None, given)
+    metrics = collect(specs, options)
+    count, axis, shape = options.get("num_classes"), options.get("class_axis") or 1, form["shape"]
+    indices = options.get("scores") == "labels" and options.get("task") != "multilabel"
+    if shape is None and (count or 1) > 1 and not indices:
+        form["shape"] = [None, count]
+    if any(
+        isinstance(metric, ClassifierMetric) and not _is_sized(metric) for metric in metrics.members.values()
+    ):
+        count = shape[axis] if shape and -len(shape) < axis < len(shape) and not indices else None
+        if not isinstance(count, int):
+            raise ValueError("the class count is unknown. Give --num-classes, --classes or --task binary")
+        metrics.adopt(count=count)
+    metrics.export(destination, **form)
     click.echo(f"Wrote {printable(destination)}")
     show_metrics(read_model(destination))
+
+
+def _is_sized(metric: ClassifierMetric) -> bool:
+    return metric.task == "binary" or bool(metric.num_classes or metric.num_labels)
 
 
 def _refuse_to_replace_a_model(destination: Path) -> None:

@@ -1,7 +1,6 @@
 """The options that `export` and `attach` share: which metrics, and the form of their graph."""
 
 import contextlib
-import json
 import logging
 import re
 from collections.abc import Mapping, Sequence
@@ -106,8 +105,13 @@ def parse_spec(spec: str) -> dict[str, Any]:
 
 
 def _value(text: str) -> Any:
-    with contextlib.suppress(ValueError):
-        return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+    for parse in (int, float):
+        with contextlib.suppress(ValueError):
+            return parse(text)
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if text in ("None", "null"):  # "none" is a way to average
+        return None
     return [_value(item.strip()) for item in text[1:-1].split(",")] if re.fullmatch(r"\[.*\]", text) else text
 
 

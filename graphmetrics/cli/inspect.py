@@ -52,7 +52,7 @@ def show_metrics(model: Model) -> None:
     ports = {port.name: port for port in (*model.outputs, *model.inputs)}
     rows = []
     for key, metric in load(model.path).members.items():
-        options = metric.options()
+        options = {name: value for name, value in metric.options().items() if (name, value) != ("top_k", 1)}
         shown = ("task", "num_classes", "num_labels", "scores", "average", "top_k", "ignore_index")
         details = ", ".join(f"{name}={options[name]}" for name in shown if options.get(name) is not None)
         rows.append((key, type(metric).__name__, details))

@@ -66,6 +66,13 @@ def modernise(model: onnx.ModelProto) -> None:
     model.ir_version = max(model.ir_version, IR_VERSION)
 
 
+def free_batch(model: onnx.ModelProto, output: str) -> None:
+    """Drops a size that an output declares for a batch that is free: the metric would be optimised for it."""
+    for value in model.graph.output:
+        if value.name == output and value.type.tensor_type.shape.dim:
+            value.type.tensor_type.shape.dim[0].ClearField("dim_value")
+
+
 def fix_batch(model: onnx.ModelProto, size: int) -> None:
     """Gives a free batch axis one size, wherever its name appears."""
     graph = model.graph

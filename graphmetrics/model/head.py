@@ -137,7 +137,10 @@ def _values(model: Model, port: Port, origin: Origin, seen: tuple[int, ...] | No
             f"expected a tensor of scores or class indices, got {port.type}; choose another output"
         )
     if port.dtype is not None and (layout.is_settled(port.shape) or (origin.is_index and port.shape)):
-        return port
+        # People free the batch of a model's inputs by hand, and leave the 1 on its outputs.
+        free = all(given.shape and not isinstance(given.shape[0], int) for given in model.inputs)
+        stale = free and port.shape is not None and port.shape[:1] == (1,)
+        return Port(port.name, port.type, (None, *port.shape[1:])) if stale and port.shape else port
     if seen is not None and port.dtype is not None:
         return Port(port.name, port.type, (None, *seen[1:]))
     try:
@@ -199,6 +202,8 @@ def _interpret(model: Model, output: str, values: Port, origin: Origin, class_ax
         count, reasons["count"] = size, "no class axis" if axis is None else f"the size of axis {axis}"
         task, reasons["task"] = _task(count, origin)
         squeezed = [at for at in range(1, len(shape)) if shape[at] == 1]
+        if axis is not None and count == 1:
+            reasons["class_axis"] = "a lone channel is dropped"
         axis = None if axis is None or count == 1 else axis - sum(at < axis for at in squeezed)
 
     names = None

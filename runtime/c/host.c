@@ -33,6 +33,7 @@ static const OrtApi *ort;
 static OrtAllocator *allocator;
 
 static size_t item_size(const Tensor *t) { return (size_t)(TYPES[t->type][0][2] - '0'); }
+static int ends_with(const char *name, const char *last) { return !strcmp(strrchr(name, '.'), last); }
 static void *data_of(OrtValue *value) { void *data; ORT(GetTensorMutableData(value, &data)); return data; }
 
 static Tensor describe(const char *name, const OrtTensorTypeAndShapeInfo *info) {
@@ -184,6 +185,7 @@ int main(int argc, char **argv) {
         if (inputs[i].totals) { /* drained after every batch, so the graph's int32 cannot overflow */
           const int32_t *counts = data_of(results[o]);
           for (size_t k = 0; k < inputs[i].count; k++) inputs[i].totals[k] += counts[k];
+          if (ends_with(names[i], ".saw_logits")) inputs[i].totals[0] = inputs[i].totals[0] > 0; /* a flag */
         } else {
           ort->ReleaseValue(feed[i]);
           feed[i] = results[o], results[o] = NULL;
@@ -201,7 +203,7 @@ int main(int argc, char **argv) {
   for (size_t i = 0; i < n; i++) {
     Tensor *t = &inputs[i];
     if (t->totals) t->type = ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64;
-    if (!t->file && !strcmp(strrchr(names[i], '.'), ".invalid"))
+    if (!t->file && ends_with(names[i], ".invalid"))
       print(names[i], t, t->totals ? t->totals : data_of(feed[i]));
   }
   save(argv[2], about, n, names, inputs, feed);

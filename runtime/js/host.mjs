@@ -61,8 +61,9 @@ class Meter {
     for (const name of this.fetches) {
       const [result, fed] = [results[name], name.slice("next_".length)];
       if (!name.startsWith("next_state.")) this.values[name] = result;
-      else if (fed in this.totals) result.data.forEach((count, i) => (this.totals[fed].data[i] += BigInt(count)));
-      else this.state[fed] = result;
+      else if (!(fed in this.totals)) this.state[fed] = result;
+      else if (fed.endsWith(".saw_logits")) this.totals[fed].data[0] |= BigInt(result.data[0]); // a flag
+      else result.data.forEach((count, i) => (this.totals[fed].data[i] += BigInt(count)));
     }
   }
 

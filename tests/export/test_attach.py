@@ -73,6 +73,7 @@ MODELS = {
     "initializers as inputs at IR 3": (lambda: zoo.convnet(opset=8, ir=3, listed=True), 1),
     "initializers as inputs at IR 8": (lambda: zoo.convnet(listed=True), 1),
     "quantized at IR 3": (zoo.quantized_ir3, 1),
+    "batch freed on the input alone": (zoo.stale_batch, 1),
     "fixed batch": (zoo.fixed_batch, 1),
     "channels first": (zoo.segmenter, 1),
     "channels last": (lambda: zoo.segmenter(**CHANNELS_LAST), 3),
@@ -343,6 +344,41 @@ def test_the_input_is_never_written_over(tmp_path):
     with pytest.raises(ValueError, match="would destroy the input"):
         gm.attach(second, suite(), tmp_path / "out.onnx")
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_batch_size_makes_the_whole_file_static(tmp_path):
+    source = zoo.save(zoo.linear(), tmp_path)
+    (path,) = gm.attach(source, suite(), tmp_path / "out.onnx", batch_size=7)
+    assert [port.shape for port in read_model(path).inputs[:2]] == [(7, 8), (7,)]
+    arrays = {"x": inputs_for(source)["x"][:28]}
+    assert run_attached(source, path, arrays, output_of(source, arrays).argmax(1))["accuracy"] == 1
+
+
+def test_a_regression_output(tmp_path):
+    source = zoo.save(zoo.linear(classes=3), tmp_path)
+    arrays = inputs_for(source)
+    predicted = output_of(source, arrays)
+    target = predicted + arrays["x"][:, :3]
+    (path,) = gm.attach(
+        source, gm.MetricCollection([gm.R2Score(), gm.MeanSquaredError()]), tmp_path / "out.onnx"
+    )
+    values = run_attached(source, path, arrays, target)
+    assert values["R2Score"] == pytest.approx(oracle.r2_score(target, predicted))
+    assert values["MeanSquaredError"] == pytest.approx(oracle.mean_squared_error(target, predicted))
+
+
+@pytest.mark.slow
+def test_a_custom_metric(root, tmp_path):
+    subprocess.run(
+        [sys.executable, root / "export" / "custom_metric.py", tmp_path / "margin.onnx"], check=True
+    )
+    source, margin = zoo.save(zoo.linear(classes=10), tmp_path), gm.load(tmp_path / "margin.onnx")
+    arrays, target = inputs_for(source), np.arange(SAMPLES) % 10
+    (path,) = gm.attach(
+        source, gm.MetricCollection({"margin": margin, "top1": gm.Accuracy()}), tmp_path / "out.onnx"
+    )
+    margin.update(output_of(source, arrays), target)
+    np.testing.assert_allclose(run_attached(source, path, arrays, target)["margin"], margin.compute())
 
 
 def test_attaching_twice_is_refused(tmp_path):

@@ -56,6 +56,10 @@ def fixed_batch():
     return build(text, {"flat": np.array([1, 8]), "dense": (8, 5)})
 
 
+def stale_batch():
+    return build("(float[N, 8] x) => (float[1, 5] y) { y = MatMul(x, dense) }", {"dense": (8, 5)})
+
+
 def segmenter(*, channels=4, tail="y = Identity(z)", output="float[N, 4, H, W]", size="H, W", **options):
     text = f"(float[N, 3, {size}] x) => ({output} y) {{ z = Conv(x, kernel)  {tail} }}"
     return build(text, {"kernel": (channels, 3, 1, 1)}, **options)
