@@ -42,9 +42,9 @@ def command(copy_to: Path | None, **options: Any) -> None:
             shutil.copyfile(demo.FOLDER / name, copy_to / name)
     page = options["html"]
     deliver(_compare, [demo.FOLDER / name for name in _INPUTS], options)
+    folder = printable(shlex.quote(str(copy_to or "demo")))
+    steps = ["graphmetrics demo --copy-to demo"] * (copy_to is None) + [f"cd {folder}"]
+    steps.append(f"graphmetrics compare {' '.join(_INPUTS)} --max-class-drop recall=0.05")
     click.echo(
-        f"\nWrote {printable(page)}. To try gates on the same files:\n"
-        + ("" if copy_to else "  graphmetrics demo --copy-to demo\n")
-        + f"  cd {printable(shlex.quote(str(copy_to or 'demo')))} && graphmetrics compare {' '.join(_INPUTS)} --max-class-drop recall=0.05",
-        err=True,
+        "\n  ".join([f"\nWrote {printable(page)}. To try a gate on the same files:", *steps]), err=True
     )

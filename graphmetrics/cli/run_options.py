@@ -1,4 +1,4 @@
-"""The options of `eval`, `compare` and `report`. One that is not given stays None, so `--config` can set it."""
+"""The options of `eval`, `compare` and `report`. One not given stays None, so `--config` can set it."""
 
 from pathlib import Path
 

@@ -53,7 +53,7 @@ def read_archive(path: Path, *, unpack_to: Path | None = None) -> Archive:
 
 
 def _unpack(path: Path, folder: Path | None) -> bytes:
-    """The bytes of config.json. Plain files go into `folder` under their last name, so none can land outside."""
+    """The bytes of config.json. Plain files go into `folder` by their last name, so none lands outside."""
     config, total = None, 0
     with tarfile.open(path, "r|*") as archive:
         for count, member in enumerate(archive):
@@ -64,7 +64,8 @@ def _unpack(path: Path, folder: Path | None) -> bytes:
                 or (name == "config.json" and member.size > MAX_CONFIG_BYTES)
             ):
                 raise ValueError(
-                    f"the archive {path} is over the limit of {MAX_FILES:,} files, {MAX_BYTES >> 30} GiB unpacked "
+                    f"the archive {path} is over the limit of {MAX_FILES:,} files, "
+                    f"{MAX_BYTES >> 30} GiB unpacked "
                     f"or {MAX_CONFIG_BYTES >> 20} MiB of config.json; unpack it, and give the model itself"
                 )
             if (

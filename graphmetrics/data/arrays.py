@@ -24,7 +24,8 @@ def _reading(source: object) -> Iterator[None]:
         yield
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(
-            f"cannot read {source}: it is cut short, or numpy did not write it ({error}); save or copy it again"
+            f"cannot read {source}: it is cut short, or numpy did not write it ({error}); "
+            "save or copy it again"
         ) from None
 
 
@@ -83,7 +84,7 @@ class StoredArray(Column):
 
 
 def open_npy(path: Path) -> Column:
-    return StoredArray(str(path), partial(path.open, "rb"))
+    return StoredArray(str(path), lambda: path.open("rb"))
 
 
 def open_npz(path: Path) -> dict[str, Column]:

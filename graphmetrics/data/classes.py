@@ -57,9 +57,9 @@ def _by_number(lines: list[str], path: Path) -> list[str] | None:
 
 def _from_structure(value: Any, source: object) -> list[str]:
     if isinstance(value, Mapping):
-        if inner := next((key for key in ("names", "classes", "id2label") if key in value), None):
-            if not isinstance(value[inner], str | int):
-                return _from_structure(value[inner], source)
+        for key in ("names", "classes", "id2label"):
+            if isinstance(value.get(key), list | Mapping):
+                return _from_structure(value[key], source)
         for pairs in (value.items(), [(index, name) for name, index in value.items()]):
             by_index = {as_integer(index): name for index, name in pairs}
             if set(by_index) == set(range(len(value))):
@@ -92,7 +92,8 @@ def fit_names(names: Sequence[str], count: int, offset: int | None, source: obje
     remedy = "give one name for each output, in the model's order"
     if spare > 0:
         remedy = (
-            f"if its first {'output is' if spare == 1 else f'{spare} outputs are'} background, shift the labels "
+            f"if its first {'output is' if spare == 1 else f'{spare} outputs are'} background, "
+            "shift the labels "
             f"with --label-offset {spare}; if the spare outputs come last, pass --label-offset 0"
         )
     raise ValueError(

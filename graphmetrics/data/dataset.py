@@ -9,12 +9,18 @@ import numpy as np
 from graphmetrics.data.columns import Array, Column, Files
 from graphmetrics.data.spelling import fold, hint
 
-INPUT_KEYS = ("x", "path", "image", "images", "file", "filename", "filepath", "imagepath", "img", "imgpath")
-INPUT_KEYS += ("imagename", "imagefile", "input", "inputs")
-LABEL_KEYS = ("y", "label", "labels", "class", "classes", "classname", "classid", "target", "targets", "mask")
-LABEL_KEYS += ("masks", "maskpath", "category", "tags", "ytrue", "truth", "groundtruth")
-PREDICTION_KEYS = ("preds", "pred", "predictions", "prediction", "predicted", "logits", "scores", "score")
-PREDICTION_KEYS += ("probabilities", "probability", "probs", "ypred", "output", "outputs")
+INPUT_KEYS = (
+    *("x", "path", "image", "images", "file", "filename", "filepath", "imagepath", "img", "imgpath"),
+    *("imagename", "imagefile", "input", "inputs"),
+)
+LABEL_KEYS = (
+    *("y", "label", "labels", "class", "classes", "classname", "classid", "target", "targets", "mask"),
+    *("masks", "maskpath", "category", "tags", "ytrue", "truth", "groundtruth"),
+)
+PREDICTION_KEYS = (
+    *("preds", "pred", "predictions", "prediction", "predicted", "logits", "scores", "score"),
+    *("probabilities", "probability", "probs", "ypred", "output", "outputs"),
+)
 
 
 @dataclass
@@ -46,7 +52,7 @@ class Dataset:
         return column
 
     def inputs(self, names: Sequence[str]) -> list[Column]:
-        """A column for each of a model's inputs: the one of its name or, for a lone input, `x` or the paths."""
+        """A column for each of a model's inputs: that of its name or, for a lone one, `x` or the paths."""
         if len(names) == 1:
             column = self.find(names[0], *INPUT_KEYS)
             column = self._names if column is None else column
@@ -66,7 +72,7 @@ class Dataset:
         return f"{place}, sample {self.name(row)}"
 
     def identities(self, start: int, stop: int) -> Array:
-        """A number for each sample that depends on neither batching nor sharding, nor on a manifest's order."""
+        """A number for each sample, whatever the batching, the sharding or a manifest's order."""
         if self._names is None:
             return np.arange(self.first + start, self.first + stop, dtype=np.uint64)
         names = self._names.values[start:stop]

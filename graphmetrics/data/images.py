@@ -47,7 +47,7 @@ def is_image_name(name: str) -> bool:
 
 @contextmanager
 def _decoding(path: Path) -> Iterator["Image"]:
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     too_large = f"it has over {MAX_PIXELS:,} pixels, the limit; scale it down or cut it into tiles"
     try:
@@ -59,7 +59,7 @@ def _decoding(path: Path) -> Iterator["Image"]:
             yield image
     except Image.DecompressionBombError:
         raise ValueError(f"cannot read {path}: {too_large}") from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise ValueError(
             f"cannot read {path}: it is none of {', '.join(_FORMATS)}; replace or remove it"
         ) from None

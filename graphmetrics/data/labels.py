@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -84,12 +84,8 @@ class Labeller:
     mapping: Mapping[str, str] = field(default_factory=dict)
     ignore_index: int | None = None
     by_name: bool = False
-    _mask_values: set[int] = field(default_factory=set)
-    _known: dict[str, int] = field(default_factory=dict)
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self) if not each.name.startswith("_")}
+    _mask_values: set[int] = field(default_factory=set, init=False)
+    _known: dict[str, int] = field(default_factory=dict, init=False)
 
     @cached_property
     def ignored(self) -> int:
@@ -99,7 +95,7 @@ class Labeller:
             return -1
         if not 0 <= index < (2 if self.task == "multilabel" else len(self.names)):
             return index
-        # Only an index that means the same class in the data and in the model takes that class out of the means.
+        # An index takes its class out of the means only if it is the same class in the data and the model.
         return (
             index if self.task == "multiclass" and not self.offset and str(index) not in self.mapping else -1
         )
@@ -212,7 +208,8 @@ class Labeller:
         index = self._named(target) if number is None else number
         if index is None or not 0 <= index < len(self.names):
             raise ValueError(
-                f"the label map sends {label!r} to {target!r}, which is neither a class's name, an index from 0 "
+                f"the label map sends {label!r} to {target!r}, which is neither a class's name, "
+                "an index from 0 "
                 f"to {len(self.names) - 1}, nor {IGNORE!r}; {hint(target, self.names)}"
             )
         return index
@@ -254,7 +251,7 @@ class Labeller:
         if not label:
             return "its label is empty; fill it in, or remove the row"
         if re.fullmatch(r"-?\d*\.\d+(e-?\d+)?|nan|-?inf", label):
-            return f"its label {label} is not a whole number; for values that are not classes, pass --task regression"
+            return f"its label {label} is not a whole number; for real values, pass --task regression"
         if as_integer(label) is None or self.by_name:
             if not self.named:
                 return (
@@ -270,8 +267,10 @@ class Labeller:
                 f"and for void pixels --ignore-index {label}"
             )
         return (
-            f"its label {label} is not an index from {-self.offset} to {len(self.names) - 1 - self.offset}; pass "
-            f"--ignore-index {label} if it is void, --label-offset to shift labels, or --label-map to rename them"
+            f"its label {label} is not an index from {-self.offset} to "
+            f"{len(self.names) - 1 - self.offset}; pass "
+            f"--ignore-index {label} if it is void, --label-offset to shift labels, "
+            "or --label-map to rename them"
         )
 
 

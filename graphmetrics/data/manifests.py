@@ -36,7 +36,8 @@ def _find_layout(path: Path, text: str) -> tuple[str, int, bool]:
         found.append(((width > 1 and separator != " ", max(known, default=0), width > 1), layout))
     if not found:
         raise ValueError(
-            f"{path} is empty, or not a manifest: expected a header such as 'path,label' or 'prediction,label'"
+            f"{path} is empty, or not a manifest: "
+            "expected a header such as 'path,label' or 'prediction,label'"
         )
     return max(found, key=lambda entry: entry[0])[1]
 

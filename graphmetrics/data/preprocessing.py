@@ -145,6 +145,8 @@ class Feeder:
         if (width, height) != image.size:
             image = image.resize((width, height), Resampling[self.steps.interpolation.upper()])
         rows, columns = self.size or (height, width)
+        if (height < rows or width < columns) and not (self.steps.letterbox or self.steps.crop):
+            raise ValueError(f"resizing gives {height}x{width}, smaller than the model's input {self.port}")
         top, left = round((height - rows) / 2), round((width - columns) / 2)
         if (rows, columns) != (height, width):
             image = image.crop((left, top, left + columns, top + rows))  # pads with black
@@ -266,7 +268,7 @@ def as_images(values: Array) -> Array | None:
 
 
 def resample_mask(mask: Array, frame: Frame | None, size: Size, outside: int) -> Array:
-    """The part of a mask [H, W] that the model saw, at `size`, by nearest neighbour. Padding becomes `outside`."""
+    """What the model saw of a mask [H, W], at `size`, by nearest neighbour. Padding becomes `outside`."""
     (height, width), window = frame or Frame(size)
     # A mask may be stored at another scale than its image, or already at the output's size.
     if mask.shape != size and abs(mask.shape[0] * width - mask.shape[1] * height) > height + width and frame:

@@ -91,11 +91,12 @@ def open_column(path: Path, name: str | None, keys: tuple[str, ...], purpose: st
 
 def open_labels(dataset: Dataset, reference: object, keys: tuple[str, ...]) -> Column:
     """The labels that `reference` names: an array or column of the data set, a folder of masks, or a file."""
-    if (column := dataset.find(str(reference), f"y_{reference}")) is not None and isinstance(reference, str):
-        if not Path(reference).is_dir() or reference in dataset.columns:
-            return column
+    if isinstance(reference, str) and reference in dataset.columns:
+        return dataset.columns[reference]
     if Path(str(reference)).is_dir() and isinstance(images := dataset.find(*INPUT_KEYS), Files):
         return match_masks(images, Path(str(reference)))
+    if (column := dataset.find(f"y_{reference}")) is not None:
+        return column
     if (file := split_reference(reference)) is not None:
         return open_column(*file, keys, "for the labels")
     return dataset.require(str(reference), "for the labels, nor is that a file or a folder")

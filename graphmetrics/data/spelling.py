@@ -3,6 +3,8 @@
 import unicodedata
 from collections.abc import Iterable
 
+from graphmetrics.options import suggestion
+
 
 def fold(name: str) -> str:
     """A name without the differences of letter case, spacing and Unicode form."""
@@ -10,12 +12,6 @@ def fold(name: str) -> str:
 
 
 def hint(name: object, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest known one, or else the first few."""
-    import difflib
-
-    names = list(known)
-    folded = {fold(candidate): candidate for candidate in names}
-    if close := difflib.get_close_matches(fold(str(name)), folded, n=1):
-        return f"did you mean {folded[close[0]]!r}?"
-    more = f" and {len(names) - 12:,} more" if len(names) > 12 else ""
-    return f"there are {', '.join(map(repr, names[:12]))}{more}" if names else "there are none"
+    """The end of a message about an unknown name, short even where there are a thousand known ones."""
+    text = suggestion(name, names) if (names := list(known)) else "there are none"
+    return text[0].lower() + (text[1:] if len(text) < 300 else f"{text[1:300]}...")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ def split_rows(path: Path, text: str, separator: str) -> list[tuple[int, list[st
 
 
 def read_yaml(path: Path, *, as_text: bool = False) -> Any:
-    """YAML or JSON. With `as_text` every value stays as typed, so a class named "no" does not become False."""
+    """YAML or JSON. With `as_text` values stay as typed, so a class named "no" does not become False."""
     import yaml
 
     class Loader(yaml.BaseLoader if as_text else yaml.SafeLoader):  # type: ignore[misc]
@@ -45,8 +46,6 @@ def read_yaml(path: Path, *, as_text: bool = False) -> Any:
     text = read_text(path)
     try:
         if path.suffix.lower() == ".json":
-            import json
-
             return json.loads(text)
         return yaml.load(text, Loader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:

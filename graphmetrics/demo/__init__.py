@@ -1,4 +1,4 @@
-"""A Fashion-MNIST classifier in float and int8, with the first 1,000 test images. See LICENSE in this folder."""
+"""A Fashion-MNIST classifier in float and int8, with the first 1,000 test images. See LICENSE here."""
 
 from pathlib import Path
 

@@ -23,9 +23,9 @@ Gates = str | Sequence[str] | Mapping[str, float | str] | None
 def evaluate(model: Any, data: Any = None, **options: Any) -> Report:
     """Scores a model, or saved predictions, on a data set.
 
-    `model` is an .onnx file or an NN Archive; or saved predictions, as "FILE", "FILE:NAME" or an array; or None
-    where `data` holds the predictions. `data` is a path, an (inputs, labels) pair of arrays, a mapping of arrays,
-    or an iterable of (inputs, target), whose items are batches or single samples.
+    `model` is an .onnx file or an NN Archive; or saved predictions, as "FILE", "FILE:NAME" or an array; or
+    None where `data` holds the predictions. `data` is a path, an (inputs, labels) pair of arrays, a mapping
+    of arrays, or an iterable of (inputs, target), whose items are batches or single samples.
 
     docs/data.md lists the options for data and preprocessing, and docs/comparing.md those for gates and long
     runs. Metric objects given as `metrics` learn their task from the model, and are updated with the run's

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -71,7 +71,7 @@ def read_inputs(sources: Sequence[Source], span: Span) -> tuple[list[list[Array]
 
 def ahead(
     read: Callable[[Span], Any], spans: Iterable[Span], *, decodes: bool
-) -> Iterator[tuple[Span, Future[Any]]]:
+) -> Generator[tuple[Span, Future[Any]], None, None]:
     """Each span in order, with the reading of it under way and that of the next few begun."""
     threads = min(_MOST_DECODERS, max(1, (os.cpu_count() or 1) // 2)) if decodes else 1
     waiting: deque[tuple[Span, Future[Any]]] = deque()

@@ -1,11 +1,13 @@
 """Spreads a job over a `dask.distributed` cluster whose workers see the same files."""
 
+import asyncio
 import os
 import threading
 import uuid
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise
 from time import monotonic
 from typing import Any
 
@@ -68,7 +70,7 @@ def run_on_cluster(
         threads = max(1, sum(client.nthreads().values()))
         step = max(1, (stop - start) // (_PIECES_A_THREAD * threads * job.block)) * job.block
         edges = [start, *range(start // step * step + step, stop, step), stop]
-        pieces, running = deque(zip(edges, edges[1:], strict=False)), deque[Any]()
+        pieces, running = deque(pairwise(edges)), deque[Any]()
         while pieces or running:
             while pieces and len(running) < 2 * threads:
                 running.append(client.submit(_count_piece, *shared, *pieces.popleft(), pure=False))
@@ -89,7 +91,7 @@ def _result(client: Any, future: Any, address: str) -> Any:
     while monotonic() - last_worker < _SECONDS_WITHOUT_WORKERS:
         try:
             return future.result(timeout=5)
-        except TimeoutError:
+        except (TimeoutError, asyncio.TimeoutError):  # one and the same from Python 3.11 on
             last_worker = monotonic() if client.nthreads() else last_worker
     raise ValueError(
         f"the cluster at {address} has had no workers for {_SECONDS_WITHOUT_WORKERS} s; start some"

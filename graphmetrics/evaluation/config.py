@@ -152,7 +152,7 @@ def make_settings(config: str | Path | None, options: Mapping[str, Any]) -> Sett
 
 
 def preprocessing_for(settings: Settings, archive: Archive | None) -> Preprocessing:
-    """The user's steps over an archive's. Scale, mean and std are one formula, so they are replaced together."""
+    """The user's steps over an archive's. Scale, mean and std are one formula, so all are replaced."""
     steps = {key: _checked(key, value) for key, value in (archive.preprocessing if archive else {}).items()}
     if settings.preprocessing.keys() & {"scale", "mean", "std"}:
         steps = {key: steps[key] for key in steps if key not in ("mean", "std")}

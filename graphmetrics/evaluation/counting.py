@@ -1,7 +1,6 @@
-"""The graphs that give each sample's outcome, and ratios of many sets of counts at once."""
+"""Each sample's outcome under a plan."""
 
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any, cast
 
 import numpy as np
@@ -12,14 +11,7 @@ from graphmetrics.graphs import PROBABILITY_RANGE
 from graphmetrics.graphs.link import Graph
 from graphmetrics.metrics.samples import sample_outcomes
 from graphmetrics.runtime.session import Device, shared_session
-from graphmetrics.statistics.averaging import Averaging
 from graphmetrics.statistics.reading import Reading
-
-# Counts hold these four along their last axis.
-_OUTCOMES = ("tp", "fp", "fn", "tn")
-TP, FP, FN, TN = range(4)
-
-RATIOS = ("precision", "recall", "f1", "iou")
 
 
 @dataclass(frozen=True)
@@ -64,29 +56,11 @@ def shows_logits(plan: Plan, preds: Array, target: Array | None) -> bool:
     return bool((outside if target is None else outside & (target != plan.ignored)).any())
 
 
-@cache
-def _ratios_graph(averaging: Averaging, means: bool) -> bytes:
-    graph = Graph()
-    counts = {name: graph.input(name, np.float64, ["rows", "classes"]) for name in _OUTCOMES}
-    found = {name: averaging.ratio(graph, "fbeta" if name == "f1" else name, counts) for name in RATIOS}
-    if not means:
-        return graph.serialize({name: found[name]["each"] for name in RATIOS})
-    accuracy = replace(averaging, average="micro", pool_all=True).ratio(graph, "accuracy", counts)["mean"]
-    return graph.serialize({"accuracy": accuracy} | {f"{name}_macro": found[name]["mean"] for name in RATIOS})
-
-
-def ratios(counts: Array, task: str, left_out: int | None, *, means: bool) -> dict[str, Array]:
-    """From [rows, classes, 4]: each class's ratios [rows, classes], or accuracy and the macro means [rows]."""
-    averaging = Averaging(
-        counts.shape[1], "macro", task != "multilabel", () if left_out is None else (left_out,)
-    )
-    session = shared_session(_ratios_graph(averaging, means))
-    feeds = {name: np.ascontiguousarray(counts[..., at], np.float64) for at, name in enumerate(_OUTCOMES)}
-    return {
-        port.name: value for port, value in zip(session.get_outputs(), session.run(None, feeds), strict=True)
-    }
-
-
 def provider(device: Device) -> str:
     """The provider that takes a metric graph which is sent to `device`."""
-    return str(shared_session(_ratios_graph(Averaging(1), False), device).get_providers()[0])
+    graph = Graph()
+    return str(
+        shared_session(graph.serialize({"out": graph.input("in", np.float32, [1])}), device).get_providers()[
+            0
+        ]
+    )

@@ -47,7 +47,7 @@ class Gate:
     relative: bool
 
     def targets(self, offers: Sequence[Offer]) -> list[tuple[Offer, str]]:
-        """The outputs that the gate applies to: the one in OUTPUT.METRIC, or else all that have the metric."""
+        """The gate's outputs: the one in OUTPUT.METRIC, or else all that have the metric."""
 
         def names(offer: Offer) -> list[str]:
             if self.name is not None:

@@ -53,7 +53,8 @@ class Head:
         column = self.labels(dataset)
         if column is None and len(sources) == 1:
             raise ValueError(
-                f"{dataset.source} has no labels for the output {output.name!r}: expected class folders, a folder "
+                f"{dataset.source} has no labels for the output {output.name!r}: expected class folders, "
+                "a folder "
                 "of masks, a column `label` or an array `y`; name others with --labels"
             )
         saved = [source.columns(dataset)[0] for source in sources if isinstance(source, Saved)]
@@ -70,7 +71,8 @@ class Head:
         ]
         if not 0 <= options.threshold <= 1 or (task == "multiclass" and options.threshold != 0.5):
             raise ValueError(
-                f"a threshold of {options.threshold} does not fit: it is a probability, for binary and multilabel tasks, and this one is {task}"
+                f"a threshold of {options.threshold} does not fit: it is a probability, "
+                f"for binary and multilabel tasks, and this one is {task}"
             )
         dense = bool(output.positions)
         # Curves for every class of every pixel cost as much as a small model does.
@@ -146,7 +148,7 @@ class Head:
         if options.task == "multilabel" or (
             options.task is None and self._seems_multilabel(column, labeller)
         ):
-            return Labeller(**labeller.options | {"task": "multilabel"})
+            return replace(labeller, task="multilabel")
         return labeller
 
     def _has_class_axis(self, shape: tuple[int, ...]) -> int | None:
@@ -159,7 +161,7 @@ class Head:
         return shape.index(output.count or 0, 1) if output.count in shape[1:] else None
 
     def _seems_multilabel(self, column: Column | None, labeller: Labeller) -> bool:
-        """One label a sample is multiclass even behind a Sigmoid, since the top class is what is asked for."""
+        """One label a sample is multiclass even behind a Sigmoid, since the top class is what counts."""
         independent = self.output.task == "multilabel"
         if column is None or isinstance(column, Files) or not self.output.has_class_axis:
             return column is None and independent
@@ -202,7 +204,8 @@ class Head:
                 if labels.shape[1:] not in (positions, preds.shape[1:], (self.output.count, *positions)):
                     raise ValueError(
                         f"labels of shape {format_shape(labels.shape[1:])} do not fit the output "
-                        f"{self.plan.output!r}, {format_shape(preds.shape[1:])}; check --labels and --class-axis"
+                        f"{self.plan.output!r}, {format_shape(preds.shape[1:])}; "
+                        "check --labels and --class-axis"
                     )
                 return labels
         if len(positions) != 2 or self.plan.task == "multilabel":
@@ -241,7 +244,8 @@ def _require_alike(outputs: Sequence[Output], sources: Sequence[Source]) -> None
     if first.positions != last.positions or len(counts) > 1:
         raise ValueError(
             f"{sources[0].name} gives {format_shape(first.shape)} a sample and {sources[-1].name} gives "
-            f"{format_shape(last.shape)}; only outputs of one shape can be compared (see --output and --class-axis)"
+            f"{format_shape(last.shape)}; "
+            "only outputs of one shape can be compared (see --output and --class-axis)"
         )
     if (
         first.names
@@ -272,7 +276,7 @@ def _one_column_a_class(dataset: Dataset, names: Sequence[str] | None) -> Column
 def _classes_in(
     columns: list[Column], options: HeadOptions, dataset: Dataset, predictions: int
 ) -> tuple[list[str] | None, int]:
-    """The classes of saved indices or names that nothing else counts: all that occur, in them or in the labels."""
+    """The classes of saved indices or names, if nothing else tells: all in them or in the labels."""
     if dataset.is_piece or not predictions:
         raise ValueError(
             "the predictions are class indices, which do not tell how many classes there are; pass --classes"

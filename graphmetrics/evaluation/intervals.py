@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphmetrics.data.columns import Array
-from graphmetrics.evaluation.counting import FN, FP, RATIOS, TP, ratios
 from graphmetrics.evaluation.plan import Plan
+from graphmetrics.metrics.samples import FN, FP, RATIOS, TP, ratios
 
 _CHUNK_VALUES = 1 << 18
 
 
 @dataclass
 class Estimates:
-    """By figure: `values` are [views, ...], `intervals` [views, ..., 2], and `changes` of view 1 from 0 [..., 2]."""
+    """By figure: `values` [views, ...], `intervals` [views, ..., 2], and the intervals of view 1 less 0."""
 
     values: dict[str, Array] = field(default_factory=dict)
     intervals: dict[str, Array] = field(default_factory=dict)
@@ -39,18 +39,19 @@ class Bootstrap:
         self._counts = counts[:, counts.any(axis=(0, 2, 3))]
         self._total = counts.sum(1)
         self.values = self._means(self._total) | ratios(self._total, plan.task, plan.left_out, means=False)
-        self._draws = 1999 if len(plan.classes) <= 20 else 999 if len(plan.classes) <= 200 else 399
+        self._draws = 999 if len(plan.classes) <= 200 else 399
         # Few groups make a spread that is itself uncertain; this widens it about as Student's t does.
         groups = self._counts.shape[1] if plan.dense else counts.shape[1]
-        spread = (1 + 2.3 / max(groups - 1, 1)) ** 2
-        self._weights = self._random.gamma(1 / spread, spread, (self._draws, self._counts.shape[1]))
+        spread = min(2.0, 1 + 2.3 / max(groups - 1, 1))
+        shape = self._draws, self._counts.shape[1]
+        self._weights = self._random.standard_exponential(shape, np.float32) ** np.float32(spread)
 
     def _means(self, counts: Array) -> dict[str, Array]:
         return ratios(counts, self._plan.task, self._plan.left_out, means=True)
 
     def _resample(self, view: int, draws: slice, classes: slice) -> Array:
         counts, weights = self._counts[view, :, classes], self._weights[draws]
-        flat = counts.reshape(len(counts), counts.shape[1] * 4).astype(np.float64)
+        flat = counts.reshape(len(counts), counts.shape[1] * 4).astype(np.float32)
         return (weights @ flat).reshape(len(weights), -1, 4)
 
     def _half_samples(self, *shape: int) -> Array:

@@ -81,7 +81,7 @@ class Job:
                 )
             ports = [feeder.port for feeder in self.sources[0].feeders]
             self._pieces = streams.pieces(
-                data, {port.name: port.shape and len(port.shape) or None for port in ports}
+                data, {port.name: (port.shape and len(port.shape)) or None for port in ports}
             )
             if (dataset := next(self._pieces, None)) is None:
                 raise ValueError("the data set is empty: the iterable gave no samples")

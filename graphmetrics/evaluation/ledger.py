@@ -41,10 +41,12 @@ class Book:
     closeness: MetricCollection | None  # of two models' raw outputs
 
     @property
+    def reading(self) -> tuple[str, ...]:
+        return next((reading for reading in self.plan.readings if reading in self.tallies), ())
+
+    @property
     def tally(self) -> Tally | None:
-        return next(
-            (self.tallies[reading] for reading in self.plan.readings if reading in self.tallies), None
-        )
+        return self.tallies.get(self.reading)
 
     def merge(self, other: "Book") -> None:
         self.tallies = {reading: tally for reading, tally in self.tallies.items() if reading in other.tallies}
@@ -76,7 +78,8 @@ class Ledger:
         )
         for where, first, second in _differences(own, theirs, ""):
             raise ValueError(
-                f"{names[0]} and {names[1]} do not match: {where} is {first!r:.90} in the one and {second!r:.90} "
+                f"{names[0]} and {names[1]} do not match: "
+                f"{where} is {first!r:.90} in the one and {second!r:.90} "
                 "in the other; only runs of the same models and options add up"
             )
 
@@ -129,6 +132,7 @@ def require_disjoint(parts: list[tuple[object, Part]]) -> None:
             start, stop = max(part.start, earlier.start), min(part.done, earlier.done)
             if part.data == earlier.data and start < stop:
                 raise ValueError(
-                    f"{earlier_file} and {file} both hold samples {start:,} to {stop - 1:,} of {part.source}, "
+                    f"{earlier_file} and {file} both hold samples {start:,} to {stop - 1:,} of "
+                    f"{part.source}, "
                     "which would count twice; give each device its own --shard"
                 )

@@ -1,4 +1,4 @@
-"""A report from the state files that metrics and device hosts save. They hold totals, so it has no intervals."""
+"""A report from the states that metrics and device hosts save: totals, which allow no intervals."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +8,6 @@ import numpy as np
 
 from graphmetrics.data.columns import Array, digest
 from graphmetrics.evaluation import gates, suites
-from graphmetrics.evaluation.counting import FN, RATIOS, TP, ratios
 from graphmetrics.evaluation.ledger import Json, software_versions
 from graphmetrics.evaluation.report import Report, assemble
 from graphmetrics.evaluation.summary import FORMAT, LOW_SUPPORT, right_of
@@ -17,6 +16,7 @@ from graphmetrics.metrics.decisions import ConfusionMatrix, DecisionMetric
 from graphmetrics.metrics.loading import load
 from graphmetrics.metrics.measure import REGROUPING, Measure
 from graphmetrics.metrics.ratios import StatScores
+from graphmetrics.metrics.samples import FN, RATIOS, TP, ratios
 
 _SHARED = ("task", "num_classes", "num_labels", "ignore_index", "threshold", "scores", "class_axis")
 

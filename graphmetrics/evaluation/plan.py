@@ -31,7 +31,7 @@ class Plan:
 
     @property
     def readings(self) -> list[tuple[str, ...]]:
-        """The ways to read the models' scores that are open at the start; the first that lasts is the right one.
+        """The ways to read the models' scores that are open at the start. The first that lasts is right.
 
         A threshold's place depends on whether scores are logits, which any later sample may yet show.
         """

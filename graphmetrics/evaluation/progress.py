@@ -58,7 +58,7 @@ class Progress:
         self.ledger, saved.parts = saved, [self.part]
 
     def _fingerprint(self, done: int) -> str:
-        """Of the samples done alone, so that a bad file further on may be mended or removed before resuming."""
+        """Of the samples done alone, so that a bad file further on may be mended before resuming."""
         job = self._job
         return job.fingerprint(0, 1) if job.size is None else job.fingerprint(job.start, done)
 

@@ -19,7 +19,7 @@ def _nothing(_: object) -> Any:
 
 
 class Report(Mapping[str, Any]):
-    """The JSON report, by key or by attribute: `report["metrics"]`, `report.passed`. Undefined values are NaN."""
+    """The JSON report, by key or by attribute: `report["metrics"]`, `report.passed`. Undefined is NaN."""
 
     def __init__(
         self,

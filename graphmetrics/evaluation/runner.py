@@ -17,7 +17,7 @@ from graphmetrics.evaluation.source import Output, Predictions, Source
 from graphmetrics.model import Head, Port, read_head, read_model
 from graphmetrics.runtime.session import Device, open_session
 
-# Batches only repay small inputs. Larger ones run singly, as on a device, which also makes latency per sample.
+# Batches only repay small inputs. Larger ones run singly, as on a device, so that latency is a sample's.
 _BATCH_VALUES = 1 << 15
 _LARGEST_BATCH = 64
 # These scale by the whole batch's range, so a sample's result would depend on its neighbours.

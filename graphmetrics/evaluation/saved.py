@@ -17,7 +17,7 @@ from graphmetrics.model import format_shape
 
 
 class Saved(Source):
-    """`reference` is FILE, FILE:NAME, an array, the name of a column of the data, or None to find one there."""
+    """`reference` is FILE, FILE:NAME, an array, the name of a column of the data, or None to find one."""
 
     def __init__(self, reference: Any, settings: Settings) -> None:
         self.archive = settings.archive
@@ -56,14 +56,12 @@ class Saved(Source):
         whole = values.dtype.kind != "f" and options.task not in ("multilabel", "regression")
         # Integers with an axis beside the batch may be a quantized model's scores, or masks.
         indices = whole and options.class_axis is None and (options.scores is None or is_text(values))
-        if (
-            options.scores == "labels"
-            and options.task != "multilabel"
-            or (indices and np.squeeze(values[0]).ndim != 1)
+        if (options.scores == "labels" and options.task != "multilabel") or (
+            indices and np.squeeze(values[0]).ndim != 1
         ):
             return Output(name, self._arranged(values).shape[1:], None, "multiclass", "labels", False)
         if options.class_axis is not None:
-            if not 0 < options.class_axis % len(shape) or not -len(shape) < options.class_axis < len(shape):
+            if not options.class_axis % len(shape) > 0 or not -len(shape) < options.class_axis < len(shape):
                 raise ValueError(
                     f"class axis {options.class_axis} is not an axis of {self.name}, {format_shape(shape)}"
                 )
@@ -91,7 +89,7 @@ class Saved(Source):
         return Predictions([self.labeller.encode(values) if self.labeller and is_text(values) else values])
 
     def sha256(self) -> str | None:
-        return self._file and file_sha256(self._file)
+        return None if self._file is None else file_sha256(self._file)
 
 
 def _numeric(column: Column) -> Column:

@@ -14,7 +14,7 @@ from graphmetrics.evaluation.config import HeadOptions
 
 @dataclass(frozen=True)
 class Output:
-    """One stream of predictions. Scores have their classes on axis 1; a lone score and an index have no such axis."""
+    """One stream of predictions. Classes are on axis 1; a lone score and an index have no such axis."""
 
     name: str
     shape: tuple[int, ...]  # of the first sample's prediction, without the batch axis

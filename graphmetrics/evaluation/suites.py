@@ -120,7 +120,7 @@ def make_closeness(plan: Plan, device: Device) -> MetricCollection | None:
     """Of the candidate's raw output to the baseline's, where the two are on one scale."""
     if not plan.compares or "labels" in plan.scores or set(plan.scores) == {"logits", "probabilities"}:
         return None
-    entries = [
+    entries: list[dict[str, Any]] = [
         {"alias": "snr_db", "name": "SignalNoiseRatio"},
         {"alias": "cosine_similarity", "name": "CosineSimilarity", "params": {"reduction": "mean"}},
         {"alias": "max_error", "name": "MaxError"},
@@ -223,5 +223,6 @@ def curves(suite: MetricCollection | None) -> dict[str, Any] | None:
     most = 200 if len(pairs["roc"]) <= 50 else 40
     found: dict[str, Any] = {kind: [_thinned(*line, most) for line in each] for kind, each in pairs.items()}
     if "_reliability" in members:
-        found["reliability"] = _thinned(*members["_reliability"].reliability()[:2], most=most)
+        confidence, accuracy, _ = members["_reliability"].reliability()
+        found["reliability"] = _thinned(confidence, accuracy, most)
     return found

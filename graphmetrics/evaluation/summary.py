@@ -9,12 +9,12 @@ import numpy as np
 
 from graphmetrics.data.columns import Array
 from graphmetrics.evaluation import latency, suites
-from graphmetrics.evaluation.counting import FN, FP, RATIOS, TN, TP
 from graphmetrics.evaluation.gates import Offer
 from graphmetrics.evaluation.intervals import Bootstrap, Estimates
 from graphmetrics.evaluation.ledger import Book, Json, Ledger
 from graphmetrics.evaluation.significance import mcnemar
 from graphmetrics.evaluation.suspicions import suspicions
+from graphmetrics.metrics.samples import FN, FP, RATIOS, TN, TP
 
 FORMAT = 1
 LOW_SUPPORT = 30  # samples that hold a class; for masks, images
@@ -164,7 +164,7 @@ class _Summary:
             "slices": self._slices(view, changes=False) if counted else {},
         }
         if not plan.compares:
-            report["wrong_samples"] = self._examples("wrong")
+            report |= {"wrong": self._total("wrong"), "wrong_samples": self._examples("wrong")}
         predicted = self.total[view, :, TP] + self.total[view, :, FP] if counted else np.zeros(0)
         return report | {"warnings": suspicions(report, predicted)}
 
@@ -228,7 +228,9 @@ class _Summary:
                 "changed": self._total("changed"),
                 "classes": self._classes(-1, {"agreement": "recall"}, {}),
             }
-        return found | suites.values(self.book.closeness).scalars
+        decided = self.plan.scores if self.plan.task == "multiclass" else self.book.reading
+        one_scale = set(decided) != {"logits", "probabilities"}
+        return found | suites.values(self.book.closeness if one_scale else None).scalars
 
     @cached_property
     def _sliced(self) -> dict[str, list[tuple[str, int, Estimates]]]:

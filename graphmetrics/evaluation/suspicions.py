@@ -48,5 +48,5 @@ def _symptom(report: dict[str, Any], predicted: Array) -> str | None:
     recall = float(np.mean(recalls)) if recalls else math.nan
     gain = (recall - chance) / (1 - chance)
     if gain < _NEAR_CHANCE or (gain < _UNSURE and report["intervals"]["recall_macro"][0] <= chance):
-        return f"The model scores at or near chance: its mean recall is {recall:.3f}, and guessing gives {chance:.3f}."
+        return f"The model scores at or near chance: mean recall {recall:.3f}, guessing {chance:.3f}."
     return None

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from graphmetrics.data.columns import Array
-from graphmetrics.evaluation.counting import FN, FP, TP, Outcomes
+from graphmetrics.evaluation.counting import Outcomes
 from graphmetrics.evaluation.plan import Plan
+from graphmetrics.metrics.samples import FN, FP, TP
 
 MAX_SLICE_VALUES = 1000
 MOST_EXAMPLES = {"wrong": 100, "broken": 5000, "fixed": 5000, "changed": 5000}
@@ -23,12 +24,12 @@ _LISTED_LABELS = 8
 Example = tuple[int, int, dict[str, Any]]
 
 
-def _scramble(identities: Array) -> Array:
+def scramble(identities: Array) -> Array:
     """SplitMix64, so that no pattern in the data's order lines up with the groups."""
     mixed = (identities + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return (mixed >> np.uint64(33)).astype(np.intp)
+    return np.asarray(mixed >> np.uint64(33), np.intp)
 
 
 @dataclass
@@ -100,7 +101,7 @@ class Tally:
     def add(self, samples: Samples, models: Sequence[Outcomes], agreement: Outcomes | None) -> None:
         """`models` are against the labels, or against nothing where there are none."""
         views = [*(models if self.plan.labelled else ()), *([agreement] if agreement else ())]
-        counts, hashes = [view.counts for view in views], _scramble(samples.identities)
+        counts, hashes = [view.counts for view in views], scramble(samples.identities)
         self.whole.add(hashes, counts)
         for holders, each in zip(self.holders, counts, strict=True):
             holders += np.count_nonzero(each[..., TP] + each[..., FN], axis=0)

@@ -1,5 +1,6 @@
 """Outcomes sample by sample, and ratios of many sets of counts at once, for resampling and comparing."""
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -17,13 +18,14 @@ from graphmetrics.statistics.programs import Form, declare_batch
 from graphmetrics.statistics.reading import Reading, layout_of
 
 _COUNTS = "tp", "fp", "fn", "tn"
+TP, FP, FN, TN = range(4)
+RATIOS = "precision", "recall", "f1", "iou"
 
 
 class SampleOutcomes(NamedTuple):
     """The counts are float64 `[B, C]`. A binary task has two classes, negative then positive."""
 
     predicted: Array  # int32 [B, positions], or [B, L * positions] for a multilabel task
-    kept: Array  # likewise; False where the label is ignored
     tp: Array
     fp: Array
     fn: Array
@@ -41,26 +43,22 @@ def sample_outcomes(
         ((reading, layout_of(reading, preds.shape, target.shape)),), preds.dtype, target.dtype, Feed()
     )
     session = shared_session(_outcomes_graph(Decisions(reading, thresholds), form))
-    good, predicted, kept, tp, fp, fn, tn, ties, ignored = session.run(
-        None, {"preds": preds, "target": target}
-    )
+    good, predicted, tp, fp, fn, tn, ties, ignored = session.run(None, {"preds": preds, "target": target})
     if not good:
         complain(form, Piece(preds, target, None))
-    rows = len(preds), -1
-    return SampleOutcomes(
-        predicted.reshape(rows), kept.reshape(rows), tp, fp, fn, tn, int(ties), int(ignored[0])
+    return SampleOutcomes(predicted.reshape(len(preds), -1), tp, fp, fn, tn, int(ties), int(ignored[0]))
+
+
+def ratios(counts: Array, task: str, left_out: int | None, *, means: bool) -> dict[str, Array]:
+    """From `[R, C, 4]` counts: each class's ratios `[R, C]`, or the accuracy and the macro means `[R]`."""
+    averaging = Averaging(
+        counts.shape[1], "macro", task != "multilabel", () if left_out is None else (left_out,)
     )
-
-
-def ratios(
-    averaging: Averaging, name: str, tp: Array, fp: Array, fn: Array, tn: Array
-) -> tuple[Array, Array]:
-    """One result of the step `Ratios` for each row of `[R, C]` counts: `[R, C]` values and `[R]` averages."""
-    feeds = {
-        key: np.ascontiguousarray(x, np.float64) for key, x in zip(_COUNTS, (tp, fp, fn, tn), strict=True)
+    session = shared_session(_ratios_graph(averaging, means))
+    feeds = {name: np.ascontiguousarray(counts[..., at], np.float64) for at, name in enumerate(_COUNTS)}
+    return {
+        port.name: value for port, value in zip(session.get_outputs(), session.run(None, feeds), strict=True)
     }
-    each, mean = shared_session(_ratios_graph(averaging, name)).run(None, feeds)
-    return each, mean
 
 
 @lru_cache(maxsize=64)
@@ -78,12 +76,16 @@ def _outcomes_graph(decisions: Decisions, form: Form) -> bytes:
     ranked = batch.multiclass and batch.layout.preds_axis is not None
     ties = graph.step("Ties", batch.raw_scores, batch.keep) if ranked else graph.value(np.float64(0))
     ignored = graph.step("CountFalse", np.zeros(1, np.int64), batch.keep)
-    outputs = {"good": batch.verdict, "predicted": predicted, "kept": batch.keep}
+    outputs = {"good": batch.verdict, "predicted": predicted}
     return graph.serialize(outputs | counts | {"ties": ties, "ignored": ignored})
 
 
 @lru_cache(maxsize=64)
-def _ratios_graph(averaging: Averaging, name: str) -> bytes:
+def _ratios_graph(averaging: Averaging, means: bool) -> bytes:
     graph = Graph()
     counts = {key: graph.input(key, np.float64, ["rows", averaging.count]) for key in _COUNTS}
-    return graph.serialize(averaging.ratio(graph, name, counts))
+    found = {name: averaging.ratio(graph, "fbeta" if name == "f1" else name, counts) for name in RATIOS}
+    if not means:
+        return graph.serialize({name: found[name]["each"] for name in RATIOS})
+    accuracy = replace(averaging, average="micro", pool_all=True).ratio(graph, "accuracy", counts)["mean"]
+    return graph.serialize({"accuracy": accuracy} | {f"{name}_macro": found[name]["mean"] for name in RATIOS})

@@ -97,6 +97,7 @@ def render(report: Json, figures: Figures) -> str:
         passed=report["passed"],
         alerts=[*sections.gates(report), *sections.warnings(report)],
         heads=heads,
+        most_pictures=_MOST_THUMBNAILS,
         run=sections.run(report),
         style=Markup((_PAGE / "report.css").read_text(encoding="utf-8")),
         script=Markup(script),

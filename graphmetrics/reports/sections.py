@@ -29,13 +29,19 @@ class Section:
     lines: list[str] = field(default_factory=list)
     worst: Sequence[int] | None = None  # the rows from worst to best, if that is not their order
 
+    def noted(self) -> list[bool]:
+        """Which columns have intervals."""
+        return [any(cell.note for cell in column) for column in zip(*self.rows, strict=True)]
+
     def shortened(self, most: int | None) -> "Section":
         """Keeps the worst rows of a long table."""
         if most is None or len(self.rows) <= most or self.kind in ("metrics", "run", "gates"):
             return self
         rows = [self.rows[at] for at in (self.worst or range(len(self.rows)))[:most]]
-        which = "first" if self.kind == "samples" else "worst"
-        more = f"The {which} {most} of {len(self.rows):,} rows; the JSON report has them all."
+
+        more = f"The worst {most} of {len(self.rows):,}; the JSON report has them all."
+        if self.kind == "samples":
+            more = f"The JSON report names {len(self.rows):,}."
         return Section(self.kind, self.title, self.header, rows, [*self.lines, more])
 
 
@@ -139,7 +145,7 @@ def _comparison(head: Json) -> Iterator[Section]:
             [Cell(entry["metric"]), _figure(entry["baseline"]), _figure(entry["candidate"]), _change(entry)]
             for entry in head["changes"]
         ]
-        header = ("metric", "baseline", "candidate", "change [95% interval]")
+        header: Sequence[str] = ("metric", "baseline", "candidate", "change [95% interval]")
         yield Section("metrics", "Metrics, worst change first", header, rows, _paired(head))
     if classes := head["class_changes"]:
         others = [key for key in RATIOS if key != "recall"]
@@ -186,7 +192,12 @@ def _paired(head: Json) -> list[str]:
 def examples(head: Json) -> dict[str, list[Json]]:
     """The named samples of a report, under their titles."""
     lists = {kind: head.get(f"{kind}_samples") for kind in ("broken", "fixed", "changed", "wrong")}
-    return {f"{kind.capitalize()} samples": samples for kind, samples in lists.items() if samples}
+    totals = {kind: head.get(kind) or head.get("similarity", {}).get(kind) for kind in lists}
+    return {
+        f"{totals[kind]:,} {kind} sample{'s' * (totals[kind] > 1)}": each
+        for kind, each in lists.items()
+        if each
+    }
 
 
 def _samples(head: Json) -> Iterator[Section]:
