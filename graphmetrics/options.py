@@ -27,7 +27,7 @@ def whole_number(name: str, value: object, least: int, most: int = 2**63 - 1) ->
 
 def numbers(name: str, value: object, low: float, high: float) -> tuple[float, ...]:
     """One number or several, all in [low, high]."""
-    listed = value if isinstance(value, list) else [value]
+    listed: list[Any] = value if isinstance(value, list) else [value]
     for each in listed or [value]:
         if isinstance(each, bool) or not isinstance(each, int | float) or not low <= each <= high:
             raise ValueError(f"{name} takes numbers from {low:g} to {high:g}, not {each!r}")

@@ -80,4 +80,4 @@ class EER(CurveSummary):
     higher_is_better: ClassVar[bool | None] = False
 
     def _each(self, graph: Graph, points: dict[str, Value]) -> dict[str, Value]:
-        return {"value": graph.step("EqualErrorRate", points["tpr"], points["fpr"])}
+        return {"value": graph.step("EqualErrorRate", points["tp"], points["fp"])}

@@ -64,7 +64,7 @@ def from_config(entries: Sequence[Mapping[str, Any] | str], **defaults: Any) -> 
         raise ValueError(f"metrics must be a list of names or of {{name, params}}, not {entries!r:.80}")
     metrics = {}
     for listed in entries:
-        entry = {"name": listed} if isinstance(listed, str) else listed
+        entry: Mapping[str, Any] = {"name": listed} if isinstance(listed, str) else listed
         if not isinstance(entry, Mapping) or not isinstance(entry.get("params") or {}, Mapping):
             raise ValueError(f"a metric is a name or {{name, params: {{option: value}}}}, not {entry!r:.80}")
         # luxonis-train's configurations have the last two, which say nothing about the metric itself.

@@ -75,8 +75,8 @@ class Metric(Measure):
             if size > STATE_LIMIT:
                 raise ValueError(
                     f"the state of this {type(self).__name__} would take {size / 2**30:,.1f} GiB, past the "
-                    f"limit of {STATE_LIMIT >> 30} GiB. Use fewer classes or thresholds, or a metric of "
-                    "per-class counts such as F1Score"
+                    f"limit of {STATE_LIMIT >> 30} GiB. Check the class count. Use fewer thresholds, or a "
+                    "metric of per-class counts such as F1Score"
                 )
 
     # What a subclass supplies.
@@ -226,7 +226,8 @@ class Metric(Measure):
 
     def resized(self: _Metric, size: int | None) -> _Metric:
         assert self._size_option is not None
-        return type(self)(**self.options() | {self._size_option: size})
+        options: dict[str, Any] = self.options() | {self._size_option: size}
+        return type(self)(**options)
 
     # State. `view`, `move_out` and `restore` need `REGROUPING`.
 

@@ -4,6 +4,7 @@ A score on a logarithmic scale becomes a whole-numbered *position* below `CEILIN
 extremes of its positions, and its K buckets are as wide as the least power of two that spans them. Bucket
 `position // width` lives in cell `bucket % K`, so counts move only when the width doubles. The width is a
 function of the extremes alone: batching, order and merging cannot change the result.
+Infinite log-odds, such as probabilities of 0 and 1, stay out of the range, in the cells K and K + 1.
 
 `reach` is `[2, L, 1]`: `CEILING - lowest` and `highest`, so that zeros mean no data and merging is a maximum.
 """
@@ -21,7 +22,7 @@ CEILING = 2.0**38
 _PER_UNIT = 2.0**36
 # `y / (_KNEE + |y|)` is nearly linear for usual log-odds and bounded, so an outlier costs little resolution.
 _KNEE = 16
-_FARTHEST = 1e12
+_INFINITE = 2.0**40
 # Keeps round scores, such as a probability of 0.5, off the edges, where the last bit of a log would matter.
 _ORIGIN = math.pi - 2
 
@@ -35,12 +36,18 @@ def _wrap(bucket: Tensor, buckets: Tensor) -> Tensor:
     return bucket - _floor(bucket / buckets) * buckets
 
 
+class Placed(NamedTuple):
+    position: Tensor
+    finite: Tensor
+
+
 class Position(Step):
     example = "f64[N]"
 
-    def forward(self, log_scale: Tensor) -> Tensor:
-        y = self.ops.clip(log_scale, -_FARTHEST, _FARTHEST)
-        return _floor((y / (_KNEE + y.abs()) + constant(_ORIGIN, y)) * _PER_UNIT)
+    def forward(self, log_scale: Tensor) -> Placed:
+        y = self.ops.clip(log_scale, -_INFINITE, _INFINITE)
+        size = y.abs()
+        return Placed(_floor((y / (_KNEE + size) + constant(_ORIGIN, y)) * _PER_UNIT), size < _INFINITE)
 
 
 class Reach(Step):
@@ -72,10 +79,12 @@ class Grid(Step):
 
 
 class RingBucket(Step):
-    example = "f64[A,L,S] f64[L,1] f64[]"
+    example = "f64[A,L,S] b[A,L,S] f64[L,1] f64[]"
 
-    def forward(self, position: Tensor, width: Tensor, buckets: Tensor) -> Tensor:
-        return _wrap(_floor(position / width), buckets).int()
+    def forward(self, position: Tensor, finite: Tensor, width: Tensor, buckets: Tensor) -> Tensor:
+        ring = _wrap(_floor(position / width), buckets).int()
+        end = buckets.int() + (position > _PER_UNIT).int()
+        return end + finite.int() * (ring - end)
 
 
 class Moves(NamedTuple):
@@ -84,20 +93,20 @@ class Moves(NamedTuple):
 
 
 class Widen(Step):
-    """The additions that carry `[L, 2, K]` counts to wider buckets. Only labels that widen are read."""
+    """The additions that carry `[L, 2, K + 2]` counts to wider buckets. Only labels that widen are read."""
 
     example = "i64[L,2,K] f64[L,1] f64[L,1] f64[L,1] f64[]"
 
     def forward(self, counts: Tensor, width: Tensor, first: Tensor, wider: Tensor, buckets: Tensor) -> Moves:
         labels = (wider > width).reshape(-1).nonzero().reshape(-1)
-        rows = counts.index_select(0, labels).reshape(-1)
+        rows = counts.index_select(0, labels)[:, :, :-2].reshape(-1)
         found = rows.bool().nonzero().reshape(-1)
         moved = rows.index_select(0, found)
         row = _floor(found.double() / buckets)
         cell = found.double() - row * buckets
         nth = _floor(row / 2)
         label = labels.index_select(0, nth.long())
-        start = (label.double() * 2 + row - nth * 2) * buckets
+        start = (label.double() * 2 + row - nth * 2) * (buckets + 2)
         low, ratio = (x.reshape(-1).index_select(0, label) for x in (first, wider / width))
         bucket = low + _wrap(cell + buckets - _wrap(low, buckets), buckets)
         cells = torch.cat([start + cell, start + _wrap(_floor(bucket / ratio), buckets)])
@@ -110,9 +119,9 @@ class Ordered(NamedTuple):
 
 
 class Unroll(Step):
-    """Counts `[L, 2, K]` from the lowest bucket up, and each bucket's lower edge on the logarithmic scale."""
+    """Counts `[L, 2, K + 2]` from the lowest bucket up, and their lower edges on the logarithmic scale."""
 
-    example = "f64[L,2,K] f64[L,1] f64[L,1] f64[K] f64[]"
+    example = "f64[L,2,T] f64[L,1] f64[L,1] f64[K] f64[]"
 
     def forward(
         self, counts: Tensor, width: Tensor, first: Tensor, steps: Tensor, buckets: Tensor
@@ -120,4 +129,8 @@ class Unroll(Step):
         bucket = first + steps
         cells = _wrap(bucket, buckets).long()[:, None].expand(-1, 2, -1)
         key = self.ops.clip(bucket * width / _PER_UNIT - constant(_ORIGIN, bucket), -1, 1)
-        return Ordered(counts.gather(2, cells), _KNEE * key / (1 - key.abs()))
+        end = torch.full_like(first, torch.inf)
+        return Ordered(
+            torch.cat([counts[:, :, -2:-1], counts.gather(2, cells), counts[:, :, -1:]], 2),
+            torch.cat([-end, _KNEE * key / (1 - key.abs()), end], 1),
+        )

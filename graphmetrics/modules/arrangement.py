@@ -26,7 +26,8 @@ class Spread(Step):
     example = "f64[B] f32[N]"
 
     def forward(self, values: Tensor, like: Tensor) -> Tensor:
-        return values[:, None].expand(-1, like.shape[0] // torch.sym_max(values.shape[0], 1)).reshape(-1)
+        samples = torch.sym_max(values.shape[0], 1)  # type: ignore[no-untyped-call]
+        return values[:, None].expand(-1, like.shape[0] // samples).reshape(-1)
 
 
 class BySample(Step):

@@ -100,10 +100,12 @@ class EqualErrorRate(Step):
 
     example = "f64[L,P] f64[L,P]"
 
-    def forward(self, tpr: Tensor, fpr: Tensor) -> Tensor:
-        misses, alarms = (1 - tpr).flip(1), fpr.flip(1)
+    def forward(self, tp: Tensor, fp: Tensor) -> Tensor:
+        # Over a common denominator, equally close points compare as equal.
+        positives, negatives = tp[:, :1], fp[:, :1]
+        misses, alarms = ((positives - tp) * negatives).flip(1), (fp * positives).flip(1)
         closest = (alarms - misses).abs().argmin(1, keepdim=True)
-        return (alarms + misses).gather(1, closest)[:, 0] / 2
+        return ((alarms + misses).gather(1, closest) / (2 * positives * negatives))[:, 0]
 
 
 class BestPoint(Step):

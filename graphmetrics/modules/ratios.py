@@ -37,12 +37,19 @@ class LabelOutcomes(Step):
 
 
 class Pool(Step):
-    """The sum over the classes that count, as one class: the micro average's counts."""
+    """The sum over the classes, as one class: the micro average's counts."""
 
-    example = "f64[C] f64[C]"
+    example = "f64[C]"
 
-    def forward(self, counts: Tensor, counted: Tensor) -> Tensor:
-        return (counts * counted).sum(-1, keepdim=True)
+    def forward(self, counts: Tensor) -> Tensor:
+        return counts.sum(-1, keepdim=True)
+
+
+class Total(Step):
+    example = "f64[C]"
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values.sum(-1)
 
 
 class ClassRatios(NamedTuple):

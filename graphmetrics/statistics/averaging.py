@@ -32,16 +32,19 @@ class Averaging:
             options = map(np.float64, (self.beta, self.zero_division, self.exclusive))
             return graph.steps("Ratios", *(counts[n] for n in ("tp", "fp", "fn", "tn")), *options)
 
+        if self.exclusive and name == "accuracy":
+            name = "recall"  # the same value in fewer nodes
         each = ratios(outcomes)
         result = self.mean(graph, each[name], each["support"])
-        if self.average == "micro":
+        if self.average == "micro" or (self.count == 1 and self.average != "weighted"):
             pooled = ratios(self.pool(graph, outcomes))[name]
-            result["mean"] = graph.steps("Average", pooled, np.ones(1), np.ones(1))["mean"]
+            result["mean"] = graph.step("Total", pooled)
         return result
 
     def pool(self, graph: Graph, outcomes: Mapping[str, Value]) -> dict[str, Value]:
-        counted = np.ones(self.count) if self.pool_all else self.counted
-        return {name: graph.step("Pool", counts, counted) for name, counts in outcomes.items()}
+        if self.left_out and not self.pool_all:
+            outcomes = {name: graph.step("Multiply", each, self.counted) for name, each in outcomes.items()}
+        return {name: graph.step("Pool", counts) for name, counts in outcomes.items()}
 
     def mean(self, graph: Graph, values: Value, support: Value) -> dict[str, Value]:
         weights = support if self.average == "weighted" else np.ones(self.count)

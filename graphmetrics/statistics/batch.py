@@ -52,6 +52,9 @@ class Batch:
     For the other readings, everything is `[A, L, S]`; A is the batch where the input is spatial.
     """
 
+    target: Value
+    keep: Value
+
     def __init__(
         self,
         graph: Graph,

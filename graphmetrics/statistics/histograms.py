@@ -73,14 +73,14 @@ class AdaptiveHistogram(Histogram):
 
     @property
     def buckets(self) -> int:
-        """65,536 for one label, falling to 2,048: 1,000 classes on both scales then take 66 MB."""
+        """131,072 for one label, falling to 2,048: 1,000 classes on both scales then take 66 MB."""
         if self.labels > 4096:
             return 512
-        return int(min(2**16, max(2**11, 2**17 >> (self.labels - 1).bit_length())))
+        return max(2**11, 2**17 >> (self.labels - 1).bit_length())
 
     def scale_slots(self) -> dict[str, Slot]:
         return {
-            "counts": Slot((self.labels, 2, self.buckets), scattered=True),
+            "counts": Slot((self.labels, 2, self.buckets + 2), scattered=True),
             "reach": Slot((2, self.labels, 1), "reals"),
         }
 
@@ -92,17 +92,15 @@ class AdaptiveHistogram(Histogram):
             log_scale = graph.step("OneVsRest", scores, _TWO_RANKS)
         else:
             log_scale = graph.step("SignedLog", graph.cast(scores, float), _UNIT)
-        position = graph.step("Position", log_scale)
+        position, finite = graph.steps("Position", log_scale).values()
+        seen = [position, graph.step("Both", keep, finite)]
         if self.pooled:
-            keep = graph.step("ExpandLike", keep, position)
-            seen = [graph.reshape(each, 1, 1, -1) for each in (position, keep)]
-        else:
-            seen = [position, keep]
+            seen = [graph.reshape(each, 1, 1, -1) for each in seen]
         reach = batch.unless_refused(graph.step("Reach", state["reach"], *seen), state["reach"])
         width = self._grid(graph, reach)["width"]
-        found = graph.step("RingBucket", position, width, np.float64(self.buckets))
+        found = graph.step("RingBucket", position, finite, width, np.float64(self.buckets))
         moved, changes = self._moves(graph, state, width)
-        where = graph.concatenate(moved, cells(graph, found, truth, self.labels, self.buckets))
+        where = graph.concatenate(moved, cells(graph, found, truth, self.labels, self.buckets + 2))
         amounts = graph.concatenate(changes, graph.reshape(batch.column_weight(counts.dtype), -1))
         return {"counts": graph.step("SegmentSum", counts, where, amounts), "reach": reach}
 
@@ -124,6 +122,6 @@ class AdaptiveHistogram(Histogram):
         return graph.steps("Grid", reach, np.float64(self.buckets))
 
     def _moves(self, graph: Graph, state: State, wider: Value) -> list[Value]:
-        counts = graph.reshape(state["counts"], self.labels, 2, self.buckets)
+        counts = graph.reshape(state["counts"], self.labels, 2, -1)
         grid = self._grid(graph, state["reach"]).values()
         return list(graph.steps("Widen", counts, *grid, wider, np.float64(self.buckets)).values())

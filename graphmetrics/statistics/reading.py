@@ -7,6 +7,9 @@ from typing import Literal, NamedTuple
 Task = Literal["binary", "multiclass", "multilabel", "custom"]
 Dims = tuple[int, ...]
 
+# Stands for a size that an exported graph leaves free. No class count equals it.
+FREE_SIZE = 2**40
+
 
 class Example(NamedTuple):
     """One sample of a custom metric's input."""
@@ -51,8 +54,8 @@ class Layout:
 def layout_of(reading: Reading, preds: Dims, target: Dims) -> Layout:
     def refuse(expected: str) -> ValueError:
         return ValueError(
-            f"preds of shape {list(preds)} and target of shape {list(target)} do not fit a {reading.task} "
-            f"metric: expected {expected}"
+            f"preds of shape {_shown(preds)} and target of shape {_shown(target)} do not fit a "
+            f"{reading.task} metric: expected {expected}"
         )
 
     if reading.examples:
@@ -97,6 +100,10 @@ def layout_of(reading: Reading, preds: Dims, target: Dims) -> Layout:
 def label_shape(reading: Reading, layout: Layout, target: Dims) -> Dims:
     """The shape with one entry for each thing counted: a one-hot target's, less its class axis."""
     return _without(target, layout.target_axis) if reading.task == "multiclass" else target
+
+
+def _shown(shape: Dims) -> str:
+    return f"[{', '.join('?' if size == FREE_SIZE else str(size) for size in shape)}]"
 
 
 def _class_axis(reading: Reading, shape: Dims) -> int | None:

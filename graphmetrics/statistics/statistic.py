@@ -94,7 +94,7 @@ class Statistic:
 
     def update(self, batch: Batch, state: State, *, saw_logits: bool) -> State:
         """The tensors that a batch changes. With `saw_logits`, probabilities are no longer counted."""
-        changed = {}
+        changed: State = {}
         for prefix, logits in self._scales.items():
             if logits or not saw_logits:
                 changed |= _under(prefix, self.scale_update(batch, _part(prefix, state), logits=logits))
