@@ -41,4 +41,4 @@ def command(
     destination = destination or model.parent / f"{model.stem}.eval.onnx"
     paths = attach(model, collect(specs, options), destination, **where, **form)
     click.echo(f"Wrote {' and '.join(map(printable, paths))}")
-    show_metrics(read_model([path for path in paths if path.suffix != ".data"][-1]))
+    show_metrics(read_model(next((path for path in paths[1:] if path.suffix == ".onnx"), destination)))

@@ -77,10 +77,7 @@ def show_metrics(model: Model) -> None:
 def _inferences(head: Head) -> list[tuple[str, ...]]:
     names = head.names or ()
     more = f" and {len(names) - 4:,} more" if len(names) > 5 else ""
-    axis = head.class_axis
-    if axis is not None:  # as the user would give it: counting the axes of the output itself
-        kept = [at for at in range(-head.unbatched, len(head.raw_shape)) if at not in head.squeezed]
-        axis = kept[axis]
+    axis = head.raw_class_axis
     rows = [
         ("task", head.task, head.reasons["task"]),
         ("classes", str(head.count or "unknown"), head.reasons["count"]),

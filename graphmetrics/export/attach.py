@@ -10,7 +10,14 @@ from typing import Any
 import onnx
 
 from graphmetrics.export import opsets
-from graphmetrics.export.join import NameClashError, fix_batch, free_batch, join, modernise, take_raw_output
+from graphmetrics.export.join import (
+    NameClashError,
+    drop_wrong_sizes,
+    fix_batch,
+    join,
+    modernise,
+    take_raw_output,
+)
 from graphmetrics.export.unchanged import ChangedError, UncheckedError, require_same_bits
 from graphmetrics.graphs.link import OPSET
 from graphmetrics.metrics import contract
@@ -133,8 +140,7 @@ def _write_joined(source: Model, metric: onnx.ModelProto, head: Head, path: Path
             raise
         opsets.convert_model(model, OPSET)
         metric, converted = opsets.metric_at(metric, OPSET), True
-    if head.shape[0] is None:
-        free_batch(model, head.output)
+    drop_wrong_sizes(model, head)
     if batch is not None:
         fix_batch(model, batch)
     join(model, metric, head.tensor)

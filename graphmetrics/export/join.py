@@ -66,11 +66,13 @@ def modernise(model: onnx.ModelProto) -> None:
     model.ir_version = max(model.ir_version, IR_VERSION)
 
 
-def free_batch(model: onnx.ModelProto, output: str) -> None:
-    """Drops a size that an output declares for a batch that is free: the metric would be optimised for it."""
+def drop_wrong_sizes(model: onnx.ModelProto, head: Head) -> None:
+    """Frees sizes that the output declares but does not have: onnxruntime would hold the metric to them."""
     for value in model.graph.output:
-        if value.name == output and value.type.tensor_type.shape.dim:
-            value.type.tensor_type.shape.dim[0].ClearField("dim_value")
+        if value.name == head.tensor:
+            for declared, size in zip(value.type.tensor_type.shape.dim, head.raw_shape, strict=False):
+                if declared.dim_value != size:
+                    declared.ClearField("dim_value")
 
 
 def fix_batch(model: onnx.ModelProto, size: int) -> None:

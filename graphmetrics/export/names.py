@@ -14,7 +14,7 @@ def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 
 
 def tensor_names(graph: onnx.GraphProto) -> set[str]:
-    names = set()
+    names: set[str] = set()
     for inner in graphs_in(graph):
         names.update(holder.name for holder in _named(inner))
         names.update(name for node in inner.node for name in node.output if name)

@@ -44,12 +44,10 @@ def _compare(original: Model, attached: Model, head: Head, outputs: list[str], h
         raise UncheckedError(str(error)) from None
     if not runs:
         raise UncheckedError("it did not run on sample inputs")
+    feeds = [_blank_inputs(attached, head, got[names.index(head.output)]) | feed for feed, got in runs]
     try:
         session = open_(attached)
-        results = [
-            session.run(names, _blank_inputs(attached, head, expected[names.index(head.output)]) | feed)
-            for feed, expected in runs
-        ]
+        results = [session.run(names, feed) for feed in feeds]
     except Exception as error:  # onnxruntime's errors share no narrower base
         raise ChangedError(f"the joined model does not run: {error}") from None
     for (_, expected), got in zip(runs, results, strict=True):

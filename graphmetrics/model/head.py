@@ -56,6 +56,12 @@ class Head:
         return (1, *kept) if self.unbatched else kept
 
     @property
+    def raw_class_axis(self) -> int | None:
+        """The class axis among the axes of the output itself."""
+        kept = [axis for axis in range(-self.unbatched, len(self.raw_shape)) if axis not in self.squeezed]
+        return None if self.class_axis is None else kept[self.class_axis]
+
+    @property
     def dtype(self) -> np.dtype[Any]:
         return self.raw_dtype if self.scale is None else np.dtype(np.float32)
 
@@ -65,6 +71,14 @@ class Head:
             rows = [[row[label] for label in self.labels] for row in value]
             value = np.array(rows, np.float32).reshape(-1, len(self.labels))
         array: NDArray[Any] = np.asarray(value)
+        relied_on = {*self.squeezed, self.raw_class_axis} - {None}
+        if array.ndim != len(self.raw_shape) or any(
+            size != self.raw_shape[axis] for axis, size in enumerate(array.shape) if axis in relied_on
+        ):
+            raise ValueError(
+                f"output {self.output!r} is declared as {format_shape(self.raw_shape)}, but the model gives "
+                f"{format_shape(array.shape)}; export it again with the right shape"
+            )
         if self.scale is not None and self.zero_point is not None:
             array = (array.astype(np.float32) - self.zero_point) * self.scale
         array = array.squeeze(self.squeezed)
@@ -110,7 +124,9 @@ def read_head(
 
 
 def _derives(index: Head, scores: Head) -> bool:
-    return index.count in (None, scores.count) and len(index.shape) < len(scores.shape) + (scores.count == 1)
+    return index.count in (None, max(scores.count or 0, 2)) and len(index.shape) < len(scores.shape) + (
+        scores.count == 1
+    )
 
 
 def _describe(model: Model, port: Port, class_axis: int | None, seen: dict[str, tuple[int, ...]]) -> Head:
@@ -136,7 +152,9 @@ def _values(model: Model, port: Port, origin: Origin, seen: tuple[int, ...] | No
         raise ValueError(
             f"expected a tensor of scores or class indices, got {port.type}; choose another output"
         )
-    if port.dtype is not None and (layout.is_settled(port.shape) or (origin.is_index and port.shape)):
+    settled = layout.is_settled(port.shape) or (origin.is_index and port.shape)
+    # skl2onnx declares two columns where it picks one.
+    if port.dtype is not None and settled and all(n.op != "ArrayFeatureExtractor" for n in origin.passed):
         # People free the batch of a model's inputs by hand, and leave the 1 on its outputs.
         free = all(given.shape and not isinstance(given.shape[0], int) for given in model.inputs)
         stale = free and port.shape is not None and port.shape[:1] == (1,)
@@ -182,8 +200,8 @@ def _interpret(model: Model, output: str, values: Port, origin: Origin, class_ax
     count: int | None
     plain_integers = values.dtype.kind in "iu" and quantized is None and scores == "auto"
     if origin.is_index or (plain_integers and size == 1):
-        _require_indices(origin, shape, labelled)
-        count, reasons["count"] = _count_behind(model, origin), f"the size of the axis that {origin.op} reads"
+        _require_indices(model, origin, shape, labelled)
+        count, reasons["count"] = _count_behind(model, origin), "the number of choices behind the index"
         if count is None:
             count, reasons["count"] = (
                 named,
@@ -197,6 +215,11 @@ def _interpret(model: Model, output: str, values: Port, origin: Origin, class_ax
     else:
         if origin.op == "TopK":
             raise ValueError("it holds only the largest scores, without their classes; export all the scores")
+        if origin.op == "SVMClassifier" and scores == "auto":
+            raise ValueError(
+                "it holds an SVM's margins between pairs of classes, whose largest is not its prediction; "
+                "train with probability=True, or with the labels 0, 1, ... and score its label"
+            )
         if not isinstance(size, int):
             raise ValueError(f"axis {axis} has no fixed size; name the classes' axis with class_axis=")
         count, reasons["count"] = size, "no class axis" if axis is None else f"the size of axis {axis}"
@@ -256,18 +279,23 @@ def _task(count: int, origin: Origin) -> tuple[str, str]:
     return "multiclass", f"{count} scores compete"
 
 
-def _require_indices(origin: Origin, shape: Shape, labelled: tuple[list[Any], str] | None) -> None:
+def _require_indices(
+    model: Model, origin: Origin, shape: Shape, labelled: tuple[list[Any], str] | None
+) -> None:
     if origin.op == "TopK" and origin.node is not None and len(shape) > 1:
         k = shape[origin.node.integer("axis", -1)] if not origin.passed else shape[-1]
         if k != 1 and not origin.selects:
             raise ValueError("it ranks several classes per sample; export the scores, or only the best class")
-    by_lookup = origin.op == "ArrayFeatureExtractor"
-    if by_lookup or (labelled is not None and labelled[0] != list(range(len(labelled[0])))):
+    table = model.constant(origin.tensor)
+    labels = labelled[0] if labelled else [] if table is None else table.ravel().tolist()
+    if labels != list(range(len(labels))):
         raise ValueError("it holds the classifier's own labels, not class indices; choose its probabilities")
 
 
 def _count_behind(model: Model, origin: Origin) -> int | None:
     """The number of scores that an index was chosen from."""
+    if (table := model.constant(origin.tensor)) is not None:
+        return table.size
     if origin.node is None or origin.op not in ("ArgMax", "ArgMin", "TopK"):
         return None
     source, axis = origin.node.inputs[0], origin.node.integer("axis", -1 if origin.op == "TopK" else 0)

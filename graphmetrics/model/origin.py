@@ -12,7 +12,7 @@ from graphmetrics.model.file import Model, Node
 _IN_PLACE = {"Identity", "Cast", "CastLike", "Dropout", "QuantizeLinear", "DequantizeLinear", "ZipMap"}
 _RESAMPLING = {"Resize", "Upsample", "AveragePool", "MaxPool", "GlobalAveragePool", "GlobalMaxPool"}
 _RESHAPING = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "ReduceMean", "DepthToSpace"}
-_SELECTING = {"Slice", "Gather", "Split"}
+_SELECTING = {"Slice", "Gather", "Split", "ArrayFeatureExtractor"}
 _LINEAR = {"Gemm", "MatMul", "Conv", "ConvTranspose", "BatchNormalization", "FusedGemm", "FusedMatMul"}
 _INTEGER_LINEAR = {
     "MatMulInteger",
@@ -85,6 +85,10 @@ def kind_of_scores(model: Model, origin: Origin) -> str:
     if origin.op in ("Softmax", "Sigmoid", "HardSigmoid") or origin.decides:
         return "probabilities"
     if origin.op in _CLASSIFIERS and node.text("post_transform").startswith(("LOGISTIC", "SOFTMAX")):
+        return "probabilities"
+    if origin.op == "LinearClassifier" and node.text("post_transform") in ("", "NONE"):
+        return "logits"
+    if origin.op == "SVMClassifier" and node.attribute("prob_a"):
         return "probabilities"
     if origin.op == "Normalizer" and node.text("norm") == "L1":
         return "probabilities"

@@ -12,7 +12,9 @@ import resnet18
 import zoo
 from sklearn import metrics as oracle
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.svm import SVC, LinearSVC
 
 import graphmetrics as gm
 from graphmetrics.model import read_head, read_model
@@ -150,6 +152,29 @@ def test_scikit_learn_with_zipmap(tmp_path, kind, opset):
     expected = oracle.recall_score(estimator.classes_[y], labels, average=None)
     np.testing.assert_allclose(values["recall"], expected)
     assert "versicolor" in read_model(path).metadata["graphmetrics.classes"]
+
+
+@pytest.mark.parametrize("labels", [(0, 1), (0, 1, 2), ("a", "b")])
+@pytest.mark.parametrize(
+    "kind", [LinearSVC, RidgeClassifier, KNeighborsClassifier, lambda: SVC(decision_function_shape="ovo")]
+)
+def test_a_scikit_learn_classifier_is_scored_as_it_predicts_or_refused(tmp_path, kind, labels):
+    estimator = kind()
+    model, x, y = zoo.scikit_learn(estimator, labels)
+    source, suite = zoo.save(model, tmp_path), gm.MetricCollection({"accuracy": gm.Accuracy()})
+    if isinstance(estimator, SVC) and labels[0] == "a":
+        with pytest.raises(ValueError, match="margins between pairs"):
+            gm.attach(source, suite, tmp_path / "out.onnx")
+        return
+    (path,) = gm.attach(source, suite, tmp_path / "out.onnx")
+    accuracy = bare.run(path, {"X": x, "target": y})[-1]["accuracy"]
+    assert accuracy == np.mean(output_of(source, {"X": x}) == np.array(labels)[y])
+
+
+def test_an_output_that_is_not_as_declared_is_refused(tmp_path):
+    text = "(float[N, F] x) => (float[N, 2] y) { y = Exp(x) }"
+    with pytest.raises(ValueError, match=r"declared as \[N, 2\], but the model gives \[2, 64\]"):
+        gm.attach(zoo.save(zoo.build(text), tmp_path), suite(), tmp_path / "out.onnx")
 
 
 @pytest.mark.parametrize(("tail", "threshold"), [("y = Sigmoid(z)", 0.5), ("y = Identity(z)", 0)])
