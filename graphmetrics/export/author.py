@@ -17,6 +17,7 @@ from onnxscript import opset18 as op
 
 from graphmetrics import modules
 from graphmetrics.graphs.link import IR_VERSION, OPSET
+from graphmetrics.modules.npu import NPU_STEPS, NpuPrimitives
 from graphmetrics.modules.step import Step
 
 _DTYPES = {
@@ -40,6 +41,7 @@ def _translations() -> dict[Callable[..., Any], Callable[..., Any]]:
             totals, at, values, reduction="add"
         ),
         ours.reverse_cumsum.default: lambda values: op.CumSum(values, op.Constant(value_int=-1), reverse=1),
+        ours.quotient.default: lambda values, divisor: op.Div(values, divisor),
         ours.abs_sum.default: lambda values: op.ReduceL1(values, keepdims=0),
         ours.top_k.default: lambda scores, ranks: op.TopK(scores, op.Shape(ranks), axis=1),
     }
@@ -101,10 +103,12 @@ def _is_ours(node: ir.Node) -> bool:
 
 def export_step(step: Step) -> onnx.ModelProto:
     sizes: dict[str, int] = {}
+    # The npu profile sums 2,048 rows at a time, and torch would take an example of one block for the rule.
+    largest = 5003 if isinstance(step.ops, NpuPrimitives) and "," not in step.example else 12
     examples, dynamic_axes = [], []
     for dtype, listed in re.findall(r"(\w+)\[(.*?)]", step.example):
         dims = listed.split(",") if listed else []
-        shape = [int(d) if d.isdigit() else sizes.setdefault(d, 12 - len(sizes)) for d in dims]
+        shape = [int(d) if d.isdigit() else sizes.setdefault(d, largest - len(sizes)) for d in dims]
         examples.append(torch.zeros(shape, dtype=_DTYPES[dtype]))
         dynamic_axes.append([axis for axis, d in enumerate(dims) if not d.isdigit()])
     results = getattr(get_type_hints(step.forward)["return"], "_fields", ("result",))
@@ -122,3 +126,5 @@ def package_graphs(names: Sequence[str] = ()) -> Iterator[tuple[str, bytes]]:
     for name, step in modules.STEPS.items():
         if not names or name in names:
             yield f"{name}.onnx", export_step(step()).SerializeToString()
+            if name in NPU_STEPS:
+                yield f"npu/{name}.onnx", export_step(step(NpuPrimitives())).SerializeToString()

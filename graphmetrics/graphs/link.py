@@ -2,7 +2,7 @@
 
 A metric's graph depends on its options and on the layout and dtypes of its input, too many forms to ship.
 The package ships the steps instead, and this links them in about a millisecond. The only nodes that it adds
-of its own move data: Cast, Reshape, Transpose, Concat and Identity.
+of its own move data: Cast, Reshape, Transpose, Concat and Identity; `shaped_as` also compares sizes.
 """
 
 from collections.abc import Mapping, Sequence
@@ -79,6 +79,9 @@ def shipped(step: str) -> Fragment:
 class Graph:
     """Equal work is added once, however often it is asked for, and work that no output needs is left out."""
 
+    # Whether the step CeilBucket is right for uneven edges too.
+    buckets_any_edges = False
+
     def __init__(self) -> None:
         self._inputs: dict[str, bytes] = {}
         self._constants: dict[tuple[str, tuple[int, ...], bytes], Value] = {}
@@ -124,6 +127,14 @@ class Graph:
     def reshape(self, value: Value, *shape: int) -> Value:
         """As ONNX has it: 0 keeps that axis's size, and -1 takes what is left."""
         return self._add("Reshape", [value, self.value(np.array(shape, np.int64))], ())[0]
+
+    def shaped_as(self, value: Value, like: Value, axes: Sequence[int]) -> Value:
+        """`value` as it is, but the run fails unless its shape is that of those axes of `like`."""
+        own, other = (self._add("Shape", [each], ())[0] for each in (value, like))
+        wanted = self._add("Gather", [other, self.value(np.array(axes, np.int64))], ())[0]
+        equal = self._add("Equal", [own, wanted], ())[0]
+        sizes = self._add("Where", [equal, own, self.value(np.int64(-2))], ())[0]
+        return self._add("Reshape", [value, sizes], ())[0]
 
     def transpose(self, value: Value, *order: int) -> Value:
         return self._add("Transpose", [value], (_attribute("perm", order),))[0]

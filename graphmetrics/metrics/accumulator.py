@@ -3,40 +3,75 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from graphmetrics.metrics.inputs import Array, as_weight
+from graphmetrics.metrics.inputs import Array, as_array, as_weight
 from graphmetrics.metrics.pieces import Piece, cut
+from graphmetrics.metrics.placement import Placement
 from graphmetrics.metrics.tally import Tally, as_weighted, empty_state, merged
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.session import Device
 from graphmetrics.statistics.batch import BULK, Feed
 from graphmetrics.statistics.programs import Form, readings
-from graphmetrics.statistics.reading import label_shape, layout_of
+from graphmetrics.statistics.reading import Dims, label_shape, layout_of
 from graphmetrics.statistics.statistic import SAW_LOGITS, Statistic
 
-_PIECE = 2**15
+PIECE = 2**15
 
 
-class Accumulator:
-    """Call every method with `lock` held. A `retired` accumulator may be read, but no longer written."""
+class Home:
+    """Holds states. Call every method with `lock` held. Once `retired`, it may be read but not written."""
 
-    def __init__(self, statistics: Sequence[Statistic], states: Sequence[Arrays], device: Device) -> None:
+    def __init__(self) -> None:
         self.lock = threading.Lock()
         self.retired = False
+
+    def update(self, preds: Any, target: Any, given_weight: Any) -> None:
+        raise NotImplementedError
+
+    def state(self, index: int) -> Arrays:
+        """Views, good until the next update."""
+        raise NotImplementedError
+
+    def placement(self, index: int) -> Placement:
+        return Placement()
+
+
+class Accumulator(Home):
+    """The home of states on the CPU."""
+
+    def __init__(self, statistics: Sequence[Statistic], states: Sequence[Arrays], device: Device) -> None:
+        super().__init__()
         self.tally = Tally(statistics, states, device)
         self._device = device
         self._readings = readings(statistics)
         self._forms: dict[tuple[Any, ...], Form] = {}
-        cells = sum(prod(slot.shape) for statistic in statistics for slot in statistic.slots().values())
-        # Cutting a batch up costs a copy of the state, to go back to if a later piece is bad.
-        self._large = max(2 * _PIECE, cells)
 
-    def update(self, preds: Array, target: Array, given_weight: Any) -> None:
+    @cached_property
+    def smallest_to_cut(self) -> int:
+        """Cutting a batch up costs a copy of the state, to go back to if a later piece is bad."""
+        return max(
+            2 * PIECE, sum(prod(s.shape) for each in self.tally.statistics for s in each.slots().values())
+        )
+
+    def state(self, index: int) -> Arrays:
+        return self.tally.state(index)
+
+    def snapshot(self) -> list[Arrays]:
+        return [{name: array.copy() for name, array in state.items()} for state in self.tally.states()]
+
+    def restore(self, states: Sequence[Arrays]) -> None:
+        self.tally.restore(states)
+
+    def add(self, states: Sequence[Arrays]) -> None:
+        self.restore(list(map(merged, self.tally.statistics, self.tally.states(), states)))
+
+    def update(self, preds: Any, target: Any, given_weight: Any) -> None:
+        preds, target = as_array("preds", preds), as_array("target", target)
         key = preds.shape, preds.dtype, target.shape, target.dtype
         form = self._forms.get(key)
         if form is None:
@@ -46,21 +81,21 @@ class Accumulator:
                 return
             layouts = tuple((r, layout_of(r, preds.shape, target.shape)) for r in self._readings)
             form = self._forms[key] = Form(layouts, preds.dtype, target.dtype, Feed(bulk=preds.size in BULK))
-        if given_weight is None and preds.size < self._large:
+        if given_weight is None and preds.size < self.smallest_to_cut:
             self.tally.run(form, preds, target, None)
         else:
             self._update_whole(form, preds, target, given_weight)
 
     def _update_whole(self, form: Form, preds: Array, target: Array, given_weight: Any) -> None:
-        tally, weight, large = self.tally, None, preds.size >= self._large
+        tally, weight, large = self.tally, None, preds.size >= self.smallest_to_cut
         if given_weight is not None:
-            form, weight = _weighed(form, target, given_weight)
+            form, weight = weighed(form, target.shape, given_weight)
         widens = weight is not None and not all(
             held.weighted or not held.statistic.has_counts for held in tally.held
         )
         if not (large or widens):
             return tally.run(form, preds, target, weight)
-        before = [{name: array.copy() for name, array in state.items()} for state in tally.states()]
+        before = self.snapshot()
         try:
             if widens:
                 tally.restore(list(map(as_weighted, tally.statistics, before)))
@@ -74,10 +109,10 @@ class Accumulator:
         within_samples = len({layout for _, layout in form.layouts}) == 1 and all(
             s.pointwise for s in statistics
         )
-        size = _PIECE * max(1, min(s.scores_per_entry for s in statistics))
+        size = PIECE * max(1, min(s.scores_per_entry for s in statistics))
         pieces = list(cut(whole, form, size, within_samples=within_samples))
         form = replace(form, feed=replace(form.feed, bulk=pieces[0].preds.size in BULK))
-        threads = min(self._device.cores, len(pieces) // 4, whole.preds.size // (4 * self._large))
+        threads = min(self._device.cores, len(pieces) // 4, whole.preds.size // (4 * self.smallest_to_cut))
         if threads < 2:
             return _run(form, self.tally, pieces)
 
@@ -88,10 +123,8 @@ class Accumulator:
             runs = pool.map(partial(_run, form), helpers, (pieces[n::threads] for n in range(1, threads)))
             _run(form, self.tally, pieces[::threads])
             list(runs)
-        states = self.tally.states()
         for helper in helpers:
-            states = list(map(merged, statistics, states, helper.states()))
-        self.tally.restore(states)
+            self.add(helper.states())
 
     def _helper(self) -> Tally:
         states = [empty_state(held.statistic, weighted=held.weighted) for held in self.tally.held]
@@ -106,8 +139,8 @@ def _run(form: Form, tally: Tally, pieces: Sequence[Piece]) -> None:
         tally.run(form, *(None if each is None else np.ascontiguousarray(each) for each in piece))
 
 
-def _weighed(form: Form, target: Array, given: Any) -> tuple[Form, Array]:
-    shapes = {label_shape(reading, layout, target.shape): layout for reading, layout in form.layouts}
+def weighed(form: Form, target: Dims, given: Any) -> tuple[Form, Array]:
+    shapes = {label_shape(reading, layout, target): layout for reading, layout in form.layouts}
     labels = min(shapes, key=len)
     weight, kind = as_weight(given, labels, shapes[labels].target_axis)
     if kind == "full" and len(shapes) > 1:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,7 +17,7 @@ from graphmetrics.runtime.session import CPU, open_session
 from graphmetrics.runtime.stored import describe
 from graphmetrics.statistics.batch import BULK, Feed
 from graphmetrics.statistics.programs import Form, Held, batches, readings
-from graphmetrics.statistics.reading import Dims, Reading, layout_of
+from graphmetrics.statistics.reading import FREE_SIZE, Dims, Reading, layout_of
 
 if TYPE_CHECKING:
     from graphmetrics.metrics.measure import Measure
@@ -50,9 +50,11 @@ def graph(
         target_dtype: By default int64, or float32 for regression.
         weighted: Adds the input `weight`, float32 `[batch]`.
         values: With False the summary is left out, and the outputs are the next state alone.
+        profile: "npu" is the form for accelerators, of docs/providers.md. It has no weights and no values,
+            which need float64 and the totals of a drained state.
         batch_size: Fixes the size of axis 0.
     """
-    one_of("profile", profile, None)
+    one_of("profile", profile, None, "npu")
     members = measure.members
     metrics = list(members.values())
     for metric in metrics:
@@ -61,9 +63,20 @@ def graph(
     reads = readings([metric.statistic for metric in metrics])
     preds_shape = _preds_shape(reads, shape, batch_size)
     target_shape = _target_shape(reads, preds_shape)
-    target_dtype = target_dtype or min(reading.target_dtype for reading in reads)
+    target_dtype = (
+        target_dtype or ("int32" if profile else None) or min(reading.target_dtype for reading in reads)
+    )
     for name, each in (("dtype", dtype), ("target_dtype", target_dtype)):
         one_of(name, each if isinstance(each, str) else np.dtype(each).name, *(d.name for d in ELEMENT_TYPES))
+
+    classes = next((metric.classes for metric in metrics if metric.classes), None)
+    metadata = describe(measure.config()) | {"graphmetrics.classes": json.dumps(classes)}
+    if profile:
+        if weighted or np.dtype(target_dtype) != np.int32:
+            raise ValueError(
+                "the npu profile takes int32 labels and no weights. Leave out weighted and target_dtype"
+            )
+        return _npu_graph(members, preds_shape, np.dtype(dtype), target_shape, metadata)
 
     built = Graph()
     preds, target = (
@@ -75,6 +88,10 @@ def graph(
     bulk = sizes[0] == tuple(preds_shape) and prod(sizes[0]) in BULK
     feed = Feed("sample" if weighted else None, bulk=bulk, masking=True)
     form = Form(tuple((r, layout_of(r, *sizes)) for r in reads), preds.dtype, target.dtype, feed)
+    if sizes[0].count(FREE_SIZE) > 1 and not reads[0].examples:
+        # The steps flatten their input, so a transposed target would pass.
+        class_axis = form.layouts[0][1].preds_axis if len(target_shape) < len(preds_shape) else None
+        target = built.shaped_as(target, preds, [a for a in range(len(preds_shape)) if a != class_axis])
     fed = batches(built, form, preds, target, weight)
 
     outputs: dict[str, Value] = {}
@@ -103,10 +120,31 @@ def graph(
                 )
             outputs[key], shapes[key] = metric.summarize(built, after[index])["value"], _value_shape(metric)
 
-    classes = next((metric.classes for metric in metrics if metric.classes), None)
-    return built.serialize(
-        outputs, shapes, describe(measure.config()) | {"graphmetrics.classes": json.dumps(classes)}
-    )
+    return built.serialize(outputs, shapes, metadata)
+
+
+def _npu_graph(
+    members: Mapping[str, Metric], preds: Shape, dtype: np.dtype[Any], target: Shape, metadata: dict[str, str]
+) -> bytes:
+    from graphmetrics.statistics import npu
+
+    if reasons := [f"{key}: {why}" for key, m in members.items() if (why := npu.uncovered(m.statistic))]:
+        raise ValueError(f"{'; '.join(reasons)}. Leave these out, and export them without a profile")
+    sizes = _example(preds), _example(target)
+    if FREE_SIZE in sizes[0]:
+        raise ValueError(
+            f"the npu profile needs every size fixed, but preds are {list(preds)}. Set batch_size, "
+            "and give any other sizes in shape"
+        )
+    metrics = list(members.values())
+    statistics = {f"{index}.": metrics[index].statistic for index in first_holders(metrics)}
+    if any(abs(s.reading.ignore_index or 0) >= npu.CAPACITY for s in statistics.values()):
+        raise ValueError("the npu profile cannot compare with an ignore_index past 2^24. Use the label -1")
+    added = max(npu.most_added(statistic, *sizes) for statistic in statistics.values())
+    if added > npu.CAPACITY:
+        raise ValueError(f"the npu profile counts at most {npu.CAPACITY:,} labels a run. Lower batch_size")
+    metadata |= {"graphmetrics.profile": "npu", "graphmetrics.drain_after": str(npu.CAPACITY // added)}
+    return npu.npu_graph(statistics, sizes[0], dtype, sizes[1], metadata=metadata)
 
 
 def _preds_shape(
@@ -160,7 +198,7 @@ def _target_shape(reads: Sequence[Reading], preds: Shape) -> Shape:
 
 def _example(shape: Shape) -> Dims:
     """Free sizes as a number that no class count equals."""
-    return tuple(size if isinstance(size, int) else 2**40 for size in shape)
+    return tuple(size if isinstance(size, int) else FREE_SIZE for size in shape)
 
 
 def _value_shape(metric: Metric) -> Dims:

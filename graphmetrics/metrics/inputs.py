@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphmetrics.graphs.link import ELEMENT_TYPES
+from graphmetrics.runtime.resident import Resident, Tensor
+from graphmetrics.runtime.session import ort
 from graphmetrics.statistics.reading import Dims
 
 Array = NDArray[Any]
@@ -20,6 +22,17 @@ def as_array(name: str, values: Any) -> Array:
             raise ValueError(f"{name} must be real numbers, not {values.dtype}. Map class names to indices")
         values = values.astype(np.float64)
     return np.ascontiguousarray(values)
+
+
+def as_tensor(name: str, values: Any) -> Tensor:
+    """The same, but an OrtValue or a torch CUDA tensor stays where it is."""
+    if isinstance(values, Resident):
+        return values
+    if getattr(values, "is_cuda", False) and not values.is_complex():
+        values = Resident(_widened(values))
+    elif isinstance(values, ort.OrtValue):
+        values = Resident(values)
+    return values if isinstance(values, Resident) and values.shape else as_array(name, values)
 
 
 def as_weight(given: Any, labels: Dims, one_hot_axis: int | None) -> tuple[Array, Literal["sample", "full"]]:
@@ -39,11 +52,16 @@ def as_weight(given: Any, labels: Dims, one_hot_axis: int | None) -> tuple[Array
         ) from None
 
 
+def _widened(tensor: Any) -> Any:
+    """numpy has no bfloat16."""
+    return tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
+
+
 def _convert(name: str, values: Any) -> Array:
     if hasattr(values, "detach"):
-        if values.is_floating_point() and values.element_size() < 4:
-            values = values.float()  # numpy has no bfloat16
-        return values.numpy(force=True)  # type: ignore[no-any-return]
+        return _widened(values).numpy(force=True)  # type: ignore[no-any-return]
+    if isinstance(values, Resident | ort.OrtValue):
+        return (values if isinstance(values, Resident) else Resident(values)).host
     if np.any(getattr(values, "_mask", False)):
         raise ValueError(f"{name} has masked entries. Fill them with ignore_index, or give them weight 0")
     try:

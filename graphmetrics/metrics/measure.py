@@ -12,11 +12,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphmetrics.metrics import contract
-from graphmetrics.metrics.accumulator import Accumulator
-from graphmetrics.metrics.inputs import as_array
+from graphmetrics.metrics.accumulator import Accumulator, Home
+from graphmetrics.metrics.inputs import as_tensor
+from graphmetrics.metrics.placement import Placement
 from graphmetrics.metrics.tally import empty_state, merged
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.files import write_atomically
+from graphmetrics.runtime.session import Device
 from graphmetrics.runtime.stored import pack_state
 
 if TYPE_CHECKING:
@@ -33,7 +35,7 @@ class Measure:
     or that belongs to two collections, never changes another metric.
     """
 
-    _accumulator: Accumulator | None = None
+    _accumulator: Home | None = None
 
     @property
     def members(self) -> Mapping[str, Metric]:
@@ -46,11 +48,11 @@ class Measure:
 
     def update(self, preds: Any, target: Any, sample_weight: Any = None) -> None:
         """Counts one batch of arrays, lists or tensors. A bad one raises `ValueError` and changes nothing."""
-        preds, target = as_array("preds", preds), as_array("target", target)
         if (accumulator := self._accumulator) is not None:
             with accumulator.lock:
                 if not accumulator.retired:
                     return accumulator.update(preds, target, sample_weight)
+        preds, target = as_tensor("preds", preds), as_tensor("target", target)
         if not preds.size and not target.size and any(m.waits_for_shape for m in self.members.values()):
             return None
         with self._sized(lambda key, metric: metric.size_in(preds.shape)), self._writing() as accumulator:
@@ -89,6 +91,15 @@ class Measure:
                 for index, first in enumerate(contract.first_holders(metrics))
                 if first == index or not _equal(states[first], states[index])
                 for name, array in states[index].items()
+            }
+
+    def placement(self) -> dict[str, Placement]:
+        """Where each member's batches were really counted."""
+        with REGROUPING, self._reading():
+            device = self._device()
+            idle = Placement() if device.is_cpu else Placement(device.name, 0)
+            return {
+                key: m.home[0].placement(m.home[1]) if m.home else idle for key, m in self.members.items()
             }
 
     def to_bytes(self) -> bytes:
@@ -169,7 +180,7 @@ class Measure:
                 raise
 
     @contextmanager
-    def _writing(self) -> Iterator[Accumulator]:
+    def _writing(self) -> Iterator[Home]:
         """This object's own accumulator, locked. Needs `REGROUPING`."""
         if self._accumulator is None or self._accumulator.retired:
             metrics = list(self.members.values())
@@ -190,12 +201,17 @@ class Measure:
             for accumulator in homes:
                 accumulator.lock.release()
 
-    def _gather(self, states: Sequence[Arrays | None], *, metrics: Sequence[Metric]) -> None:
+    def _device(self) -> Device:
+        metrics = list(self.members.values())
         devices = {metric.device for metric in metrics if metric.device.is_chosen} or {metrics[0].device}
         if len(devices) > 1:
             raise ValueError(
                 "the metrics of a collection must agree on provider, provider_options and threads"
             )
+        return devices.pop()
+
+    def _gather(self, states: Sequence[Arrays | None], *, metrics: Sequence[Metric]) -> None:
+        device = self._device()
         distinct: list[tuple[Metric, Arrays | None]] = []
         places = []
         for metric, state in zip(metrics, states, strict=True):
@@ -205,7 +221,13 @@ class Measure:
                 distinct.append((metric, state))
         statistics = [metric.statistic for metric, _ in distinct]
         arrays = [state or empty_state(metric.statistic) for metric, state in distinct]
-        accumulator = Accumulator(statistics, arrays, devices.pop())
+        if device.is_cpu:
+            accumulator: Home = Accumulator(statistics, arrays, device)
+        else:
+            from graphmetrics.metrics.offload import Offloader
+
+            earlier = [m.home[0].placement(m.home[1]) if m.home else None for m, _ in distinct]
+            accumulator = Offloader(statistics, arrays, device, earlier)
         # Only an update can give a size to a member that waits for one, so it must not take the quick path.
         accumulator.retired = any(metric.waits_for_shape for metric in metrics)
         for metric, place in zip(metrics, places, strict=True):

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from graphmetrics.graphs.link import Graph, Value
-from graphmetrics.metrics.accumulator import Accumulator
+from graphmetrics.metrics.accumulator import Home
 from graphmetrics.metrics.measure import REGROUPING, Measure
 from graphmetrics.metrics.tally import empty_state, held_in
 from graphmetrics.options import one_of, plain, whole_number
@@ -67,7 +67,7 @@ class Metric(Measure):
                 raise ValueError(f"classes must be a list of names, not {self.classes!r}")
             self.classes = [str(name) for name in self.classes]
         self.device = Device(self.provider, self.provider_options, self.threads)
-        self.home: tuple[Accumulator, int] | None = None
+        self.home: tuple[Home, int] | None = None
         self._summaries: dict[tuple[bool, bool, str], bytes] = {}
         self._statistic = self._configure()
         if self._statistic is not None:
@@ -233,7 +233,7 @@ class Metric(Measure):
 
     def view(self) -> Arrays:
         """The live state, to be read under its accumulator's lock."""
-        return self.home[0].tally.state(self.home[1]) if self.home else empty_state(self.statistic)
+        return self.home[0].state(self.home[1]) if self.home else empty_state(self.statistic)
 
     def snapshot(self) -> Arrays:
         with REGROUPING, self._reading():

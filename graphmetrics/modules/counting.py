@@ -30,9 +30,8 @@ class TopKHits(Step):
     example = "f32[N,C] i32[N] i32[K]"
 
     def forward(self, scores: Tensor, target: Tensor, ranks: Tensor) -> Tensor:
-        best = self.ops.top_k(scores, ranks)[1].int()
-        hit = (best == target[:, None]).float().sum(1).int()
-        return best[:, 0] + hit * (target - best[:, 0])
+        best, hit = self.ops.top_k_hit(scores, target, ranks)
+        return best + hit * (target - best)
 
 
 class Exceeds(Step):
@@ -41,7 +40,7 @@ class Exceeds(Step):
     example = "f32[N] f32[N]"
 
     def forward(self, scores: Tensor, edge: Tensor) -> Tensor:
-        return (scores > edge).int()
+        return self.ops.exceeds(scores, edge).int()
 
 
 class PerClass(NamedTuple):

@@ -106,6 +106,33 @@ class Primitives:
         """The scores at `ranks` 0 to k - 1 on axis 1, and their indices; ties go to the lowest index."""
         return _top_k(scores, ranks)
 
+    def top_k_hit(self, scores: Tensor, target: Tensor, ranks: Tensor) -> tuple[Tensor, Tensor]:
+        """The top class on axis 1, and 1 where the target is among the first `len(ranks)`."""
+        best = self.top_k(scores, ranks)[1].int()
+        return best[:, 0], self.count(best == target[:, None], 1).int()
+
+    def exceeds(self, scores: Tensor, edge: Tensor) -> Tensor:
+        return scores > edge
+
+    def is_number(self, values: Tensor) -> Tensor:
+        return values == values
+
+    def within(self, values: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        return (values >= low) & (values <= high)
+
+    def any_outside(self, values: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        return (values.min() < low) | (values.max() > high)
+
+    def either(self, first: Tensor, second: Tensor) -> Tensor:
+        return first | second
+
+    def count(self, mask: Tensor, axis: int) -> Tensor:
+        """How many are true along an axis of at most 2^24."""
+        return mask.float().sum(axis)
+
+    def count_all(self, mask: Tensor) -> Tensor:
+        return mask.double().sum()
+
     def abs_sum(self, values: Tensor) -> Tensor:
         """NaN only if a value is: a plain sum also gives NaN for infinities of both signs."""
         return _abs_sum(values)

@@ -37,7 +37,7 @@ class Ignore(Step):
 
     def forward(self, labels: Tensor, good: Tensor, ignored: Tensor) -> Kept:
         void = labels == ignored
-        return Kept(good | void, good & ~void)
+        return Kept(self.ops.either(good, void), good & ~void)
 
 
 class OneHot(NamedTuple):
@@ -69,7 +69,7 @@ class IsNumber(Step):
     example = "f32[N]"
 
     def forward(self, values: Tensor) -> Tensor:
-        return values == values
+        return self.ops.is_number(values)
 
 
 class IsWithin(Step):
@@ -78,7 +78,7 @@ class IsWithin(Step):
     example = "f32[N] f32[] f32[]"
 
     def forward(self, values: Tensor, low: Tensor, high: Tensor) -> Tensor:
-        return (values >= low) & (values <= high)
+        return self.ops.within(values, low, high)
 
 
 class AllNumbers(Step):
@@ -111,7 +111,7 @@ class EveryInRow(Step):
     example = "b[N,C]"
 
     def forward(self, mask: Tensor) -> Tensor:
-        return (~mask).float().sum(1) == 0
+        return self.ops.count(~mask, 1) == 0
 
 
 class Both(Step):
@@ -125,7 +125,7 @@ class CountFalse(Step):
     example = "i64[1] b[N]"
 
     def forward(self, total: Tensor, mask: Tensor) -> Tensor:
-        return total + self.ops.cast_like((~mask).double().sum(), total)
+        return total + self.ops.cast_like(self.ops.count_all(~mask), total)
 
 
 class Blank(Step):
@@ -153,7 +153,7 @@ class SawLogits(Step):
 
     def forward(self, flag: Tensor, scores: Tensor) -> Tensor:
         low, high = (constant(end, scores) for end in PROBABILITY_RANGE)
-        outside = (scores.min() < low) | (scores.max() > high)
+        outside = self.ops.any_outside(scores, low, high)
         return torch.maximum(flag, self.ops.cast_like(outside, flag))
 
 

@@ -1,10 +1,11 @@
 """Open onnxruntime sessions. Import onnxruntime from here, so that its telemetry is off."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any
 
 from graphmetrics.options import whole_number
 
@@ -17,7 +18,26 @@ if os.environ["ORT_DISABLE_TELEMETRY"] == "1":
     # For a program that imported onnxruntime first.
     ort.disable_telemetry_events()
 
-__all__ = ["CPU", "Device", "open_session", "ort", "shared_session"]
+if TYPE_CHECKING:
+    from graphmetrics.runtime.providers import Provider
+
+__all__ = [
+    "CPU",
+    "CPU_PROVIDER",
+    "Device",
+    "Refused",
+    "describe_where",
+    "open_session",
+    "ort",
+    "shared_session",
+    "where_ran",
+]
+
+CPU_PROVIDER = "CPUExecutionProvider"
+
+
+class Refused(ValueError):
+    """A provider works, but will not take a graph."""
 
 
 @dataclass(frozen=True)
@@ -31,11 +51,34 @@ class Device:
     def __post_init__(self) -> None:
         if self.threads is not None:
             whole_number("threads", self.threads, 1)
-        if self.provider not in (None, "cpu", "CPUExecutionProvider"):
-            raise ValueError(f"provider {self.provider!r} is not available; there is only 'cpu'")
+        if not isinstance(self.provider, str | None):
+            raise ValueError(f"provider must be one name, such as 'cuda', not {self.provider!r}")
+        if not isinstance(self.provider_options, Mapping | None):
+            raise ValueError(f"provider_options must be a dict, not {self.provider_options!r}")
+        if self.is_cpu and self.provider_options:
+            raise ValueError("provider options were given, but the CPU takes none. Name their provider too")
 
     def __hash__(self) -> int:
         return hash((self.provider, self.threads))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Another process has its own providers to find and register.
+        return Device, (self.provider, self.provider_options, self.threads)
+
+    @cached_property
+    def kind(self) -> "Provider":
+        from graphmetrics.runtime.providers import find
+
+        return find(self.provider or "cpu")
+
+    @property
+    def name(self) -> str:
+        """onnxruntime's name for the provider."""
+        return CPU_PROVIDER if self.provider in (None, "cpu", CPU_PROVIDER) else self.kind.name
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.name == CPU_PROVIDER
 
     @property
     def is_chosen(self) -> bool:
@@ -50,12 +93,73 @@ class Device:
 CPU = Device(threads=1)
 
 
-def open_session(model: str | os.PathLike[str] | bytes, device: Device) -> ort.InferenceSession:
+def open_session(
+    model: str | os.PathLike[str] | bytes,
+    device: Device,
+    *,
+    whole: bool = False,
+    sizes: Mapping[str, int] | None = None,
+) -> ort.InferenceSession:
+    """Operators that the provider refuses run on the CPU, and `where_ran` tells which.
+
+    Raises `Refused` if it takes none or, with `whole`, not all. `sizes` fixes free dimensions by name.
+    """
     options = ort.SessionOptions()
     options.intra_op_num_threads = device.threads or 0
     options.log_severity_level = 4  # every failure is raised as well
+    for name, size in (sizes or {}).items():
+        options.add_free_dimension_override_by_name(name, size)
     source = model if isinstance(model, bytes) else os.fspath(model)
-    return ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    if device.is_cpu:
+        return ort.InferenceSession(source, options, providers=[CPU_PROVIDER])
+
+    from graphmetrics.runtime.providers import session_arguments
+
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(whole)))
+    try:
+        arguments = session_arguments(device.kind, device.provider_options or {}, options)
+        # By default onnxruntime answers a provider's failure by starting again on the CPU.
+        session = ort.InferenceSession(source, options, enable_fallback=False, **arguments)
+    except Exception as error:  # onnxruntime's errors share no narrower base
+        if "fallback to CPU EP has been explicitly disabled" in str(error):
+            raise Refused(f"{device.name} refuses some of the graph's operators") from None
+        raise ValueError(
+            f"{device.name} failed to open a graph. Check its options and drivers: {str(error).strip()}"
+        ) from None
+    session.disable_fallback()
+    if device.name not in session.get_providers():
+        raise ValueError(f"{device.name} is installed, but did not start. Check its options and drivers")
+    if device.name not in where_ran(session):
+        raise Refused(
+            f"{device.name} takes none of the graph's operators. Check its options; most NPUs also need "
+            "shapes that are all fixed"
+        )
+    return session
+
+
+def where_ran(session: ort.InferenceSession) -> dict[str, dict[str, int]]:
+    """For each provider that has nodes, how many of each operator.
+
+    The counts are empty for a session on the CPU alone, and where onnxruntime is too old (before 1.24) to
+    tell them: all the providers that may have nodes are then listed.
+    """
+    providers = session.get_providers()
+    if providers == [CPU_PROVIDER] or not hasattr(session, "get_provider_graph_assignment_info"):
+        return {provider: {} for provider in providers}
+    found: dict[str, Counter[str]] = {provider: Counter() for provider in providers}
+    for part in session.get_provider_graph_assignment_info():
+        found[part.ep_name].update(node.op_type for node in part.get_nodes())
+    return {provider: dict(counts) for provider, counts in found.items() if counts}
+
+
+def describe_where(where: Mapping[str, Mapping[str, int]]) -> str:
+    """The result of `where_ran` as one line."""
+    others = [provider for provider in where if provider != CPU_PROVIDER]
+    if not others or CPU_PROVIDER not in where:
+        return ", ".join(where)
+    on_cpu = ", ".join(sorted(where[CPU_PROVIDER])) or "any operators that it refuses"
+    return f"{', '.join(others)}, with {on_cpu} on the CPU"
 
 
 @lru_cache(maxsize=256)

@@ -41,7 +41,8 @@ def bucket(
     if inclusive:
         table = np.nextafter(table, np.float32(-np.inf))
     steps = len(table) - 1
-    if steps and np.abs(np.array(thresholds) * steps - np.arange(steps + 1)).max() < 0.25:
+    even = steps and np.abs(np.array(thresholds) * steps - np.arange(steps + 1)).max() < 0.25
+    if even or graph.buckets_any_edges:
         probability = graph.step("RoughSigmoid", scores) if logits else scores
         return graph.step("CeilBucket", probability, scores, table, np.float32(steps))
     rounds = len(table).bit_length()

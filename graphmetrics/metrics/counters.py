@@ -1,0 +1,283 @@
+"""One statistic's counts on a provider, in each of the two profiles.
+
+A counter declines whatever it cannot count exactly, bad batches included. The CPU then counts or refuses it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphmetrics.graphs.link import Graph, Value
+from graphmetrics.metrics.accumulator import weighed
+from graphmetrics.metrics.device_graphs import DeviceGraph, DeviceState, open_exact, open_npu
+from graphmetrics.metrics.inputs import Array
+from graphmetrics.metrics.tally import merged
+from graphmetrics.metrics.trials import Feeds, Trials, held_as
+from graphmetrics.runtime.buffers import Arrays
+from graphmetrics.runtime.resident import Resident, Tensor, on_host
+from graphmetrics.runtime.session import CPU, Device, Refused, shared_session
+from graphmetrics.statistics import npu
+from graphmetrics.statistics.batch import Batch, Feed
+from graphmetrics.statistics.histograms import FixedHistogram
+from graphmetrics.statistics.programs import Form, Held
+from graphmetrics.statistics.reading import Dims, Layout, Reading, layout_of
+from graphmetrics.statistics.statistic import Statistic
+
+# Every shape is compiled anew, so batches are padded or split to one of a few sizes.
+_ROWS = 32, 256, 2048, 16384
+# The most entries in one intermediate tensor. WebGPU binds 128 MiB at most.
+_LARGEST = 2**24
+
+_FLOAT32, _INT32 = np.dtype(np.float32), np.dtype(np.int32)
+_DOUBTED = "the provider's check took a value for bad"
+
+
+class Declined(Exception):
+    """The message is the reason, for reports."""
+
+
+class Progress(NamedTuple):
+    """All that a counter holds. `state` is on the device, and `spilled` has left it to make room."""
+
+    graph: DeviceGraph | None = None
+    state: DeviceState | None = None
+    added: int = 0
+    weighted: bool = False
+    spilled: Arrays | None = None
+
+    def totals(self) -> Arrays | None:
+        if self.graph is None or self.state is None:
+            return self.spilled
+        fetched = self.graph.fetch(self.state)
+        return fetched if self.spilled is None else merged(self.graph.statistic, self.spilled, fetched)
+
+    def after(self, graph: DeviceGraph, feeds: Feeds) -> "Progress":
+        state = graph.run(self.state or graph.zeros(), feeds)
+        if state is None:
+            raise Declined(_DOUBTED)
+        return self._replace(graph=graph, state=state)
+
+
+class Counter:
+    def __init__(self, statistic: Statistic, device: Device) -> None:
+        self.statistic, self.device = statistic, device
+        self.progress = Progress()
+
+    def propose(self, preds: Tensor, target: Tensor, weight: Any) -> Progress:
+        """The progress with this batch counted. Nothing changes until the caller stores it."""
+        raise NotImplementedError
+
+    def _form(self, preds: Tensor, target: Tensor) -> Form:
+        reading = self.statistic.reading
+        layouts = ((reading, layout_of(reading, preds.shape, target.shape)),)
+        return Form(layouts, preds.dtype, target.dtype, Feed())
+
+
+def counter_for(statistic: Statistic, device: Device) -> Counter:
+    """Raises `Declined` for a statistic that the provider's profile does not cover."""
+    if statistic.reading.examples:
+        raise Declined("a custom metric has no known answers to check a provider with")
+    return (ExactCounter if device.kind.profile == "exact" else NpuCounter)(statistic, device)
+
+
+class ExactCounter(Counter):
+    """Takes the batch as it is, wherever it lies."""
+
+    def propose(self, preds: Tensor, target: Tensor, weight: Any) -> Progress:
+        form, progress, feeds = self._form(preds, target), self.progress, {"preds": preds, "target": target}
+        if weight is not None:
+            form, weights = weighed(form, target.shape, weight)
+            feeds["weight"] = weights.reshape(-1)
+            if not progress.weighted:
+                progress = Progress(weighted=True, spilled=progress.totals())
+        graph = open_exact(Held(self.statistic, progress.weighted), form, self.device)
+        layout = form.layouts[0][1]
+        self.trials(layout.count, spatial=layout.spatial).require_exact()
+        return progress.after(graph, feeds)
+
+    def trials(self, count: int, *, spatial: bool) -> Trials:
+        return _exact_trials(self.statistic, self.device, count, spatial)
+
+
+@lru_cache(maxsize=64)
+def _exact_trials(statistic: Statistic, device: Device, count: int, spatial: bool) -> Trials:
+    reading = replace(statistic.reading, class_axis=1, ignore_index=None)
+    positions = (max(2, min(2100, 2**18 // count)), *((3,) if spatial else ()))
+    preds, target = _shapes(reading, count, positions, indices=reading.scores == "labels")
+    form = Form(((reading, layout_of(reading, preds, target)),), _FLOAT32, _INT32, Feed())
+    graph = open_exact(Held(replace(statistic, reading=reading)), form, device)
+    return Trials(graph, preds, _FLOAT32, target)
+
+
+class NpuCounter(Counter):
+    """Labels are narrowed on the host, where 64 bits can still be checked. Scores on a GPU stay there."""
+
+    def __init__(self, statistic: Statistic, device: Device) -> None:
+        super().__init__(statistic, device)
+        if reason := npu.uncovered(statistic):
+            raise Declined(reason)
+        by_column = isinstance(statistic, FixedHistogram)
+        entries = statistic.count if by_column or statistic.reading.task == "multilabel" else 1
+        one_hot = 1 if device.kind.scatters else max(npu.cells(statistic) // 64, 64)
+        compared = len(statistic.thresholds) if isinstance(statistic, FixedHistogram) else 1
+        self._row_size = max(statistic.count, entries * max(one_hot, compared))
+        if self._row_size > _LARGEST // 4:
+            raise Declined("it has too many classes and thresholds for the npu profile")
+
+    def propose(self, preds: Tensor, target: Tensor, weight: Any) -> Progress:
+        if weight is not None:
+            raise Declined("the npu profile has no weights")
+        form = self._form(preds, target)
+        reading, layout = form.layouts[0]
+        labels = _narrowed(form, preds.shape, on_host(target))
+        if trials := self._resident_trials(preds, labels, layout):
+            return self._after(self.progress, trials, preds, labels)
+
+        values, axis = on_host(preds), layout.preds_axis
+        indices = npu.holds_indices(reading, layout)
+        rows = len(labels.flat) // (layout.count if reading.task == "multilabel" else 1)
+        trials = self.trials(rows, indices=indices)
+        values = _as_indices(values) if indices else self._as_held(values, trials, form, on_host(target))
+        values = _as_rows(values, axis)
+        labels = _as_rows(labels, axis if reading.task == "multilabel" else None)
+        progress = self.progress
+        for piece in _padded(values, labels, trials.preds_shape[0]):
+            progress = self._after(progress, trials, *piece)
+        return progress
+
+    def trials(self, rows: int, *, indices: bool = False) -> Trials:
+        """The graph for batches of that many rows in the host's memory, with its trials."""
+        size = min(next((n for n in _ROWS if n >= rows), _ROWS[-1]), _LARGEST // 4 // self._row_size)
+        preds, target = _shapes(self.statistic.reading, self.statistic.count, (size,), indices=indices)
+        return self._opened(1, preds, _INT32 if indices else _FLOAT32, target)
+
+    def _resident_trials(self, preds: Tensor, labels: Array, layout: Layout) -> Trials | None:
+        """The same for scores that the device can read where they lie. They are neither padded nor split."""
+        reading = self.statistic.reading
+        if (
+            not isinstance(preds, Resident)
+            or preds.memory != self.device.kind.memory
+            or preds.memory == "cpu"
+            or preds.dtype not in (np.float16, np.float32)
+            or npu.holds_indices(reading, layout)
+            or preds.size // layout.count * self._row_size > _LARGEST
+        ):
+            return None
+        try:
+            trials = self._opened(reading.class_axis, preds.shape, preds.dtype, labels.shape)
+        except Declined:
+            return None
+        return trials if preds.dtype == np.float16 or trials.holds_float32 else None
+
+    def _opened(self, class_axis: int, preds: Dims, dtype: np.dtype[Any], target: Dims) -> Trials:
+        reading = replace(self.statistic.reading, class_axis=class_axis, ignore_index=None)
+        trials = _npu_trials(replace(self.statistic, reading=reading), preds, dtype, target, self.device)
+        if trials is None:
+            raise Declined(f"{self.device.name} refuses some of the graph's operators")
+        return trials
+
+    def _after(self, progress: Progress, trials: Trials, preds: Tensor, labels: Array) -> Progress:
+        trials.require_exact()
+        more = npu.most_added(self.statistic, preds.shape, labels.shape)
+        if progress.added + more > npu.CAPACITY:
+            progress = Progress(spilled=progress.totals())
+        progress = progress.after(trials.graph, {"preds": preds, "target": labels})
+        return progress._replace(added=progress.added + more)
+
+    def _as_held(self, scores: Array, trials: Trials, form: Form, target: Array) -> Array:
+        """The scores in the device's precision, provided that the rounding changes no count."""
+        exact = scores.astype(np.promote_types(scores.dtype, np.float32), copy=False)
+        held = held_as(exact, np.float16)
+        if np.array_equal(held, exact):
+            return held
+        if np.isnan(exact).any():
+            raise Declined(_DOUBTED)
+        if trials.holds_float32:
+            held = held_as(exact, np.float32)
+            if np.array_equal(held, exact):
+                return held
+        witness = open_exact(Held(self.statistic), replace(form, preds_dtype=exact.dtype), CPU)
+        right, rounded = (
+            witness.fetch(state) if (state := witness.run(witness.zeros(), feeds)) else None
+            for feeds in ({"preds": each.astype(exact.dtype), "target": target} for each in (exact, held))
+        )
+        if not right or not rounded or not all(np.array_equal(right[n], rounded[n]) for n in right):
+            precision = "float32" if trials.holds_float32 else "fp16"
+            raise Declined(f"rounding the scores to the provider's {precision} would change a count")
+        return held
+
+
+@lru_cache(maxsize=64)
+def _npu_trials(
+    statistic: Statistic, preds: Dims, dtype: np.dtype[Any], target: Dims, device: Device
+) -> Trials | None:
+    """None if the provider refuses the graph, which is remembered too."""
+    try:
+        return Trials(open_npu(statistic, preds, dtype, target, device), preds, dtype, target)
+    except Refused:
+        return None
+
+
+def _shapes(reading: Reading, count: int, positions: Dims, *, indices: bool) -> tuple[Dims, Dims]:
+    """Those of `preds` and `target`, with the classes on axis 1."""
+    scores = (positions[0], count, *positions[1:])
+    if reading.task == "multiclass":
+        return positions if indices else scores, positions
+    return (positions, positions) if reading.task == "binary" else (scores, scores)
+
+
+def _narrowed(form: Form, preds: Dims, target: Array) -> Array:
+    """Int32 labels, shaped as `preds` less a multiclass reading's class axis. Ignored ones become padding."""
+    good, labels, keep = shared_session(_labels_graph(form)).run(None, {"target": target})
+    if not good.all():
+        raise Declined(_DOUBTED)
+    labels = np.where(keep, labels, np.int32(npu.PADDING))
+    reading, layout = form.layouts[0]
+    if (axis := layout.preds_axis) is None:
+        return labels.reshape(preds)
+    positions = preds[:axis] + preds[axis + 1 :]
+    if reading.task == "multiclass":
+        return labels.reshape(positions)
+    return np.ascontiguousarray(np.moveaxis(labels.reshape(preds[0], -1, *positions[1:]), 1, axis))
+
+
+@lru_cache(maxsize=64)
+def _labels_graph(form: Form) -> bytes:
+    graph, (reading, layout) = Graph(), form.layouts[0]
+    target = graph.input("target", form.target_dtype, [f"axis{n}" for n in range(layout.target_rank)])
+    # None of the results reads the scores, so they need not be an input.
+    batch = Batch(graph, reading, layout, form.feed, Value("preds", form.preds_dtype), target, None)
+    return graph.serialize({"good": batch.checks[0].good, "labels": batch.target, "keep": batch.keep})
+
+
+def _as_indices(preds: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        indices = preds.astype(np.int32)
+    if not np.array_equal(indices, preds):
+        raise Declined(_DOUBTED)
+    return indices
+
+
+def _as_rows(values: Array, axis: int | None) -> Array:
+    return (
+        values.reshape(-1) if axis is None else np.moveaxis(values, axis, -1).reshape(-1, values.shape[axis])
+    )
+
+
+def _padded(preds: Array, labels: Array, rows: int) -> Iterator[tuple[Array, Array]]:
+    for start in range(0, len(preds), rows):
+        yield (
+            _filled(preds[start : start + rows], rows, 0),
+            _filled(labels[start : start + rows], rows, npu.PADDING),
+        )
+
+
+def _filled(values: Array, rows: int, filler: int) -> Array:
+    if len(values) == rows:
+        return np.ascontiguousarray(values)
+    whole = np.full((rows, *values.shape[1:]), filler, values.dtype)
+    whole[: len(values)] = values
+    return whole

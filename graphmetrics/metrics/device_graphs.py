@@ -1,0 +1,86 @@
+"""One statistic's update, opened on a provider. Like an exported graph, it drops and counts bad samples."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from graphmetrics.graphs.link import Graph, Value
+from graphmetrics.runtime.buffers import Arrays
+from graphmetrics.runtime.resident import Tensor, on_host, run_resident
+from graphmetrics.runtime.session import CPU, CPU_PROVIDER, Device, open_session, where_ran
+from graphmetrics.statistics.npu import npu_graph
+from graphmetrics.statistics.programs import Form, Held, declare_batch
+from graphmetrics.statistics.reading import Dims
+from graphmetrics.statistics.statistic import INVALID, Statistic
+
+DeviceState = dict[str, Tensor]
+
+
+class DeviceGraph:
+    """A run leaves the state that it was given as it was, so a bad batch is undone by dropping the result."""
+
+    def __init__(self, statistic: Statistic, model: bytes, device: Device, *, whole: bool) -> None:
+        """With `whole`, raises `Refused` unless the provider takes every operator."""
+        self.statistic, self.model, self.device = statistic, model, device
+        self._session = open_session(model, device, whole=whole)
+        self.cpu_operators = tuple(sorted(where_ran(self._session).get(CPU_PROVIDER, ())))
+        self._zeros: DeviceState = {
+            port.name.removeprefix("state."): np.zeros(port.shape, _DTYPES[port.type])
+            for port in self._session.get_inputs()
+            if port.name.startswith("state.")
+        }
+
+    def on_cpu(self) -> "DeviceGraph":
+        return DeviceGraph(self.statistic, self.model, CPU, whole=False)
+
+    def zeros(self) -> DeviceState:
+        return dict(self._zeros)
+
+    def run(self, state: DeviceState, feeds: Mapping[str, Tensor]) -> DeviceState | None:
+        """The next state, or None if the graph found a bad sample. Only that count comes to the host."""
+        inputs = dict(feeds) | {f"state.{name}": tensor for name, tensor in state.items()}
+        results = run_resident(self._session, self.device, inputs, fetch=[f"next_state.{INVALID}"])
+        after: DeviceState = {name.removeprefix("next_state."): value for name, value in results.items()}
+        return None if on_host(after[INVALID])[0] else after | {INVALID: state[INVALID]}
+
+    def fetch(self, state: DeviceState) -> Arrays:
+        """The state as the CPU keeps it."""
+        arrays = {name: on_host(state[name]).reshape(s.shape) for name, s in self.statistic.slots().items()}
+        return {name: a.astype(np.int64 if a.dtype.kind == "i" else np.float64) for name, a in arrays.items()}
+
+
+_DTYPES = {"tensor(int32)": np.int32, "tensor(int64)": np.int64, "tensor(double)": np.float64}
+
+
+@lru_cache(maxsize=64)
+def open_npu(
+    statistic: Statistic, preds: Dims, dtype: np.dtype[Any], target: Dims, device: Device
+) -> DeviceGraph:
+    model = npu_graph({"": statistic}, preds, dtype, target, scatters=device.kind.scatters)
+    return DeviceGraph(statistic, model, device, whole=True)
+
+
+@lru_cache(maxsize=64)
+def open_exact(held: Held, form: Form, device: Device) -> DeviceGraph:
+    # With free shapes, onnxruntime computes sizes on the CPU by design.
+    return DeviceGraph(held.statistic, exact_graph(held, form), device, whole=False)
+
+
+def exact_graph(held: Held, form: Form) -> bytes:
+    graph, statistic = _GpuGraph(), held.statistic
+    batch = declare_batch(graph, replace(form, feed=replace(form.feed, masking=True)))[statistic.reading]
+    state = held.declare(graph, "state.", working=True)
+    state |= statistic.update(batch, state, saw_logits=False)
+    shapes = {f"next_state.{name}": slot.working_shape for name, slot in statistic.slots().items()}
+    return graph.serialize({f"next_state.{name}": value for name, value in state.items()}, shapes)
+
+
+class _GpuGraph(Graph):
+    def _add(self, operator: str, inputs: Sequence[Value], *rest: Any, **more: Any) -> tuple[Value, ...]:
+        if operator == "Clip" and inputs[0].dtype == np.int32:
+            # CUDA has no kernel for this, so it would cost a trip to the host.
+            return super()._add("Min", [*super()._add("Max", inputs[:2], ()), inputs[2]], ())
+        return super()._add(operator, inputs, *rest, **more)

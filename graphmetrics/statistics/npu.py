@@ -1,0 +1,117 @@
+"""Update graphs in the `npu` profile: static shapes, int32 labels and state, and labels of -1 as padding."""
+
+from collections.abc import Mapping
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from graphmetrics.graphs.link import Value
+from graphmetrics.graphs.static import NpuGraph
+from graphmetrics.runtime.session import CPU, open_session
+from graphmetrics.statistics.batch import Batch, Feed
+from graphmetrics.statistics.counts import ClassCounts, LabelCounts, PairCounts
+from graphmetrics.statistics.histograms import FixedHistogram
+from graphmetrics.statistics.reading import Dims, Layout, Reading, layout_of
+from graphmetrics.statistics.statistic import Statistic
+
+PADDING = -1
+# The most that a cell of the state may count. int32 holds more, but OpenVINO and QNN take some of its
+# operations through float32.
+CAPACITY = 2**24
+_MOST_CELLS = 2**24
+
+
+def uncovered(statistic: Statistic) -> str | None:
+    """Why the profile cannot count this statistic, if it cannot."""
+    if type(statistic) not in (ClassCounts, PairCounts, LabelCounts, FixedHistogram):
+        return "the npu profile has only class counts, the confusion matrix and counts at fixed thresholds"
+    if isinstance(statistic, FixedHistogram):
+        if statistic.label_weights:
+            return "the npu profile has no weights"
+        if statistic.reading.task == "multiclass" and statistic.reading.scores in ("auto", "logits"):
+            return 'ranking multiclass logits takes float64; for probabilities, set scores="probabilities"'
+    if cells(statistic) > _MOST_CELLS:
+        return f"its state has more than the {_MOST_CELLS:,} cells that the npu profile can address"
+    return None
+
+
+def cells(statistic: Statistic) -> int:
+    return max(prod(slot.shape) for slot in statistic.slots().values())
+
+
+def holds_indices(reading: Reading, layout: Layout) -> bool:
+    """Whether `preds` are labels, not scores."""
+    return reading.scores == "labels" or (reading.task == "multiclass" and layout.preds_axis is None)
+
+
+def most_added(statistic: Statistic, preds: Dims, target: Dims) -> int:
+    """The most that one run can add to one cell."""
+    return prod(preds if isinstance(statistic, FixedHistogram) and statistic.pooled else target)
+
+
+class NpuBatch(Batch):
+    """A multiclass reading's scores are always rows, `[N, C]`."""
+
+    @property
+    def _planes(self) -> bool:
+        return False
+
+    def _arrange(self, values: Value, rank: int, axis: int | None) -> Value:
+        if axis is None or not self.multiclass:
+            return super()._arrange(values, rank, axis)
+        if axis < rank - 1:
+            values = self.graph.transpose(values, *(a for a in range(rank) if a != axis), axis)
+        return self.graph.reshape(values, -1, self.layout.count)
+
+    def _read_target(self, target: Value) -> None:
+        if self.reading.target == "classes":
+            return super()._read_target(target)
+        self._labels = self._arrange(target, self.layout.target_rank, self.layout.target_axis)
+        self.target = self.graph.step("NonZero", self._labels)
+        self.keep = self.graph.steps("Ignore", self._labels, np.True_, np.int32(PADDING))["keep"]
+
+    def _read_preds(self, preds: Value) -> None:
+        indices = holds_indices(self.reading, self.layout)
+        if indices and preds.dtype.kind == "f" and self.layout.count > 2048:
+            raise ValueError("fp16 cannot tell class indices past 2,048 apart. Set dtype to int32")
+        if preds.dtype == np.float64 or not (indices or preds.dtype.kind == "f" or preds.dtype.itemsize == 1):
+            raise ValueError(f"the npu profile takes scores as float32, float16 or 8 bits, not {preds.dtype}")
+        super()._read_preds(preds if indices else self.graph.cast(preds, np.float32))
+
+    def _ignoring(self, good: Value) -> dict[str, Value]:
+        own = super()._ignoring(good)
+        return own | {
+            "good": self.graph.steps("Ignore", self._labels, own["good"], np.int32(PADDING))["good"]
+        }
+
+
+def npu_graph(
+    statistics: Mapping[str, Statistic],
+    preds_shape: Dims,
+    dtype: np.dtype[Any],
+    target_shape: Dims,
+    *,
+    scatters: bool = False,
+    metadata: Mapping[str, str] | None = None,
+) -> bytes:
+    """Its state tensors are named `state.<key in statistics><slot>`."""
+    graph = NpuGraph(scatters=scatters)
+    preds, target = graph.input("preds", dtype, preds_shape), graph.input("target", np.int32, target_shape)
+    outputs, shapes = {}, {}
+    for prefix, statistic in statistics.items():
+        reading, slots = statistic.reading, statistic.slots()
+        layout = layout_of(reading, preds_shape, target_shape)
+        if reading.task == "multiclass" and layout.target_axis is not None:
+            raise ValueError("in the npu profile, multiclass metrics cannot share a target with other tasks")
+        batch = NpuBatch(graph, reading, layout, Feed(masking=True), preds, target, None)
+        state = {
+            name: graph.reshape(graph.input(f"state.{prefix}{name}", np.int32, slot.shape), -1)
+            for name, slot in slots.items()
+        }
+        state |= statistic.update(batch, state, saw_logits=False)
+        for name, slot in slots.items():
+            outputs[f"next_state.{prefix}{name}"] = graph.reshape(state[name], *slot.shape)
+            shapes[f"next_state.{prefix}{name}"] = slot.shape
+    frozen, outputs = graph.frozen(outputs, lambda model, feeds: open_session(model, CPU).run(None, feeds))
+    return frozen.serialize(outputs, shapes, metadata)
