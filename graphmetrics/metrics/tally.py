@@ -12,6 +12,9 @@ from graphmetrics.runtime.session import Device, shared_session
 from graphmetrics.statistics.programs import Form, Held, check_graphs, in_place, merge_graph, update_graph
 from graphmetrics.statistics.statistic import SAW_LOGITS, Statistic
 
+# How onnxruntime's gathers and scatters report it, which a custom metric's own indices can cause.
+_OUT_OF_RANGE = "invalid index", "invalid indice", "out of data bounds", "ut of range"
+
 
 def empty_state(statistic: Statistic, *, weighted: bool = False) -> Arrays:
     return {
@@ -92,9 +95,14 @@ class Tally:
             binding.bind_cpu_input("weight", weight.reshape(-1))
         try:
             run(binding)
-        except RuntimeError:
+        except RuntimeError as error:
             # The bucket of a NaN is out of range, which stops the run before its verdict.
             complain(form, Piece(preds, target, weight))
+            if any(sign in str(error) for sign in _OUT_OF_RANGE):
+                raise ValueError(
+                    "this batch gives the metric's update an index that is out of range. Check the labels and "
+                    "the class count"
+                ) from None
             raise
         if not buffers.verdict:
             complain(form, Piece(preds, target, weight))
