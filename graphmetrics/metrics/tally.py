@@ -100,8 +100,8 @@ class Tally:
             complain(form, Piece(preds, target, weight))
             if any(sign in str(error) for sign in _OUT_OF_RANGE):
                 raise ValueError(
-                    "this batch gives the metric's update an index that is out of range. Check the labels and "
-                    "the class count"
+                    "this batch gives the metric's update an index that is out of range. Check the labels "
+                    "and the class count"
                 ) from None
             raise
         if not buffers.verdict:
