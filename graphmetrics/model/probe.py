@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from graphmetrics.graphs import wire
 from graphmetrics.model.file import Model, Port, Shape
+from graphmetrics.runtime.session import ort
 
 Feed = dict[str, NDArray[Any]]
 
@@ -19,16 +20,13 @@ _SIZES = ((2, 64), (3, 96), (1, 224), (1, 256), (1, 1))
 
 def open_plainly(model: str | bytes, *, folder: os.PathLike[str] | None = None) -> Any:
     """A quiet CPU session. `folder` holds the external data of a model in bytes."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
+    options = ort.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
     if folder is not None:
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
     try:
-        return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # onnxruntime's errors share no narrower base
         raise ValueError(f"onnxruntime cannot load it: {error}") from None
 

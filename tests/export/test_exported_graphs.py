@@ -29,7 +29,6 @@ LAYOUTS = {
     "volume": ((2, "C", 3, 5), 2),
 }
 CLASSIFIERS = [(name, task) for name, kind in gm.METRICS.items() for task in getattr(kind, "tasks", ())]
-TRANSPOSED = pytest.mark.xfail(strict=True, reason="a transposed mask is flattened and counted")
 OTHERS = [name for name, kind in gm.METRICS.items() if not hasattr(kind, "tasks")]
 
 
@@ -197,10 +196,10 @@ def test_a_batch_of_bad_samples_changes_only_their_count(tmp_path, task, layout)
     [
         ("binary", (4,), (1,)),
         ("binary", (1,), (4,)),
-        pytest.param("binary", (2, 3, 5), (2, 5, 3), marks=TRANSPOSED),
+        ("binary", (2, 3, 5), (2, 5, 3)),
         ("multiclass", (4, CLASSES), (1,)),
         ("multiclass", (1, CLASSES), (4,)),
-        pytest.param("multiclass", (2, CLASSES, 3, 5), (2, 5, 3), marks=TRANSPOSED),
+        ("multiclass", (2, CLASSES, 3, 5), (2, 5, 3)),
         ("multilabel", (4, CLASSES), (1, CLASSES)),
     ],
 )

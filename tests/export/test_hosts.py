@@ -171,3 +171,22 @@ def test_wrong_files_are_refused(host, tmp_path, change, cause):
 def test_a_plain_model_is_refused(host, tmp_path):
     done = host(zoo.save(zoo.linear(), tmp_path), x=np.zeros((2, 8), np.float32))
     assert (done.returncode, "holds no metrics" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("attached", [False, True])
+def test_the_npu_profile_is_padded_and_drained(measure, tmp_path, attached):
+    suite = gm.MetricCollection(
+        {"f1": gm.F1Score(task="binary"), "matrix": gm.ConfusionMatrix(task="binary")}
+    )
+    preds, target = scores_and_labels(2)
+    preds, graph = preds[:, 1].copy(), tmp_path / "npu.onnx"
+    if attached:
+        model = zoo.build("(float[N] preds) => (float[N] y) { half = Neg(preds)  y = Neg(half) }")
+        gm.attach(zoo.save(model, tmp_path), suite, graph, profile="npu", batch_size=16)
+    else:
+        suite.export(graph, profile="npu", batch_size=16)
+    values, loaded = measure(graph, preds=preds, target=target.astype(np.int32))
+    suite.update(preds, target)
+    assert values == {"state.0.invalid": 0}
+    assert loaded["matrix"].compute().tolist() == suite["matrix"].compute().tolist()
+    assert loaded.state()["0.saw_logits"] == 1
