@@ -5,7 +5,7 @@ import click
 from graphmetrics import evaluation
 from graphmetrics.cli import run_options
 from graphmetrics.cli.delivery import deliver
-from graphmetrics.cli.options import pairs
+from graphmetrics.cli.options import provider_option
 
 
 @click.command("compare")
@@ -16,14 +16,7 @@ from graphmetrics.cli.options import pairs
 @click.option("--no-labels", is_flag=True, default=None, help="Report agreement alone.")
 @run_options.preprocessing_options
 @click.option("--candidate-provider", help="The candidate's provider, if it is not --provider.")
-@click.option(
-    "--candidate-provider-option",
-    "candidate_provider_options",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=pairs,
-    help="An option of the candidate's provider. Repeatable.",
-)
+@provider_option("candidate-", "the candidate's provider")
 @run_options.running_options
 @run_options.drop_options
 @run_options.report_options

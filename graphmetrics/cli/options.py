@@ -27,16 +27,20 @@ def pairs(_context: click.Context, _option: click.Parameter, values: tuple[str, 
     return dict(value.split("=", 1) for value in values)
 
 
-# Passes `provider`, `provider_options` and `threads`, as the Python API names them.
-device_options = together(
-    click.option("--provider", default="cpu", show_default=True, help="The onnxruntime provider to run on."),
-    click.option(
-        "--provider-option",
-        "provider_options",
+def provider_option(prefix: str, whose: str) -> Decorator:
+    return click.option(
+        f"--{prefix}provider-option",
+        f"{prefix}provider_options".replace("-", "_"),
         multiple=True,
         metavar="KEY=VALUE",
         callback=pairs,
-        help="An option of the provider. Repeatable.",
-    ),
+        help=f"An option of {whose}. Repeatable.",
+    )
+
+
+# Passes `provider`, `provider_options` and `threads`, as the Python API names them.
+device_options = together(
+    click.option("--provider", default="cpu", show_default=True, help="The onnxruntime provider to run on."),
+    provider_option("", "the provider"),
     click.option("--threads", type=click.IntRange(min=1), help="Threads that onnxruntime may use."),
 )

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 from click import option
 
-from graphmetrics.cli.options import device_options, together
+from graphmetrics.cli.options import device_options, provider_option, together
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -51,7 +51,8 @@ preprocessing_options = together(
 
 running_options = together(
     device_options,
-    option("--metrics-provider", default="cpu", show_default=True, help="The provider of the metric graphs."),
+    option("--metrics-provider", help="The provider of the metric graphs, if it is not the model's."),
+    provider_option("metrics-", "the metrics' provider"),
     option("--batch-size", type=int, metavar="N", help="Samples a call, where the model leaves it open."),
     option("--state", type=_FILE, help="Save the counts to this file, on the way and at the end."),
     option("--resume", is_flag=True, help="Go on from --state, if it exists."),

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from graphmetrics.data.spelling import fold
-from graphmetrics.data.text import as_integer, read_text, read_yaml
+from graphmetrics.data.text import as_integer, read_text, read_yaml, two_columns
 
-_HEADERS = frozenset(("name", "names", "class", "classes", "classname", "classnames", "label", "labels"))
+_HEADERS = ("name", "names", "classname", "classnames", "displayname", "class", "classes", "label", "labels")
+_INDEX_HEADERS = ("index", "idx", "id", "classid", "classindex")
 _NUMBER_FIRST = re.compile(r'"?(\d+)(?:\.0)?"?\s*[,;:|\s]\s*(\S.*)')
 _NUMBER_LAST = re.compile(r'(.*\S)\s*[,;:|\t]\s*"?(\d+)"?')
 
@@ -24,7 +25,10 @@ def read_names(source: Any) -> list[str]:
         raise ValueError(f"the class file {path} does not exist; give a file, or names separated by commas")
     if path.suffix.lower() in (".json", ".yaml", ".yml"):
         return _from_structure(read_yaml(path, as_text=True), path)
-    lines = [name for line in read_text(path).split("\n") if (name := line.strip().strip(",;|\t ").strip())]
+    text = read_text(path)
+    if table := two_columns(path, text, _INDEX_HEADERS, _HEADERS):
+        text = "\n".join(",".join(row) for row in table)
+    lines = [name for line in text.split("\n") if (name := line.strip().strip(",;|\t ").strip())]
     if not lines:
         raise ValueError(f"the class file {path} is empty; expected one name a line")
     if len(lines) == 1:

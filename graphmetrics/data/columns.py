@@ -3,11 +3,14 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from graphmetrics.data.spelling import commonest_spellings
 
 Array = NDArray[Any]
 
@@ -80,6 +83,12 @@ class Text(Values):
 
     def __init__(self, source: str, cells: list[str]) -> None:
         super().__init__(source, np.array(cells, object))
+
+    @cached_property
+    def unified(self) -> Values:
+        """With "North" and "north" as one value."""
+        spellings = commonest_spellings(self.values)
+        return Values(self.source, np.array([spellings[cell] for cell in self.values], object))
 
 
 class Files(Text):

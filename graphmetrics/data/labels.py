@@ -12,7 +12,7 @@ import numpy as np
 
 from graphmetrics.data.columns import Array, Column
 from graphmetrics.data.spelling import fold, hint
-from graphmetrics.data.text import as_integer, read_text, read_yaml, split_rows
+from graphmetrics.data.text import as_integer, read_text, read_yaml, split_rows, two_columns
 
 IGNORE, OTHERS = "ignore", "*"
 _INVALID = np.iinfo(np.int32).min
@@ -49,6 +49,8 @@ def read_label_map(source: Any) -> dict[str, str]:
 
 def _table(path: Path) -> list[list[str]]:
     text = read_text(path)
+    if table := two_columns(path, text, ("from", "old", "source", "label"), ("to", "new", "target", "class")):
+        return table
     splits = (split_rows(path, text, separator) for separator in ",\t;|=: ")
     rows = max(splits, key=lambda rows: sum(sum(map(bool, row)) == 2 for _, row in rows))
     pairs = [(line, list(filter(None, row))) for line, row in rows if not row[0].startswith("#")]

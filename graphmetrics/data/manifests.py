@@ -6,17 +6,16 @@ from graphmetrics.data.columns import Column, Files, Text
 from graphmetrics.data.dataset import INPUT_KEYS, LABEL_KEYS, PREDICTION_KEYS, Dataset
 from graphmetrics.data.images import is_image_name
 from graphmetrics.data.spelling import fold
-from graphmetrics.data.text import SEPARATORS, read_text, split_rows
+from graphmetrics.data.text import HEAD_LINES, SEPARATORS, read_text, split_rows
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 
 _KEYS = frozenset(INPUT_KEYS + LABEL_KEYS + PREDICTION_KEYS)
-_HEAD_LINES = 50
 
 
 def _find_layout(path: Path, text: str) -> tuple[str, int, bool]:
     """The separator, the line on which the table starts, and whether that line is a header."""
-    head = "\n".join(text.split("\n", _HEAD_LINES)[:_HEAD_LINES])
+    head = "\n".join(text.split("\n", HEAD_LINES)[:HEAD_LINES])
     found = []
     for separator in SEPARATORS + " ":
         rows = split_rows(path, head, separator)

@@ -3,10 +3,14 @@
 import csv
 import io
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from graphmetrics.data.spelling import fold
+
 SEPARATORS = ",\t;|"
+HEAD_LINES = 50  # a header is looked for among these
 
 
 def read_text(path: Path) -> str:
@@ -29,6 +33,24 @@ def split_rows(path: Path, text: str, separator: str) -> list[tuple[int, list[st
         raise ValueError(
             f"{path}, line {reader.line_num}: {error}; look for a quote that is not closed"
         ) from None
+
+
+def two_columns(path: Path, text: str, first: Sequence[str], second: Sequence[str]) -> list[list[str]] | None:
+    """The cells under a header that has one of each set of titles; None if there is no such header."""
+    for separator in (separator for separator in SEPARATORS if separator in text):
+        rows = [row for _, row in split_rows(path, text, separator)]
+        for at, row in enumerate(rows[:HEAD_LINES]):
+            titles = list(map(fold, row))
+            places = [
+                next((titles.index(key) for key in keys if key in titles), -1) for keys in (first, second)
+            ]
+            if min(places) >= 0 and places[0] != places[1]:
+                return [
+                    [(below + [""] * len(row))[place] for place in places]
+                    for below in rows[at + 1 :]
+                    if below != row
+                ]
+    return None
 
 
 def read_yaml(path: Path, *, as_text: bool = False) -> Any:

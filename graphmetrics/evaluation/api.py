@@ -52,7 +52,8 @@ def _run(
     provider_options: Mapping[str, str] | None = None,
     candidate_provider: str | None = None,
     candidate_provider_options: Mapping[str, str] | None = None,
-    metrics_provider: str = "cpu",
+    metrics_provider: str | None = None,
+    metrics_provider_options: Mapping[str, str] | None = None,
     threads: int | None = None,
     require: Gates = None,
     max_drop: Gates = None,
@@ -77,19 +78,25 @@ def _run(
     second = Device(
         candidate_provider or provider, {**(inherited or {}), **(candidate_provider_options or {})}, threads
     )
+    devices = (first, second)[: len(models)]
     request = Request(
         models=models,
         data=data,
         settings=make_settings(None if config is None else Path(config), options),
-        devices=(first, second)[: len(models)],
-        metrics_device=first if metrics_provider == provider else Device(metrics_provider, None, threads),
+        devices=devices,
+        metrics_devices=tuple(
+            device
+            if metrics_provider is None and not metrics_provider_options
+            else Device(metrics_provider or device.provider, metrics_provider_options, threads)
+            for device in devices
+        ),
         shard=_parse_shard(shard),
     )
+    if len(request.settings.heads) > 1 and suites.as_objects(options.get("metrics")):
+        raise ValueError("metric objects can serve one output only; list metrics by name under each output")
     if scheduler is not None and not all(each is None or is_path(each) for each in (*models, data)):
         raise ValueError("a cluster's workers read the model and the data themselves, so both must be files")
     job = Job(request)
-    if shard is not None and job.size is None:
-        raise ValueError("an iterable cannot be split into shards; give each device its own iterable")
     run = Progress(job, None if state is None else Path(state), resume=resume, every=checkpoint_every)
     for gate in checks:  # a misspelt gate should not cost a whole run
         gate.targets(offers(run.ledger))

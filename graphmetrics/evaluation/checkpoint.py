@@ -1,7 +1,9 @@
 """A ledger as one safetensors file. It holds counts and the names of some samples, never their content."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +14,10 @@ import safetensors.numpy
 from graphmetrics.data.columns import Array
 from graphmetrics.evaluation.ledger import Book, Ledger, Part
 from graphmetrics.evaluation.plan import Plan
+from graphmetrics.evaluation.suites import device_options
 from graphmetrics.evaluation.tally import Groups, Tally
 from graphmetrics.metrics.loading import from_bytes
+from graphmetrics.runtime.session import Device
 
 FORMAT = 1
 _KEY = "graphmetrics.run"
@@ -60,7 +64,8 @@ def dump(ledger: Ledger) -> bytes:
     return safetensors.numpy.save(tensors, {_KEY: str(FORMAT)})
 
 
-def parse(data: bytes, **device: Any) -> Ledger:
+def parse(data: bytes, devices: Sequence[Device] = ()) -> Ledger:
+    """`devices` are where each model's metrics go on counting."""
     tensors = safetensors.numpy.load(data)
     tree = json.loads(tensors["tree"].tobytes())
 
@@ -81,8 +86,10 @@ def parse(data: bytes, **device: Any) -> Ledger:
             for each in saved["tallies"]
         }
         *suites, closeness = (
-            name and from_bytes(tensors[name].tobytes(), **device)
-            for name in (*saved["suites"], saved["closeness"])
+            name and from_bytes(tensors[name].tobytes(), **device_options(device))
+            for name, device in zip(
+                (*saved["suites"], saved["closeness"]), chain(devices, repeat(Device())), strict=False
+            )
         )
         return Book(plan, tallies, suites, closeness)
 
@@ -96,7 +103,7 @@ def parse(data: bytes, **device: Any) -> Ledger:
     )
 
 
-def read(path: Path, **device: Any) -> Ledger | None:
+def read(path: Path, devices: Sequence[Device] = ()) -> Ledger | None:
     """None for a whole safetensors file of another kind, such as a single metric's state."""
     if not path.is_file():
         raise ValueError(f"the state file {path} does not exist")
@@ -104,7 +111,7 @@ def read(path: Path, **device: Any) -> Ledger | None:
         with safetensors.safe_open(path, "numpy") as file:
             version = (file.metadata() or {}).get(_KEY)
         if version == str(FORMAT):
-            return parse(path.read_bytes(), **device)
+            return parse(path.read_bytes(), devices)
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is not a state file, or is cut short or damaged ({error})") from None
     if version is not None:

@@ -10,7 +10,7 @@ from graphmetrics.data.classes import read_names
 from graphmetrics.data.labels import read_label_map
 from graphmetrics.data.preprocessing import INTERPOLATIONS, Preprocessing, parse_numbers, parse_size
 from graphmetrics.data.spelling import hint
-from graphmetrics.data.text import read_yaml
+from graphmetrics.data.text import as_integer, read_yaml
 
 
 @dataclass(frozen=True)
@@ -114,6 +114,8 @@ def _checked(key: str, value: Any) -> Any:
     if key in _TYPES:
         value = value.item() if hasattr(value, "item") else value
         kind, expected = _TYPES[key]
+        if kind is int and isinstance(value, str) and as_integer(value) is not None:
+            value = as_integer(value)
         if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
             raise ValueError(f"expected {expected} for {key}, got {value!r}")
     if key == "batch_size" and value < 1:

@@ -8,9 +8,7 @@ import numpy as np
 from graphmetrics.data.columns import Array
 from graphmetrics.evaluation.plan import Plan
 from graphmetrics.graphs import PROBABILITY_RANGE
-from graphmetrics.graphs.link import Graph
 from graphmetrics.metrics.samples import sample_outcomes
-from graphmetrics.runtime.session import Device, shared_session
 from graphmetrics.statistics.reading import Reading
 
 
@@ -54,13 +52,3 @@ def shows_logits(plan: Plan, preds: Array, target: Array | None) -> bool:
     low, high = np.array(PROBABILITY_RANGE, np.float64 if preds.dtype == np.float64 else np.float32)
     outside = (preds < low) | (preds > high)
     return bool((outside if target is None else outside & (target != plan.ignored)).any())
-
-
-def provider(device: Device) -> str:
-    """The provider that takes a metric graph which is sent to `device`."""
-    graph = Graph()
-    return str(
-        shared_session(graph.serialize({"out": graph.input("in", np.float32, [1])}), device).get_providers()[
-            0
-        ]
-    )

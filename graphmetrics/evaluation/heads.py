@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphmetrics.data.archive import Archive
+from graphmetrics.data.arrays import in_memory
 from graphmetrics.data.classes import fit_names
 from graphmetrics.data.columns import Array, Column, Files, Values
 from graphmetrics.data.dataset import LABEL_KEYS, Dataset
@@ -14,6 +15,7 @@ from graphmetrics.data.images import read_mask
 from graphmetrics.data.labels import Labeller, cells, is_text
 from graphmetrics.data.preprocessing import Frame, resample_mask
 from graphmetrics.data.sources import is_path, open_labels
+from graphmetrics.data.spelling import commonest_spellings
 from graphmetrics.data.text import as_integer
 from graphmetrics.evaluation.config import HeadOptions, Settings
 from graphmetrics.evaluation.plan import Plan
@@ -58,6 +60,10 @@ class Head:
                 "of masks, a column `label` or an array `y`; name others with --labels"
             )
         saved = [source.columns(dataset)[0] for source in sources if isinstance(source, Saved)]
+        if column is not None and any(each.source == column.source for each in saved):
+            raise ValueError(
+                f"{column.source} would be both the predictions and the labels; name each of them"
+            )
         if options.task != "regression":
             self.labeller = self._make_labeller(column, saved, dataset)
         task = options.task or self.labeller.task
@@ -99,9 +105,7 @@ class Head:
         given, name = self.options.labels, self.options.output or self.output.name
         if given is not None:
             return (
-                open_labels(dataset, given, LABEL_KEYS)
-                if is_path(given)
-                else Values("the labels", np.asarray(given))
+                open_labels(dataset, given, LABEL_KEYS) if is_path(given) else in_memory("the labels", given)
             )
         # A column with the output's bare name may well hold its saved predictions.
         several = len(self._settings.heads) > 1
@@ -295,7 +299,13 @@ def _classes_in(
     found -= {str(options.ignore_index), ""}
     indices = [index for label in found if (index := as_integer(label)) is not None]
     if len(indices) < len(found) and is_text(columns[0]):
-        return sorted(found), max(len(found), 2)
+        if indices:
+            word = min(label for label in found if as_integer(label) is None)
+            raise ValueError(
+                f"{dataset.source} mixes class indices with {word!r}; correct it, or pass --classes"
+            )
+        names = sorted(set(commonest_spellings(found).values()))
+        return names, max(len(names), 2)
     if 255 in indices and not set(indices) & set(range(200, 255)):
         raise ValueError(
             "the labels hold 255; pass --ignore-index 255 if it is void, or --classes if it is a class"

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from graphmetrics.data import streams
-from graphmetrics.data.columns import Array, Column, Files, digest
+from graphmetrics.data.columns import Array, Column, Files, Text, digest
 from graphmetrics.data.dataset import Dataset
 from graphmetrics.data.images import read_image
 from graphmetrics.data.labels import cells
@@ -23,11 +23,11 @@ from graphmetrics.evaluation import counting, latency
 from graphmetrics.evaluation.batches import Span, ahead, read_inputs
 from graphmetrics.evaluation.config import Settings
 from graphmetrics.evaluation.heads import Head, Labels
-from graphmetrics.evaluation.ledger import Book, Ledger, software_versions
+from graphmetrics.evaluation.ledger import Book, Ledger, both, software_versions
 from graphmetrics.evaluation.runner import Runner
 from graphmetrics.evaluation.saved import Saved
 from graphmetrics.evaluation.source import Source
-from graphmetrics.evaluation.suites import make_closeness, make_suite, require_ignoring
+from graphmetrics.evaluation.suites import make_closeness, make_suite, require_ignoring, where_counted
 from graphmetrics.evaluation.tally import Samples, Tally
 from graphmetrics.runtime.session import Device
 
@@ -44,7 +44,7 @@ class Request:
     data: Any
     settings: Settings
     devices: tuple[Device, ...]
-    metrics_device: Device
+    metrics_devices: tuple[Device, ...]
     shard: tuple[int, int] = (1, 1)
 
 
@@ -94,10 +94,14 @@ class Job:
             raise ValueError(f"the data set {dataset.source} is empty")
         self.size = None if dataset.is_piece else size
         index, count = request.shard
+        if count > 1 and self.size is None:
+            raise ValueError("an iterable cannot be split into shards; give each device its own iterable")
         self.start, self.stop = size * (index - 1) // count, self.size and size * index // count
+        if self.start == self.stop:
+            raise ValueError(f"shard {index}/{count} is empty: {dataset.source} has only {size} samples")
         self.heads: list[Head] = []
         self._require_same_lengths(dataset)
-        first = Span(dataset, min(self.start, size - 1), min(self.start, size - 1) + 1)
+        first = Span(dataset, self.start, self.start + 1)
         try:
             samples = read_inputs(self.sources, first)[0]
         except ValueError as error:
@@ -115,7 +119,9 @@ class Job:
         columns = {name: dataset.require(name, "to slice by") for name in self.request.settings.slices}
         if wide := next((column for column in columns.values() if column.row_size != 1), None):
             raise ValueError(f"cannot slice by {wide.source}: expected one value a sample")
-        return columns
+        return {
+            name: column.unified if isinstance(column, Text) else column for name, column in columns.items()
+        }
 
     def _require_same_lengths(self, dataset: Dataset) -> None:
         first, *others = self._columns(dataset)
@@ -151,24 +157,27 @@ class Job:
         )
 
     def new_ledger(self) -> Ledger:
-        device = self.request.metrics_device
+        devices = self.request.metrics_devices
         books = [
             Book(
                 head.plan,
                 {reading: Tally.empty(head.plan) for reading in head.plan.readings},
-                [make_suite(head.plan, kind, head.options.metrics, device) for kind in head.plan.scores],
-                make_closeness(head.plan, device),
+                [
+                    make_suite(head.plan, kind, head.options.metrics, device)
+                    for kind, device in zip(head.plan.scores, devices, strict=True)
+                ],
+                make_closeness(head.plan),
             )
             for head in self.heads
         ]
         setup = {
             "models": [source.identity() for source in self.sources],
+            "metrics_providers": [device.name for device in devices],
             "slices": self.request.settings.slices,
             "metrics": [book.suites[0] and book.suites[0].config() for book in books],
         }
-        ran_on = counting.provider(device)
         models = [
-            {"name": s.name, "sha256": s.sha256(), "metrics_provider": ran_on, "batch_size": s.batch_size}
+            {"name": s.name, "sha256": s.sha256(), "metrics_provider": None, "batch_size": s.batch_size}
             for s in self.sources
         ]
         versions = software_versions()
@@ -221,6 +230,7 @@ class Job:
 
     def run(self, ledger: Ledger, start: int, stop: int | None, after_block: Callable[[], None]) -> None:
         """Counts samples in order. On bad input, the ledger holds all that came before the bad sample."""
+        earlier = [model["metrics_provider"] for model in ledger.models]
         with closing(ahead(self._read, self._spans(start, stop), decodes=self._decodes)) as blocks:
             for span, reading in blocks:
                 try:
@@ -231,6 +241,10 @@ class Job:
                             f"{span.dataset.where(span.start)} or one soon after: {error}"
                         ) from None
                     self._count_singly(ledger, span)
+                finally:
+                    for side, model in enumerate(ledger.models):
+                        now = where_counted([book.suites[side] for book in ledger.books])
+                        model["metrics_provider"] = both(earlier[side], now)
                 after_block()
 
     def _count_singly(self, ledger: Ledger, span: Span) -> None:

@@ -92,10 +92,14 @@ class Ledger:
         self.notes = list(dict.fromkeys(self.notes + other.notes))
         for mine, others in zip([self.versions, *self.models], [other.versions, *other.models], strict=True):
             for key in mine.keys() - {"name"}:
-                if mine[key] != others[key]:
-                    mine[key] = " / ".join(
-                        sorted({*str(mine[key]).split(" / "), *str(others[key]).split(" / ")})
-                    )
+                mine[key] = both(mine[key], others[key])
+
+
+def both(first: Any, second: Any) -> Any:
+    """A fact on which two runs may differ, such as a version, as the one value or as a list in text."""
+    if first is None or second is None or first == second:
+        return second if first is None else first
+    return " / ".join(sorted({*str(first).split(" / "), *str(second).split(" / ")}))
 
 
 def software_versions() -> dict[str, str]:

@@ -52,8 +52,7 @@ def _counts(metric: Any) -> Array | None:
     if reader.statistic == metric.statistic:
         with REGROUPING:
             reader.restore(metric.snapshot())
-        counts: Array = np.reshape(reader.compute(), (-1, 5))[:, [0, 1, 3, 2]]
-        return np.concatenate([counts[:, ::-1], counts]) if metric.task == "binary" else counts
+        return suites.counts_in(reader)
     if isinstance(metric, ConfusionMatrix):
         matrix = metric.snapshot()["counts"]
         right, predicted, labelled = matrix.diagonal(), matrix.sum(0), matrix.sum(1)

@@ -9,7 +9,6 @@ from time import monotonic
 from graphmetrics.evaluation import checkpoint
 from graphmetrics.evaluation.job import Job
 from graphmetrics.evaluation.ledger import Ledger, Part
-from graphmetrics.evaluation.suites import device_options
 from graphmetrics.runtime.files import write_atomically
 
 Watcher = Callable[[int, int | None], None]  # told the samples done, and how many there are
@@ -29,7 +28,7 @@ class Progress:
             if resume:
                 raise ValueError("--resume needs the state file to resume from; name it with --state")
         elif state.exists() and state.stat().st_size:
-            self._meet(state, checkpoint.read(state, **device_options(job.request.metrics_device)), resume)
+            self._meet(state, checkpoint.read(state, job.request.metrics_devices), resume)
 
     def _meet(self, state: Path, saved: Ledger | None, resume: bool) -> None:
         if saved is None:

@@ -15,7 +15,7 @@ from graphmetrics.data.spelling import hint
 from graphmetrics.evaluation.config import HeadOptions, Settings, preprocessing_for
 from graphmetrics.evaluation.source import Output, Predictions, Source
 from graphmetrics.model import Head, Port, read_head, read_model
-from graphmetrics.runtime.session import Device, open_session
+from graphmetrics.runtime.session import Device, describe_where, open_session, where_ran
 
 # Batches only repay small inputs. Larger ones run singly, as on a device, so that latency is a sample's.
 _BATCH_VALUES = 1 << 15
@@ -38,12 +38,17 @@ class Runner(Source):
             raise ValueError(
                 f"{self.name} has metrics attached, or is a metric; evaluate the model it was made from"
             )
-        self._session = open_session(path, device)
-        self.provider = self._session.get_providers()[0]
         self._ports = self._model.inputs
         self._fixed = next((p.shape[0] for p in self._ports if p.shape and isinstance(p.shape[0], int)), None)
         if self._fixed and settings.batch_size not in (None, self._fixed):
             raise ValueError(f"{self.name} has its batch size fixed at {self._fixed}; leave --batch-size out")
+        # Accelerators take only static shapes, or build their kernels again for each new one.
+        free = [
+            p.shape[0] for p in self._ports if p.shape and isinstance(p.shape[0], str) and not device.is_cpu
+        ]
+        self._fixed = self._fixed or ((settings.batch_size or 1) if free else None)
+        self._session = open_session(path, device, sizes=dict.fromkeys(free, self._fixed or 1))
+        self.provider = describe_where(where_ran(self._session))
         self.batch_size = self._fixed or settings.batch_size
         # Preprocessing is for the picture, not for a token mask or a sensor reading beside it.
         main = max(self._ports, key=_likeness_to_images)

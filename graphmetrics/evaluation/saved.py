@@ -1,5 +1,6 @@
 """Predictions that were saved earlier, scored with no model."""
 
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from graphmetrics.data.arrays import in_memory
 from graphmetrics.data.columns import Array, Column, Values, file_sha256
-from graphmetrics.data.dataset import INPUT_KEYS, PREDICTION_KEYS, Dataset
+from graphmetrics.data.dataset import PREDICTION_KEYS, Dataset
 from graphmetrics.data.labels import Labeller, cells, is_text
 from graphmetrics.data.sources import is_path, open_column, split_reference
 from graphmetrics.data.text import as_integer
@@ -41,10 +42,12 @@ class Saved(Source):
     def columns(self, dataset: Dataset) -> list[Column]:
         if self.column is not None:
             return [self.column]
-        if self._key is not None:
-            return [_numeric(dataset.require(self._key, "for the predictions, nor is there such a file"))]
-        column = dataset.find(*PREDICTION_KEYS, *INPUT_KEYS[:1])
-        return [_numeric(dataset.require("preds", "for the predictions") if column is None else column)]
+        column = dataset.find(*PREDICTION_KEYS, "x") if self._key is None else None
+        if column is None:
+            column = dataset.require(self._key or "preds", "for the predictions")
+        if not dataset.is_piece:
+            self.column = column = _numeric(column)
+        return [column]
 
     def open_output(self, options: HeadOptions, sample: list[Array]) -> Output:
         if self._opened:
@@ -66,8 +69,10 @@ class Saved(Source):
                     f"class axis {options.class_axis} is not an axis of {self.name}, {format_shape(shape)}"
                 )
             self._axis = options.class_axis % len(shape)
-        elif len(shape) > 1 and not (options.task == "binary" and len(shape) == 3):
-            self._axis = 1
+        elif len(shape) == 3 and options.task in (None, "binary") and 1 not in shape[1:]:
+            self._axis = None  # a map of scores [N, H, W]
+        elif len(shape) > 1:
+            self._axis = len(shape) - 1 if len(shape) > 2 and shape[-1] < min(shape[1:-1]) else 1
         count = 1 if self._axis is None else shape[self._axis]
         return Output(
             name,
@@ -99,7 +104,20 @@ def _numeric(column: Column) -> Column:
     texts = cells(column.values)
     if None not in (integers := [as_integer(text) for text in texts]):
         return Values(column.source, np.array(integers))
+    numbers = [_as_number(text) for text in texts]
+    words = [row for row, number in enumerate(numbers) if number is None]
+    if not words:
+        return Values(column.source, np.array(numbers))
+    if any(number is not None and number % 1 > 0 for number in numbers):
+        raise ValueError(
+            f"{column.source} holds scores, but row {words[0] + 1} has {texts[words[0]]!r}; "
+            "correct or remove it"
+        )
+    return column
+
+
+def _as_number(text: str) -> float | None:
     try:
-        return Values(column.source, np.array([float(text.replace(",", ".") or "nan") for text in texts]))
+        return float(unicodedata.normalize("NFKC", text).replace(",", ".") or "nan")
     except ValueError:
-        return column
+        return None

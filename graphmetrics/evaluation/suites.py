@@ -1,7 +1,7 @@
 """The named metrics that run beside the counts: the report's own, and those that the user asks for."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +17,7 @@ from graphmetrics.metrics.collection import MetricCollection
 from graphmetrics.metrics.measure import Measure
 from graphmetrics.metrics.metric import Metric
 from graphmetrics.metrics.regression import RegressionMetric, VectorMetric
-from graphmetrics.runtime.session import Device
+from graphmetrics.runtime.session import CPU_PROVIDER, Device
 
 # The confusion matrix and the curves take memory in proportion to the square of this, or near it.
 MOST_CURVE_CLASSES = 2048
@@ -26,7 +26,7 @@ MOST_CURVE_CLASSES = 2048
 _DIGITS = 12
 
 
-def _as_objects(metrics: Any) -> Measure | None:
+def as_objects(metrics: Any) -> Measure | None:
     """The user's metric objects as one; None for a configuration's list."""
     if isinstance(metrics, Measure):
         return metrics
@@ -44,7 +44,7 @@ def asked_of(options: HeadOptions) -> dict[str, Any]:
     """What the user's metrics say about their output, where its own options are silent."""
     if not options.metrics:
         return {}
-    metrics = list((_as_objects(options.metrics) or from_config(options.metrics)).members.values())
+    metrics = list((as_objects(options.metrics) or from_config(options.metrics)).members.values())
     if all(isinstance(metric, RegressionMetric | VectorMetric) for metric in metrics):
         return {"task": options.task or "regression"}
     classifiers = [metric for metric in metrics if isinstance(metric, ClassifierMetric)]
@@ -86,6 +86,8 @@ def make_suite(plan: Plan, scores: str, asked: Any, device: Device) -> MetricCol
         wanted |= {"_roc": ("ROC", {}), "_pr": ("PrecisionRecallCurve", {})}
         if plan.task != "multilabel":
             wanted |= dict.fromkeys(("ece", "_reliability"), ("CalibrationError", {}))
+    if plan.classes and not device.is_cpu:
+        wanted["_counts"] = "StatScores", {"average": "none"}
     defaults = device_options(device)
     if plan.classes:
         defaults |= {"task": plan.task, "ignore_index": plan.ignored, "threshold": plan.threshold}
@@ -93,7 +95,7 @@ def make_suite(plan: Plan, scores: str, asked: Any, device: Device) -> MetricCol
     for metric in members.values():
         _adopt(metric, plan, scores)
     if asked:
-        own = _as_objects(asked) or from_config(asked, **defaults)
+        own = as_objects(asked) or from_config(asked, **defaults)
         _adopt(own, plan, scores)
         own = copy.deepcopy(own)
         own.reset()
@@ -103,9 +105,35 @@ def make_suite(plan: Plan, scores: str, asked: Any, device: Device) -> MetricCol
 
 def hand_back(asked: Any, suite: MetricCollection | None) -> None:
     """Adds a run's samples to the metric objects that the user gave."""
-    if suite is not None and (own := _as_objects(asked)) is not None:
+    if suite is not None and (own := as_objects(asked)) is not None:
         for key, metric in own.members.items():
             metric.merge(suite[key])
+
+
+def where_counted(suites: Sequence[MetricCollection | None]) -> str:
+    """Which provider really counted which metrics."""
+    places: dict[str, list[str]] = {}
+    for key, placement in (entry for suite in suites if suite for entry in suite.placement().items()):
+        partly = f" with {', '.join(placement.cpu_operators)} on the CPU" if placement.cpu_operators else ""
+        ran = [placement.provider + partly] * (placement.batches != 0)
+        for place in ran + [f"{CPU_PROVIDER} ({reason})" for reason in placement.on_cpu]:
+            places.setdefault(place, []).append(key.lstrip("_"))
+    if places.keys() <= {CPU_PROVIDER}:
+        return CPU_PROVIDER
+    places.setdefault(CPU_PROVIDER, []).append("intervals")
+    return "; ".join(f"{place}: {', '.join(dict.fromkeys(keys))}" for place, keys in places.items())
+
+
+def counts_in(statistics: Metric) -> Array:
+    """[classes, 4] from a `StatScores`: tp, fp, fn and tn. A binary task gains its negative class."""
+    counts: Array = np.reshape(statistics.compute(), (-1, 5))[:, [0, 1, 3, 2]]
+    return np.concatenate([counts[:, ::-1], counts]) if len(counts) == 1 else counts
+
+
+def require_same_counts(suite: MetricCollection | None, counts: Array) -> None:
+    """Each sample's outcome is found on the CPU, and the totals must be those that the provider counted."""
+    if suite and "_counts" in suite.members and not np.array_equal(counts_in(suite["_counts"]), counts):
+        raise ValueError("the provider's counts differ from the CPU's; run `graphmetrics doctor` on it")
 
 
 def require_ignoring(suite: MetricCollection | None) -> None:
@@ -116,7 +144,7 @@ def require_ignoring(suite: MetricCollection | None) -> None:
             )
 
 
-def make_closeness(plan: Plan, device: Device) -> MetricCollection | None:
+def make_closeness(plan: Plan) -> MetricCollection | None:
     """Of the candidate's raw output to the baseline's, where the two are on one scale."""
     if not plan.compares or "labels" in plan.scores or set(plan.scores) == {"logits", "probabilities"}:
         return None
@@ -125,7 +153,7 @@ def make_closeness(plan: Plan, device: Device) -> MetricCollection | None:
         {"alias": "cosine_similarity", "name": "CosineSimilarity", "params": {"reduction": "mean"}},
         {"alias": "max_error", "name": "MaxError"},
     ]
-    return from_config(entries, **device_options(device))
+    return from_config(entries)
 
 
 @dataclass

@@ -143,6 +143,8 @@ class _Summary:
         identity = ledger.setup["models"][view]
         model = identity | ledger.models[view] | {"latency_ms": latency.percentiles(ledger.latency[view])}
         values = suites.values(self.book.suites[view])
+        if counted:
+            suites.require_same_counts(self.book.suites[view], self.total[view])
         headline = self.headline if counted else Estimates()
         right, positions = right_of(self.total[view], plan.task) if counted else (0, 0)
         report = self._common() | {

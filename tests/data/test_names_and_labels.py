@@ -16,6 +16,7 @@ NAMES = ["ant", "no", "sea lion"]
         ("a.txt", "0 ant\n1 no\n2 sea lion\n"),
         ("a.csv", 'name;\n"ant";\nno;\n"sea lion";\n'),
         ("a.csv", "Our classes,\nid,name\n2,sea lion\n0,ant\n1,no\n"),
+        ("a.csv", "Name;Notes;Index\nant;small;0\nno;;1\nsea lion;wet;2\n"),
         ("a.tsv", "ant\t0\nno\t1\nsea lion\t2\n"),
         ("a.yaml", "nc: 3\nnames: {0: ant, 1: no, 2: sea lion}"),
         ("a.json", '{"no": 1, "ant": 0, "sea lion": 2}'),
@@ -41,6 +42,7 @@ def test_class_files_that_leave_the_order_open(tmp_path, text, cause):
     [
         ("a.csv", "7,ant\n8,sea lion\n*,ignore\n"),
         ("a.csv", "Map;\r\n\r\n7.0; ant\r\n8;sea lion;\r\n*;ignore\r\n"),
+        ("a.csv", "to,from,notes\nant,7,checked\nsea lion,8\nignore,*,\n"),
         ("a.yaml", "7: ant\n8: sea lion\n'*': ignore"),
         ("a.json", '{"7": "ant", "8": "sea lion", "*": null}'),
     ],

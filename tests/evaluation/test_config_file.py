@@ -6,7 +6,8 @@ import toys
 from sklearn import metrics as sk
 from toys import cli, cli_json, refusal
 
-THREE_HEADS = """(float[N, 3, 8, 8] image) => (float[N, 3] kind, float[N, 3, 8, 8] parts, float[N, 1, 8, 8] flaws) {
+THREE_HEADS = """(float[N, 3, 8, 8] image)
+    => (float[N, 3] kind, float[N, 3, 8, 8] parts, float[N, 1, 8, 8] flaws) {
     kind = ReduceMean<axes=[2, 3], keepdims=0>(image)
     parts = Identity(image)
     mean = ReduceMean<axes=[1]>(image)
@@ -86,7 +87,8 @@ model:
       metrics: [{name: Accuracy, params: {task: multiclass}}]
 trainer: {epochs: 3}
 """)
-    text = '(float[N, 3] x) => (float[N, 3] "/ClassificationHead/classification/0") { "/ClassificationHead/classification/0" = Identity(x) }'
+    output = '"/ClassificationHead/classification/0"'
+    text = f"(float[N, 3] x) => (float[N, 3] {output}) {{ {output} = Identity(x) }}"
     np.savez("data.npz", x=np.eye(3, dtype="f"), y=[0, 1, 1])
     assert cli_json("eval", toys.model(text), "data.npz", "--config", "train.yaml")["metrics"][
         "Accuracy"

@@ -169,6 +169,12 @@ def test_channels_last_index_and_one_sample_outputs():
     ]:
         model = toys.model(f"(float[N, 3, 4, 6] x) => ({output} y) {{ y = {node}(x) }}")
         assert_as_sklearn(gm.evaluate(model, (images, labels)), labels.ravel(), images.argmax(1).ravel())
+    assert_as_sklearn(
+        gm.evaluate(np.moveaxis(images, 1, 3), labels), labels.ravel(), images.argmax(1).ravel()
+    )
+    assert_as_sklearn(
+        gm.evaluate(images[:, 0], labels > 0), (labels > 0).ravel(), (images[:, 0] > 0.5).ravel()
+    )
     scores, labels = toys.noisy_scores(50)
     model = toys.model("(float[N, 3] x) => (float[N, 3] y) { y = Reshape(x, one) }", one=np.array([1, 3]))
     report = gm.evaluate(model, (scores, labels))
@@ -177,7 +183,9 @@ def test_channels_last_index_and_one_sample_outputs():
 
 
 def test_a_dynamically_quantized_model_sees_one_sample_at_a_time():
-    text = "(float[N, 3] x) => (float[N, 3] y) { q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z) }"
+    text = """(float[N, 3] x) => (float[N, 3] y) {
+        q, s, z = DynamicQuantizeLinear(x)
+        y = DequantizeLinear(q, s, z) }"""
     scores = np.array([[0, 0.01, 0], [0, 0, 1000]], "f")
     assert gm.evaluate(toys.model(text), (scores, np.array([1, 2])))["metrics"]["accuracy"] == 1
 

@@ -24,7 +24,7 @@ def classifiers(random, count):
 
 
 def segmenters(random, count):
-    """Each image has its own share of object and its own error rates, so its pixels are far from independent."""
+    """Each image has its own share of object and its own error rates, so its pixels go together."""
     labels = (random.random((count, 100)) < random.beta(2, 5, (count, 1))).astype(int)
     before = labels ^ (random.random((count, 100)) < random.beta(1, 8, (count, 1)))
     return labels, before, before * (random.random((count, 100)) > random.beta(1, 6, (count, 1)))

@@ -241,12 +241,24 @@ def test_bad_manifests_name_the_cause(content, cause):
 
 
 def test_saved_predictions_in_a_table():
-    Path("names.csv").write_text("file,label,prediction\na.png,cat,cat\nb.png,dog,cat\nc.png,dog,dog\n")
+    Path("names.csv").write_text("file,label,prediction\na.png,cat,cat\nb.png,dog,cat\nc.png,dog,Dog\n")
     report = cli_json("eval", "names.csv")
     assert [(row["name"], row["recall"]) for row in report["classes"]] == [("cat", 1), ("dog", 0.5)]
     assert report["wrong_samples"] == [{"index": 1, "name": "b.png", "label": "dog", "predicted": "cat"}]
     Path("scores.csv").write_text("label;old;new\n0;0,1;0,6\n1;0,9;0,9\n")
     assert cli_json("compare", "old", "new", "scores.csv")["broken"] == 1
+    Path("sites.csv").write_text("label,score,site\n0,0.1,north\n1,0.9,NORTH\n1,0.8,north\n")
+    assert [
+        (part["value"], part["samples"])
+        for part in cli_json("eval", "sites.csv", "--slice", "site")["slices"]["site"]
+    ] == [("north", 3)]
+    for text, cause in [
+        ("label,score\n0,0.25\n1,#DIV/0!", "row 2 has '#DIV/0!'"),
+        ("label,prediction\n0,0\n1,n/a", "'n/a'"),
+        ("label\n0\n1", "both the predictions and the labels"),
+    ]:
+        Path("bad.csv").write_text(text)
+        assert cause in refusal("eval", "bad.csv")
 
 
 def test_a_label_map_renames_merges_and_ignores():

@@ -136,7 +136,8 @@ def test_the_page_sorts_draws_and_loads_nothing(hostile):
         change.click(); change.click();
         return {first, sorted: names(), title: document.title, curves: all(".curve").length,
             cells: all(".map g").map((cell) => cell.lastChild.textContent),
-            pictures: all("img").map((image) => image.naturalWidth), captions: all("figcaption b").map((b) => b.textContent),
+            pictures: all("img").map((image) => image.naturalWidth),
+            captions: all("figcaption b").map((b) => b.textContent),
             loaded: performance.getEntriesByType("resource").length};""",
     )
     assert found["first"][0].endswith("&猫 *")
@@ -156,7 +157,8 @@ def test_the_page_stays_readable_at_1000_classes():
     found = in_browser(
         report,
         """const shown = () => all(".classes tbody tr").filter((row) => !row.hidden).length;
-        const page = document.documentElement, rows = shown(), height = page.scrollHeight, filter = all(".filter")[0];
+        const page = document.documentElement, rows = shown(), height = page.scrollHeight;
+        const filter = all(".filter")[0];
         filter.value = "class 99"; filter.oninput();
         return {rows, height, filtered: shown(), overflow: page.scrollWidth - page.clientWidth,
             labels: all(".map svg > text").length, choices: all(".curves option").length};""",
