@@ -55,7 +55,9 @@ class Reach(Step):
 
     def forward(self, reach: Tensor, position: Tensor, keep: Tensor) -> Tensor:
         kept = keep.double()
-        ends = [(end * kept).amax((0, 2), keepdim=True) for end in (CEILING - position, position)]
+        ends = [
+            (end * kept).amax(2, keepdim=True).amax(0, keepdim=True) for end in (CEILING - position, position)
+        ]
         return torch.maximum(reach, torch.cat(ends))
 
 

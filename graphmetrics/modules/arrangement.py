@@ -48,6 +48,24 @@ class Matches(Step):
         return (first == second).int()
 
 
+class SumPlanes(Step):
+    """Each label's sum, in float64. Float32 zeros and ones sum exactly in planes of up to 2^24."""
+
+    example = "f32[A,L,S]"
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values.sum(2).double().sum(0)
+
+
+class SumRows(Step):
+    """`SumPlanes` where S is 1, and summing over it would be slow."""
+
+    example = "f32[A,L,1]"
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values.sum(0).double().reshape(-1)
+
+
 class Multiply(Step):
     example = "f64[N] f64[N]"
 

@@ -21,6 +21,36 @@ class Top1(Step):
         return scores.argmax(1).int()
 
 
+class Top1OfBlocks(Step):
+    """`Top1` of rows cut into blocks, `[N, K, B]`: the best block's best class.
+
+    onnxruntime finds maxima with vector instructions, but their places one score at a time.
+    """
+
+    example = "f32[N,K,B] i64[B] i64[]"
+
+    def forward(self, blocks: Tensor, zeros: Tensor, block_size: Tensor) -> Tensor:
+        best = blocks.amax(2, keepdim=True).argmax(1, keepdim=True)
+        within = blocks.gather(1, best + zeros).argmax(2, keepdim=True)
+        return (best * block_size + within).reshape(-1).int()
+
+
+class RepeatColumns(Step):
+    """Fills the last block with the first scores again, which lose the tie with themselves."""
+
+    example = "f32[N,C] i64[K]"
+
+    def forward(self, scores: Tensor, columns: Tensor) -> Tensor:
+        return torch.cat([scores, scores.index_select(1, columns)], 1)
+
+
+class Top1OfTwo(Step):
+    example = "f32[A,2,S]"
+
+    def forward(self, scores: Tensor) -> Tensor:
+        return (scores[:, 1:] > scores[:, :1]).int()
+
+
 class TopKHits(Step):
     """The target where it ranks among the first `len(ranks)` classes, else the top class.
 
@@ -80,20 +110,26 @@ class CountPairs(Step):
         return self.ops.segment_sum(matrix, target * classes + prediction, weight)
 
 
-class CountDecisions(Step):
-    """`[L * 2 * 2]` unweighted counts by label, truth and decision, from `[A, L, S]` zeros and ones.
+class AddMatrix(Step):
+    """`CountClasses` from a batch's confusion matrix `[C, C]`. `right` is the identity matrix."""
 
-    Sums are several times faster than a segment sum, and exact in float32 up to 2^24 entries a batch.
-    """
+    example = "i64[6] i64[6] i64[3,3] i64[3,3]"
 
-    example = "i64[T] i32[A,L,S] i32[A,L,S] b[A,L,S]"
+    def forward(self, labelled: Tensor, predicted: Tensor, matrix: Tensor, right: Tensor) -> PerClass:
+        hits = matrix * right
+        misses, diagonal = matrix - hits, hits.sum(1)
+        return PerClass(
+            labelled + torch.cat([misses.sum(1), diagonal]), predicted + torch.cat([misses.sum(0), diagonal])
+        )
 
-    def forward(self, counts: Tensor, decision: Tensor, truth: Tensor, keep: Tensor) -> Tensor:
-        kept = keep.float()
-        true, chosen = truth.float() * kept, decision.float() * kept
-        total, positives, picked, tp = (x.sum((0, 2)) for x in (kept, true, chosen, true * chosen))
-        cells = torch.stack([total - positives - (picked - tp), picked - tp, positives - tp, tp], 1)
-        return counts + self.ops.cast_like(cells.reshape(-1), counts)
+
+class TwoByTwo(Step):
+    """`[L * 2 * 2]` counts by label, truth and decision, from each label's four sums."""
+
+    example = "f64[L] f64[L] f64[L] f64[L]"
+
+    def forward(self, total: Tensor, true: Tensor, chosen: Tensor, tp: Tensor) -> Tensor:
+        return torch.stack([total - true - (chosen - tp), chosen - tp, true - tp, tp], 1).reshape(-1)
 
 
 class CountExact(Step):

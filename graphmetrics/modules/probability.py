@@ -102,12 +102,3 @@ class SumClasses(Step):
 
     def forward(self, values: Tensor) -> Tensor:
         return values.sum(1, keepdim=True)
-
-
-class Accumulate(Step):
-    """Adds each label's values to its total `[L]`."""
-
-    example = "f64[L] f64[A,L,S]"
-
-    def forward(self, totals: Tensor, values: Tensor) -> Tensor:
-        return totals + self.ops.cast_like(values.sum((0, 2)), totals)

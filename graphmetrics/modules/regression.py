@@ -26,7 +26,7 @@ class Largest(Step):
     example = "f64[D] f64[A,D,S] f64[A,D,S]"
 
     def forward(self, largest: Tensor, values: Tensor, weight: Tensor) -> Tensor:
-        return torch.maximum(largest, (values * (weight > 0).double()).amax((0, 2)))
+        return torch.maximum(largest, (values * (weight > 0).double()).amax(2).amax(0))
 
 
 class Seen(Step):
@@ -56,7 +56,7 @@ class BatchMoments(Step):
 
     def forward(self, preds: Tensor, target: Tensor, weight: Tensor) -> Tensor:
         def total(values: Tensor) -> Tensor:
-            return values.sum((0, 2), keepdim=True)
+            return values.sum(2, keepdim=True).sum(0, keepdim=True)
 
         size = total(weight)
         scale = divide(constant(1, size), size, 0)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
+from math import isqrt
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from graphmetrics.statistics.reading import Layout, Reading
 
 # Below this many labels, broadcasting along the label axis is slower than transposing first.
 _FEW_LABELS = 32
+# From this many classes on, finding the top class block by block is faster.
+_MANY_CLASSES = 128
 # Batch sizes that repay a few more nodes, and whose counts float32 holds.
 BULK = range(2**11, 2**24 + 1)
 
@@ -23,7 +26,7 @@ class Feed:
 
     # "sample" is one weight for each entry of axis 0, "full" one for each label.
     weight: Literal["sample", "full"] | None = None
-    # Whether the number of predictions is known to lie in `BULK`.
+    # Whether the number of predictions in a batch, or in each of its samples, is known to lie in `BULK`.
     bulk: bool = False
     # Bad samples are dropped and counted. Otherwise the caller discards the whole batch on a bad verdict.
     masking: bool = False
@@ -73,6 +76,7 @@ class Batch:
         self._scores: Value | None = None
         self._indices: Value | None = None
         self._admitted: Value | None = None
+        self._float_target: Value | None = None
         self._read_target(target)
         self._read_preds(preds)
         self._weight = None if weight is None else self._read_weight(weight)
@@ -95,9 +99,10 @@ class Batch:
     def verdict(self) -> Value:
         """Whether all of them do."""
         both = partial(self.graph.step, "Both")
-        masks = reduce(both, [check.good for check in self.checks if check.verdict is None] or [self.keep])
-        quick = [check.verdict for check in self.checks if check.verdict is not None]
-        return reduce(both, quick, self.graph.step("Every", masks))
+        verdicts = [check.verdict for check in self.checks if check.verdict is not None]
+        if masks := [check.good for check in self.checks if check.verdict is None]:
+            verdicts.append(self.graph.step("Every", reduce(both, masks)))
+        return reduce(both, verdicts)
 
     def keep_only(self, mask: Value) -> None:
         """Makes every step pass over the samples outside `mask`, whatever they hold."""
@@ -120,7 +125,10 @@ class Batch:
 
     def weight(self, dtype: DTypeLike) -> Value:
         """Each sample's weight, 0 where it is not kept."""
-        ones = self.graph.cast(self.keep, dtype)
+        if self.feed.bulk and not self._drops:
+            ones = self.graph.step("ExpandLike", np.ones((), dtype), self.target)
+        else:
+            ones = self.graph.cast(self.keep, dtype)
         if self._weight is None:
             return ones
         if self._gated:
@@ -144,7 +152,30 @@ class Batch:
             ranks = np.arange(top_k, dtype=np.int32)
             target = graph.reshape(self.with_class_axis(self.target), 0, -1) if self._planes else self.target
             return self._flat(graph.step("TopKHits", self.raw_scores, target, ranks))
-        return self._indices or self._flat(graph.step("Top1", self.raw_scores))
+        if self._indices:
+            return self._indices
+        scores, count = self.raw_scores, self.layout.count
+        if self.feed.bulk and count == 2:
+            return graph.reshape(
+                graph.step("Top1OfTwo", scores if self._planes else self._from_rows(scores)), -1
+            )
+        if not self.feed.bulk or self._planes or count < _MANY_CLASSES:
+            return self._flat(graph.step("Top1", scores))
+        block = _block_size(count)
+        if count % block:
+            scores = graph.step("RepeatColumns", scores, np.arange(-count % block, dtype=np.int64))
+        blocks = graph.reshape(scores, 0, -1, block)
+        return graph.step("Top1OfBlocks", blocks, np.zeros(block, np.int64), np.int64(block))
+
+    def sum_by_label(self, values: Value) -> Value:
+        """Float64 `[L]` from `[A, L, S]`."""
+        planes = self._planes if self.multiclass else self.layout.spatial or self.reading.task == "binary"
+        return self.graph.step("SumPlanes" if planes or self._transposes else "SumRows", values)
+
+    @property
+    def float_target(self) -> Value:
+        """`target` in float32, without a second pass over the labels where the check has made one."""
+        return self._float_target or self.graph.cast(self.target, np.float32)
 
     @cached_property
     def columns(self) -> Columns:
@@ -246,9 +277,21 @@ class Batch:
         self._labels = graph.cast(values, _label_dtype(values.dtype, reading.ignore_index))
         self.target, good = self._read_indices(self._labels).values()
         good, self.keep = self._ignoring(good).values()
+        verdict = None
+        if (
+            self.feed.bulk
+            and not self.feed.masking
+            and reading.ignore_index is None
+            and values.dtype.kind != "f"
+        ):
+            # Integers need only their extremes checked, and a refused batch needs no safe indices.
+            self.target, self._float_target = graph.cast(values, np.int32), graph.cast(values, np.float32)
+            self.keep = graph.step("ExpandLike", np.True_, values)
+            verdict = graph.step("AllWithin", self._float_target, np.float32(0), np.float32(self._last))
         self._drops = reading.ignore_index is not None
         remedy = "If it marks samples to leave out, set ignore_index={}"
-        self.checks.append(Check(good, self._labels, f"target holds {{}}, but {self._expected}. {remedy}"))
+        complaint = f"target holds {{}}, but {self._expected}. {remedy}"
+        self.checks.append(Check(good, self._labels, complaint, verdict))
 
     def _read_preds(self, preds: Value) -> None:
         graph, layout = self.graph, self.layout
@@ -300,9 +343,11 @@ class Batch:
         return f"{self.reading.task} labels are 0 or 1"
 
     def _read_indices(self, labels: Value) -> dict[str, Value]:
-        return self.graph.steps(
-            "ReadLabels", labels, np.int32(self.layout.count - 1 if self.multiclass else 1)
-        )
+        return self.graph.steps("ReadLabels", labels, np.int32(self._last))
+
+    @property
+    def _last(self) -> int:
+        return self.layout.count - 1 if self.multiclass else 1
 
     def _ignoring(self, good: Value) -> dict[str, Value]:
         if self.reading.ignore_index is None:
@@ -323,6 +368,12 @@ class Batch:
         graph, ends = self.graph, [np.array(end, values.dtype) for end in (low, high)]
         verdict = graph.step("Both", graph.step("AllWithin", values, *ends), graph.step("AllNumbers", values))
         self.checks.append(Check(graph.step("IsWithin", values, *ends), values, complaint, verdict))
+
+
+def _block_size(count: int) -> int:
+    """The quickest by measured costs, in ns a row: for each block, each score in one, and a copy to pad."""
+    sizes = range(8, 4 * isqrt(count))
+    return min(sizes, key=lambda size: 3 * count / size + size + 0.1 * count * bool(count % size))
 
 
 def _score_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -1,7 +1,7 @@
 """Statistics of decisions: per-class counts, the confusion matrix, per-label counts and exact matches."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.statistics.batch import Batch
 from graphmetrics.statistics.edges import edges
 from graphmetrics.statistics.statistic import Slot, State, Statistic
+
+_FEW_CLASSES = 32
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,16 @@ class Decisions(Statistic):
         edge[np.array(self.thresholds) == 1] = np.inf
         return batch.graph.step("Exceeds", scores, edge[:, None])
 
+    def small_matrix(self, batch: Batch, dtype: np.dtype[Any]) -> Value | None:
+        """The flat confusion matrix of a large batch of few classes, the quickest way to count one."""
+        if not batch.feed.bulk or self.count > _FEW_CLASSES:
+            return None
+        graph, prediction = batch.graph, batch.prediction(self.top_k)
+        if self.count == 2 and batch.feed.weight is None:
+            return graph.cast(_summed(batch, prediction), dtype)
+        samples = prediction, batch.target, batch.weight(dtype)
+        return graph.step("CountPairs", np.zeros(self.count**2, dtype), *samples, np.int32(self.count))
+
 
 @dataclass(frozen=True)
 class ClassCounts(Decisions):
@@ -49,8 +61,11 @@ class ClassCounts(Decisions):
         return dict.fromkeys(("labelled", "predicted"), Slot((2, self.count), scattered=True))
 
     def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
-        samples = self.decide(batch, logits=logits), batch.target, batch.weight(state["labelled"].dtype)
-        counts = state["labelled"], state["predicted"]
+        counts, dtype = (state["labelled"], state["predicted"]), state["labelled"].dtype
+        if matrix := self.small_matrix(batch, dtype):
+            square = batch.graph.reshape(matrix, self.count, -1)
+            return batch.graph.steps("AddMatrix", *counts, square, np.eye(self.count, dtype=dtype))
+        samples = self.decide(batch, logits=logits), batch.target, batch.weight(dtype)
         return batch.graph.steps("CountClasses", *counts, *samples, np.int32(self.count))
 
     def outcomes(self, graph: Graph, state: State) -> dict[str, Value]:
@@ -65,6 +80,8 @@ class PairCounts(Decisions):
         return {"counts": Slot((self.count, self.count), scattered=True)}
 
     def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
+        if matrix := self.small_matrix(batch, state["counts"].dtype):
+            return {"counts": batch.graph.step("Add", state["counts"], matrix)}
         samples = self.decide(batch, logits=logits), batch.target, batch.weight(state["counts"].dtype)
         return {"counts": batch.graph.step("CountPairs", state["counts"], *samples, np.int32(self.count))}
 
@@ -79,7 +96,7 @@ class LabelCounts(Decisions):
     def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
         graph, counts, decision = batch.graph, state["counts"], self.decide(batch, logits=logits)
         if batch.feed.bulk and batch.feed.weight is None:
-            return {"counts": graph.step("CountDecisions", counts, decision, batch.target, batch.keep)}
+            return {"counts": graph.step("Add", counts, graph.cast(_summed(batch, decision), counts.dtype))}
         where = cells(graph, decision, batch.target, self.count, 2)
         return {"counts": add(graph, counts, where, batch.weight(counts.dtype))}
 
@@ -102,6 +119,19 @@ class ExactCounts(Decisions):
         if self.multiclass:
             samples = [graph.reshape(batch.by_sample(flat), 0, -1, 1) for flat in samples]
         return {"counts": graph.step("CountExact", counts, *samples)}
+
+
+def _summed(batch: Batch, decision: Value) -> Value:
+    """Unweighted 2 x 2 counts as sums of zeros and ones, several times faster than a segment sum."""
+    graph, kept = batch.graph, batch.weight(np.float32)
+    true, chosen = batch.float_target, graph.cast(decision, np.float32)
+    if not batch.uniform:
+        true, chosen = (graph.step("Multiply", each, kept) for each in (true, chosen))
+    parts = kept, true, chosen, graph.step("Multiply", true, chosen)
+    if not batch.multiclass:
+        return graph.step("TwoByTwo", *map(batch.sum_by_label, parts))
+    planes = (batch.by_sample(x) if batch.layout.spatial else graph.reshape(x, 1, 1, -1) for x in parts)
+    return graph.step("TwoByTwo", *(graph.step("SumPlanes", each) for each in planes))
 
 
 def cells(graph: Graph, bucket: Value, truth: Value, labels: int, buckets: int) -> Value:

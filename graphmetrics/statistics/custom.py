@@ -5,6 +5,7 @@ from functools import cache
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from graphmetrics.graphs.link import Fragment, Graph, Value
 from graphmetrics.statistics.batch import Batch, Check
@@ -43,6 +44,9 @@ class WholeSamples(Batch):
         culprits = graph.step("FirstBad", rows, good)
         self.checks.append(Check(by_sample, culprits, f"{name} must be {expected}, but got {{}}"))
         return values
+
+    def weight(self, dtype: DTypeLike) -> Value:
+        return self._weight or self.graph.cast(self.keep, dtype)
 
     def _aligned(self, mask: Value) -> Value:
         return self.graph.step("ReshapeLike", mask, self.checks[1].good)

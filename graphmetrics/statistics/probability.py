@@ -85,8 +85,8 @@ def accumulate(batch: Batch, state: State, values: Value, weight: Value) -> Stat
     if not batch.uniform:
         values = graph.step("Multiply", values, weight)
     return {
-        "total": graph.step("Accumulate", state["total"], values),
-        "weight": graph.step("Accumulate", state["weight"], weight),
+        "total": graph.step("Add", state["total"], batch.sum_by_label(values)),
+        "weight": graph.step("Add", state["weight"], batch.sum_by_label(weight)),
     }
 
 

@@ -31,7 +31,7 @@ class LargestError(Statistic):
         errors = graph.steps("Errors", *_pair(batch))["absolute"]
         return {
             "largest": graph.step("Largest", state["largest"], errors, weight),
-            "weight": graph.step("Accumulate", state["weight"], weight),
+            "weight": graph.step("Add", state["weight"], batch.sum_by_label(weight)),
         }
 
 
@@ -51,7 +51,7 @@ class Moments(Statistic):
         moments = graph.step("BatchMoments", *_pair(batch), weight)
         return {
             "moments": graph.step("MergeMoments", state["moments"], moments),
-            "total": graph.step("Accumulate", state["total"], errors),
+            "total": graph.step("Add", state["total"], batch.sum_by_label(errors)),
         }
 
 
