@@ -84,6 +84,8 @@ class Graph:
 
     def __init__(self) -> None:
         self._inputs: dict[str, bytes] = {}
+        # Zeros and ones by the mask that they were cast from, where a further cast can start.
+        self._masks: dict[Value, Value] = {}
         self._constants: dict[tuple[str, tuple[int, ...], bytes], Value] = {}
         self._nodes: dict[tuple[str, tuple[str, ...], tuple[bytes, ...]], tuple[Value, ...]] = {}
 
@@ -121,8 +123,14 @@ class Graph:
     def cast(self, value: Value, dtype: DTypeLike) -> Value:
         if value.dtype == dtype:
             return value
+        value = self._masks.get(value, value)
         to = _attribute("to", ELEMENT_TYPES[np.dtype(dtype)])
-        return self._add("Cast", [value], (to,), dtype=np.dtype(dtype))[0]
+        result = (
+            value if value.dtype == dtype else self._add("Cast", [value], (to,), dtype=np.dtype(dtype))[0]
+        )
+        if value.dtype == bool:
+            self._masks[result] = value
+        return result
 
     def reshape(self, value: Value, *shape: int) -> Value:
         """As ONNX has it: 0 keeps that axis's size, and -1 takes what is left."""

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -20,7 +20,7 @@ from graphmetrics.statistics.programs import Form, readings
 from graphmetrics.statistics.reading import Dims, label_shape, layout_of
 from graphmetrics.statistics.statistic import SAW_LOGITS, Statistic
 
-PIECE = 2**15
+PIECE = 2**16
 
 
 class Home:
@@ -50,13 +50,8 @@ class Accumulator(Home):
         self._device = device
         self._readings = readings(statistics)
         self._forms: dict[tuple[Any, ...], Form] = {}
-
-    @cached_property
-    def smallest_to_cut(self) -> int:
-        """Cutting a batch up costs a copy of the state, to go back to if a later piece is bad."""
-        return max(
-            2 * PIECE, sum(prod(s.shape) for each in self.tally.statistics for s in each.slots().values())
-        )
+        self._cells = sum(prod(slot.shape) for each in statistics for slot in each.slots().values())
+        self._piece = PIECE * min(each.scores_per_entry for each in statistics)
 
     def state(self, index: int) -> Arrays:
         return self.tally.state(index)
@@ -81,13 +76,13 @@ class Accumulator(Home):
                 return
             layouts = tuple((r, layout_of(r, preds.shape, target.shape)) for r in self._readings)
             form = self._forms[key] = Form(layouts, preds.dtype, target.dtype, Feed(bulk=preds.size in BULK))
-        if given_weight is None and preds.size < self.smallest_to_cut:
+        if given_weight is None and preds.size < 2 * self._piece:
             self.tally.run(form, preds, target, None)
         else:
             self._update_whole(form, preds, target, given_weight)
 
     def _update_whole(self, form: Form, preds: Array, target: Array, given_weight: Any) -> None:
-        tally, weight, large = self.tally, None, preds.size >= self.smallest_to_cut
+        tally, weight, large = self.tally, None, preds.size >= 2 * self._piece
         if given_weight is not None:
             form, weight = weighed(form, target.shape, given_weight)
         widens = weight is not None and not all(
@@ -95,24 +90,27 @@ class Accumulator(Home):
         )
         if not (large or widens):
             return tally.run(form, preds, target, weight)
+        statistics = tally.statistics
+        within_samples = len({layout for _, layout in form.layouts}) == 1 and all(
+            s.pointwise for s in statistics
+        )
+        pieces = list(cut(Piece(preds, target, weight), form, self._piece, within_samples=within_samples))
+        form = replace(form, feed=replace(form.feed, bulk=pieces[0].preds.size in BULK))
+        # Copies of the state, for other threads and to go back to, must cost less than the batch.
+        copies = preds.size // (2 * self._cells)
+        if not (copies or widens or any(reading.examples for reading in self._readings)):
+            _run(form, Tally([], [], self._device), pieces)  # checks every piece, and counts none
+            return _run(form, tally, pieces)
         before = self.snapshot()
         try:
             if widens:
-                tally.restore(list(map(as_weighted, tally.statistics, before)))
-            self._run_pieces(form, Piece(preds, target, weight))
+                tally.restore(list(map(as_weighted, statistics, before)))
+            self._run_pieces(form, pieces, min(self._device.cores, len(pieces) // 3, copies))
         except BaseException:
             tally.restore(before)
             raise
 
-    def _run_pieces(self, form: Form, whole: Piece) -> None:
-        statistics = self.tally.statistics
-        within_samples = len({layout for _, layout in form.layouts}) == 1 and all(
-            s.pointwise for s in statistics
-        )
-        size = PIECE * max(1, min(s.scores_per_entry for s in statistics))
-        pieces = list(cut(whole, form, size, within_samples=within_samples))
-        form = replace(form, feed=replace(form.feed, bulk=pieces[0].preds.size in BULK))
-        threads = min(self._device.cores, len(pieces) // 4, whole.preds.size // (4 * self.smallest_to_cut))
+    def _run_pieces(self, form: Form, pieces: Sequence[Piece], threads: int) -> None:
         if threads < 2:
             return _run(form, self.tally, pieces)
 

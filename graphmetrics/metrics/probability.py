@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.metrics.classifier import ClassifierMetric
-from graphmetrics.metrics.curves import MOST_THRESHOLDS
 from graphmetrics.options import one_of, whole_number
 from graphmetrics.statistics.probability import CalibrationBins, SummedLoss
 from graphmetrics.statistics.reading import Reading
@@ -30,7 +29,7 @@ class CalibrationError(ClassifierMetric):
 
     def _check_options(self) -> None:
         super()._check_options()
-        whole_number("n_bins", self.n_bins, 1, MOST_THRESHOLDS // 10)
+        whole_number("n_bins", self.n_bins, 1, 1000)
         one_of("norm", self.norm, "l1", "l2", "max")
 
     def _statistic_for(self, reading: Reading) -> Statistic:

@@ -18,6 +18,7 @@ from graphmetrics.statistics.programs import Form, declare_batch
 from graphmetrics.statistics.reading import Reading, layout_of
 
 _COUNTS = "tp", "fp", "fn", "tn"
+_PIECE = 2**17
 TP, FP, FN, TN = range(4)
 RATIOS = "precision", "recall", "f1", "iou"
 
@@ -39,6 +40,22 @@ def sample_outcomes(
 ) -> SampleOutcomes:
     """Checks the batch as `update` does. Scores are probabilities unless `reading.scores` is "logits"."""
     preds, target = as_array("preds", preds), as_array("target", target)
+    layout = layout_of(reading, preds.shape, target.shape)
+    planar = layout.spatial and (layout.preds_axis, layout.target_axis) == (1, None)
+    if not planar or preds.size < 2 * _PIECE:
+        return _outcomes(reading, preds, target, thresholds)
+    # The scores are passed over several times, which is quicker in pieces that stay in the cache.
+    preds, target = preds.reshape(*preds.shape[:2], -1), target.reshape(len(target), -1)
+    cuts = min(preds.size // _PIECE, target.shape[1] // 2) or 1
+    pieces = zip(np.array_split(preds, cuts, 2), np.array_split(target, cuts, 1), strict=True)
+    parts = (
+        _outcomes(reading, np.ascontiguousarray(p), np.ascontiguousarray(t), thresholds) for p, t in pieces
+    )
+    predicted, *counts = zip(*parts, strict=True)
+    return SampleOutcomes._make([np.concatenate(predicted, axis=1), *map(sum, counts)])
+
+
+def _outcomes(reading: Reading, preds: Array, target: Array, thresholds: tuple[float, ...]) -> SampleOutcomes:
     form = Form(
         ((reading, layout_of(reading, preds.shape, target.shape)),), preds.dtype, target.dtype, Feed()
     )
@@ -68,7 +85,7 @@ def _outcomes_graph(decisions: Decisions, form: Form) -> bytes:
     predicted = decisions.decide(batch, logits=reading.scores == "logits")
     samples = predicted, batch.target, batch.weight(float)
     if reading.task == "multilabel":
-        counts = graph.steps("LabelsByImage", *samples)
+        counts = graph.steps("LabelsByImage", *map(batch.as_planes, samples))
     else:
         counts = graph.steps(
             "ClassesByImage", *map(batch.by_sample, samples), np.zeros(max(decisions.count, 2))

@@ -8,12 +8,14 @@ import numpy as np
 
 from graphmetrics.metrics.pieces import Piece
 from graphmetrics.runtime.buffers import Arrays, Buffers
-from graphmetrics.runtime.session import Device, shared_session
-from graphmetrics.statistics.programs import Form, Held, check_graphs, in_place, merge_graph, update_graph
+from graphmetrics.runtime.session import Device, ort, shared_session
+from graphmetrics.statistics.programs import Form, Held, check_graphs, merge_graph, update_graph
 from graphmetrics.statistics.statistic import SAW_LOGITS, Statistic
 
 # How onnxruntime's gathers and scatters report it, which a custom metric's own indices can cause.
 _OUT_OF_RANGE = "invalid index", "invalid indice", "out of data bounds", "ut of range"
+# Without these, onnxruntime makes new ones for each run.
+_RUN_OPTIONS = ort.RunOptions()
 
 
 def empty_state(statistic: Statistic, *, weighted: bool = False) -> Arrays:
@@ -40,7 +42,7 @@ def merged(statistic: Statistic, first: Arrays, second: Arrays) -> Arrays:
         for prefix, state in (("first.", first), ("second.", second))
         for name, slot in statistic.slots().items()
     }
-    results = shared_session(merge_graph(Held(statistic, weighted))).run(list(first), feeds)
+    results = shared_session(merge_graph(Held(statistic, weighted)), seldom=True).run(list(first), feeds)
     return {name: result.reshape(first[name].shape) for name, result in zip(first, results, strict=True)}
 
 
@@ -61,7 +63,7 @@ class Tally:
             for name, slot in held.statistic.slots().items():
                 spent = held.saw_logits and name.startswith("probabilities.")
                 arrays[f"{index}.{name}"] = np.zeros(slot.shape, state[name].dtype) if spent else state[name]
-                if in_place(slot):
+                if slot.in_place:
                     large.add(f"{index}.{name}")
         self._buffers = Buffers(arrays, large)
         self._open_flags = [
@@ -94,7 +96,7 @@ class Tally:
         if weight is not None:
             binding.bind_cpu_input("weight", weight.reshape(-1))
         try:
-            run(binding)
+            run(binding, _RUN_OPTIONS)
         except RuntimeError as error:
             # The bucket of a NaN is out of range, which stops the run before its verdict.
             complain(form, Piece(preds, target, weight))
@@ -120,7 +122,7 @@ def complain(form: Form, batch: Piece) -> None:
     if batch.weight is not None:
         feeds["weight"] = batch.weight.reshape(-1)
     for check, graph in check_graphs(form):
-        good, values = shared_session(graph).run(None, feeds)
+        good, values = shared_session(graph, seldom=True).run(None, feeds)
         if not good.all():
             value = str(values.flat[good.argmin()]).removesuffix(".0").replace("nan", "NaN")
             raise ValueError(check.complaint.replace("{}", value)) from None

@@ -6,7 +6,7 @@ extremes of its positions, and its K buckets are as wide as the least power of t
 function of the extremes alone: batching, order and merging cannot change the result.
 Infinite log-odds, such as probabilities of 0 and 1, stay out of the range, in the cells K and K + 1.
 
-`reach` is `[2, L, 1]`: `CEILING - lowest` and `highest`, so that zeros mean no data and merging is a maximum.
+`reach` is `[2, L]`: `CEILING - lowest` and `highest`, so that zeros mean no data and merging is a maximum.
 """
 
 import math
@@ -50,15 +50,19 @@ class Position(Step):
         return Placed(_floor((y / (_KNEE + size) + constant(_ORIGIN, y)) * _PER_UNIT), size < _INFINITE)
 
 
-class Reach(Step):
-    example = "f64[2,L,1] f64[A,L,S] b[A,L,S]"
+class Ends(NamedTuple):
+    low: Tensor
+    high: Tensor
 
-    def forward(self, reach: Tensor, position: Tensor, keep: Tensor) -> Tensor:
+
+class Reach(Step):
+    """What each kept position alone would reach."""
+
+    example = "f64[N] b[N]"
+
+    def forward(self, position: Tensor, keep: Tensor) -> Ends:
         kept = keep.double()
-        ends = [
-            (end * kept).amax(2, keepdim=True).amax(0, keepdim=True) for end in (CEILING - position, position)
-        ]
-        return torch.maximum(reach, torch.cat(ends))
+        return Ends((CEILING - position) * kept, position * kept)
 
 
 class Buckets(NamedTuple):
@@ -67,9 +71,9 @@ class Buckets(NamedTuple):
 
 
 class Grid(Step):
-    """`[L, 1]`: the width of each label's buckets, and the number of its lowest bucket."""
+    """The width of each label's buckets, and the number of its lowest bucket."""
 
-    example = "f64[2,L,1] f64[]"
+    example = "f64[2,L] f64[]"
 
     def forward(self, reach: Tensor, buckets: Tensor) -> Buckets:
         lowest, highest = CEILING - reach[0], reach[1]
@@ -97,10 +101,10 @@ class Moves(NamedTuple):
 class Widen(Step):
     """The additions that carry `[L, 2, K + 2]` counts to wider buckets. Only labels that widen are read."""
 
-    example = "i64[L,2,K] f64[L,1] f64[L,1] f64[L,1] f64[]"
+    example = "i64[L,2,K] f64[L] f64[L] f64[L] f64[]"
 
     def forward(self, counts: Tensor, width: Tensor, first: Tensor, wider: Tensor, buckets: Tensor) -> Moves:
-        labels = (wider > width).reshape(-1).nonzero().reshape(-1)
+        labels = (wider > width).nonzero().reshape(-1)
         rows = counts.index_select(0, labels)[:, :, :-2].reshape(-1)
         found = rows.bool().nonzero().reshape(-1)
         moved = rows.index_select(0, found)
@@ -109,7 +113,7 @@ class Widen(Step):
         nth = _floor(row / 2)
         label = labels.index_select(0, nth.long())
         start = (label.double() * 2 + row - nth * 2) * (buckets + 2)
-        low, ratio = (x.reshape(-1).index_select(0, label) for x in (first, wider / width))
+        low, ratio = (x.index_select(0, label) for x in (first, wider / width))
         bucket = low + _wrap(cell + buckets - _wrap(low, buckets), buckets)
         cells = torch.cat([start + cell, start + _wrap(_floor(bucket / ratio), buckets)])
         return Moves(cells.int(), torch.cat([-moved, moved]))
@@ -123,11 +127,12 @@ class Ordered(NamedTuple):
 class Unroll(Step):
     """Counts `[L, 2, K + 2]` from the lowest bucket up, and their lower edges on the logarithmic scale."""
 
-    example = "f64[L,2,T] f64[L,1] f64[L,1] f64[K] f64[]"
+    example = "f64[L,2,T] f64[L] f64[L] f64[K] f64[]"
 
     def forward(
         self, counts: Tensor, width: Tensor, first: Tensor, steps: Tensor, buckets: Tensor
     ) -> Ordered:
+        first, width = first[:, None], width[:, None]
         bucket = first + steps
         cells = _wrap(bucket, buckets).long()[:, None].expand(-1, 2, -1)
         key = self.ops.clip(bucket * width / _PER_UNIT - constant(_ORIGIN, bucket), -1, 1)

@@ -58,12 +58,24 @@ class SumPlanes(Step):
 
 
 class SumRows(Step):
-    """`SumPlanes` where S is 1, and summing over it would be slow."""
-
-    example = "f32[A,L,1]"
+    example = "f32[N,L]"
 
     def forward(self, values: Tensor) -> Tensor:
-        return values.sum(0).double().reshape(-1)
+        return values.sum(0).double()
+
+
+class MaxPlanes(Step):
+    example = "f64[A,L,S]"
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values.amax(2).amax(0)
+
+
+class MaxRows(Step):
+    example = "f64[N,L]"
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values.amax(0)
 
 
 class Multiply(Step):

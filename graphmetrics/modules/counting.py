@@ -30,9 +30,9 @@ class Top1OfBlocks(Step):
     example = "f32[N,K,B] i64[B] i64[]"
 
     def forward(self, blocks: Tensor, zeros: Tensor, block_size: Tensor) -> Tensor:
-        best = blocks.amax(2, keepdim=True).argmax(1, keepdim=True)
-        within = blocks.gather(1, best + zeros).argmax(2, keepdim=True)
-        return (best * block_size + within).reshape(-1).int()
+        best = blocks.amax(2).argmax(1)
+        within = blocks.gather(1, best[:, None, None] + zeros).argmax(2).reshape(-1)
+        return (best * block_size + within).int()
 
 
 class RepeatColumns(Step):

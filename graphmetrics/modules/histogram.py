@@ -30,12 +30,12 @@ class Bisect(Step):
 
 
 class Cells(Step):
-    """Where each score falls in the flat counts. `starts` `[L, 1]` is each label's first cell."""
+    """Where each score falls in the flat counts. `starts` holds each label's first cell."""
 
     example = "i32[A,L,S] i32[A,L,S] i32[L,1] i32[]"
 
     def forward(self, bucket: Tensor, truth: Tensor, starts: Tensor, buckets: Tensor) -> Tensor:
-        return (truth * buckets + starts + bucket).reshape(-1)
+        return truth * buckets + starts + bucket
 
 
 class SegmentSum(Step):

@@ -34,7 +34,7 @@ class NpuPrimitives(Primitives):
 
     def ceil_bucket(self, probability: Tensor, score: Tensor, edges: Tensor, steps: Tensor) -> Tensor:
         """Compares with every edge, even or not: fp16 is too coarse for `probability * steps`."""
-        return self.count(self.exceeds(score[..., None], edges), -1)
+        return self.count(self.exceeds(score.unsqueeze(-1), edges), -1)
 
     def segment_sum(self, totals: Tensor, segment: Tensor, values: Tensor) -> Tensor:
         """For values of 0 or 1: a product of two one-hot matrices, for at most 2,048 rows at a time.
@@ -45,15 +45,16 @@ class NpuPrimitives(Primitives):
         blocks = (size + _ROWS - 1) // _ROWS
         rows = (size + blocks - 1) // blocks
         padding = segment.new_zeros(blocks * rows - size)
-        segment, values = (torch.cat([x.int(), padding]).reshape(blocks, rows) for x in (segment, values))
+        segment, values = (torch.cat([x.int(), padding]).reshape(blocks, rows, 1) for x in (segment, values))
         line = _quotient(segment, segment.new_tensor(_WIDTH))
         lines, places = (
             torch.arange(n, dtype=torch.int32, device=segment.device)
             for n in ((cells + _WIDTH - 1) // _WIDTH, _WIDTH)
         )
-        in_line = (line[:, None] == lines[:, None]).float() * values[:, None].float()
-        in_place = ((segment - line * _WIDTH)[:, :, None] == places).float()
-        counts = (in_line @ in_place).reshape(blocks, -1)[:, :cells]
+        in_line = (line == lines).float() * values.float()
+        in_place = (segment - line * _WIDTH == places).float()
+        # Made the other way round, with no transpose, one block of over 512 rows fails to compile on QNN.
+        counts = (in_line.transpose(1, 2) @ in_place).reshape(blocks, -1)[:, :cells]
         return totals + self.cast_like(counts.int().sum(0, dtype=torch.int32), totals)
 
     def top_k_hit(self, scores: Tensor, target: Tensor, ranks: Tensor) -> tuple[Tensor, Tensor]:

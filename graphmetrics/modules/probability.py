@@ -1,4 +1,4 @@
-"""Steps that judge probabilities: calibration, log loss and the Brier score. Inputs are `[A, L, S]`."""
+"""Steps that judge probabilities: calibration, log loss and the Brier score. Classes are on axis 1."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ class Confidence(Step):
     example = "f64[N,C]"
 
     def forward(self, probabilities: Tensor) -> Tensor:
-        return probabilities.amax(1)
+        return probabilities.amax(1, keepdim=True)
 
 
 class Calibrated(NamedTuple):

@@ -1,4 +1,4 @@
-"""Steps for real-valued outputs. Inputs are float64 `[A, D, S]`, with D outputs."""
+"""Steps for real-valued outputs. Inputs are float64, with the D outputs on axis 1."""
 
 from typing import NamedTuple
 
@@ -22,11 +22,11 @@ class Errors(Step):
         return Sizes(error.abs(), error * error)
 
 
-class Largest(Step):
-    example = "f64[D] f64[A,D,S] f64[A,D,S]"
+class WhereWeighted(Step):
+    example = "f64[N] f64[N]"
 
-    def forward(self, largest: Tensor, values: Tensor, weight: Tensor) -> Tensor:
-        return torch.maximum(largest, (values * (weight > 0).double()).amax(2).amax(0))
+    def forward(self, values: Tensor, weight: Tensor) -> Tensor:
+        return values * (weight > 0).double()
 
 
 class Seen(Step):

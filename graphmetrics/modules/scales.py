@@ -58,13 +58,14 @@ class OneVsRest(Step):
     Exponentials are taken relative to the runner-up, so the top class's rivals neither vanish nor cancel.
     """
 
-    example = "f32[A,L,S] i32[2]"
+    example = "f64[A,L,S]"
 
-    def forward(self, logits: Tensor, two_ranks: Tensor) -> Tensor:
-        bounded = self.ops.clip(logits, -HUGE, HUGE)
-        leaders = self.ops.top_k(bounded, two_ranks)[0].double()
-        z, first, second = bounded.double(), leaders[:, :1], leaders[:, 1:]
+    def forward(self, logits: Tensor) -> Tensor:
+        z = self.ops.clip(logits, -HUGE, HUGE)
+        first = z.amax(1, keepdim=True)
         top = (z == first).double()
+        alone = (top.sum(1, keepdim=True) == 1).double()
+        second = (z - top * (alone * 3 * HUGE)).amax(1, keepdim=True)
         rest = 1 - top
         share = torch.exp(self.ops.clip(z - second, -700, 0))
         others = share.sum(1, keepdim=True) - 1 - share

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
+from graphmetrics.graphs.link import Graph
 from graphmetrics.options import whole_number
 
 # Official builds report usage over the network unless this is set before they load.
@@ -99,31 +100,61 @@ def open_session(
     *,
     whole: bool = False,
     sizes: Mapping[str, int] | None = None,
+    seldom: bool = False,
 ) -> ort.InferenceSession:
     """Operators that the provider refuses run on the CPU, and `where_ran` tells which.
 
     Raises `Refused` if it takes none or, with `whole`, not all. `sizes` fixes free dimensions by name.
+    A session that runs `seldom` gives its working memory back after each run.
     """
     options = ort.SessionOptions()
     options.intra_op_num_threads = device.threads or 0
     options.log_severity_level = 4  # every failure is raised as well
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = not seldom
     for name, size in (sizes or {}).items():
         options.add_free_dimension_override_by_name(name, size)
     source = model if isinstance(model, bytes) else os.fspath(model)
     if device.is_cpu:
         return ort.InferenceSession(source, options, providers=[CPU_PROVIDER])
+    try:
+        return _open_on_provider(source, device, options, whole=whole)
+    except Refused:
+        _require_working(device)
+        raise
 
-    from graphmetrics.runtime.providers import session_arguments
+
+def _require_working(device: Device) -> None:
+    """A provider that finds no backend or device does not fail; it refuses every graph."""
+    graph, options = Graph(), ort.SessionOptions()
+    options.log_severity_level = 4
+    x = graph.input("x", "float32", [1, 8])
+    simplest = graph.serialize({"y": graph.step("Add", graph.step("Multiply", x, x), x)}, {"y": [1, 8]})
+    try:
+        _open_on_provider(simplest, device, options, whole=False)
+    except Refused:
+        raise ValueError(
+            f"{device.name} is installed, but runs nothing. Check its drivers, and its options: "
+            f"{dict(device.provider_options or {})}"
+        ) from None
+
+
+def _open_on_provider(
+    source: str | bytes, device: Device, options: ort.SessionOptions, *, whole: bool
+) -> ort.InferenceSession:
+    from graphmetrics.runtime.providers import quietly, session_arguments
 
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(whole)))
     try:
         arguments = session_arguments(device.kind, device.provider_options or {}, options)
         # By default onnxruntime answers a provider's failure by starting again on the CPU.
-        session = ort.InferenceSession(source, options, enable_fallback=False, **arguments)
+        with quietly(device.kind):
+            session = ort.InferenceSession(source, options, enable_fallback=False, **arguments)
     except Exception as error:  # onnxruntime's errors share no narrower base
         if "fallback to CPU EP has been explicitly disabled" in str(error):
             raise Refused(f"{device.name} refuses some of the graph's operators") from None
+        if "EP_FAIL" in str(error):
+            raise Refused(f"{device.name} failed to compile the graph: {str(error).strip()}") from None
         raise ValueError(
             f"{device.name} failed to open a graph. Check its options and drivers: {str(error).strip()}"
         ) from None
@@ -131,10 +162,7 @@ def open_session(
     if device.name not in session.get_providers():
         raise ValueError(f"{device.name} is installed, but did not start. Check its options and drivers")
     if device.name not in where_ran(session):
-        raise Refused(
-            f"{device.name} takes none of the graph's operators. Check its options; most NPUs also need "
-            "shapes that are all fixed"
-        )
+        raise Refused(f"{device.name} takes none of the graph's operators. Most NPUs need all shapes fixed")
     return session
 
 
@@ -163,6 +191,6 @@ def describe_where(where: Mapping[str, Mapping[str, int]]) -> str:
 
 
 @lru_cache(maxsize=256)
-def shared_session(graph: bytes, device: Device = CPU) -> ort.InferenceSession:
+def shared_session(graph: bytes, device: Device = CPU, *, seldom: bool = False) -> ort.InferenceSession:
     """Sessions hold no state, so metrics with the same graph use one."""
-    return open_session(graph, device)
+    return open_session(graph, device, seldom=seldom)

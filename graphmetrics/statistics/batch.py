@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphmetrics.graphs import PROBABILITY_RANGE
-from graphmetrics.graphs.link import Graph, Value
+from graphmetrics.graphs.link import Graph, Operand, Value
 from graphmetrics.statistics.reading import Layout, Reading
 
 # Below this many labels, broadcasting along the label axis is slower than transposing first.
@@ -17,7 +17,7 @@ _FEW_LABELS = 32
 # From this many classes on, finding the top class block by block is faster.
 _MANY_CLASSES = 128
 # Batch sizes that repay a few more nodes, and whose counts float32 holds.
-BULK = range(2**11, 2**24 + 1)
+BULK = range(2**13, 2**24 + 1)
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,10 @@ class Check(NamedTuple):
 
 
 class Columns(NamedTuple):
-    """`[A, L, S]` tensors that judge each label, or each class against the rest. `keep` may broadcast."""
+    """Tensors that judge each label, or each class against the rest, with the labels on axis 1.
+
+    They are rows `[N, L]` or planes `[A, L, S]`. `keep` may broadcast.
+    """
 
     scores: Value
     truth: Value
@@ -52,7 +55,7 @@ class Columns(NamedTuple):
 class Batch:
     """For a multiclass reading, `target` and `keep` are flat and scores are `[N, C]` or `[B, C, S]`.
 
-    For the other readings, everything is `[A, L, S]`; A is the batch where the input is spatial.
+    For the other readings, everything is shaped as `Columns`; A is the batch where the input is spatial.
     """
 
     target: Value
@@ -168,9 +171,24 @@ class Batch:
         return graph.step("Top1OfBlocks", blocks, np.zeros(block, np.int64), np.int64(block))
 
     def sum_by_label(self, values: Value) -> Value:
-        """Float64 `[L]` from `[A, L, S]`."""
-        planes = self._planes if self.multiclass else self.layout.spatial or self.reading.task == "binary"
-        return self.graph.step("SumPlanes" if planes or self._transposes else "SumRows", values)
+        """Float64 `[L]` from columns."""
+        return self.graph.step("SumRows" if self._rows else "SumPlanes", values)
+
+    def max_by_label(self, values: Value) -> Value:
+        return self.graph.step("MaxRows" if self._rows else "MaxPlanes", values)
+
+    def per_label(self, values: Operand) -> Value:
+        """`[L]` values, shaped to broadcast over columns."""
+        value = self.graph.value(values)
+        return value if self._rows else self.graph.reshape(value, -1, 1)
+
+    def as_planes(self, values: Value) -> Value:
+        return self.graph.reshape(values, 0, 0, 1) if self._rows else values
+
+    def label_major(self, values: Value) -> Value:
+        """Columns, flat. In bulk each label's entries come together, as its cells of a large state do."""
+        regrouped = self.graph.transpose(values, 1, 0) if self._rows and self.feed.bulk else values
+        return self.graph.reshape(regrouped, -1)
 
     @property
     def float_target(self) -> Value:
@@ -182,7 +200,7 @@ class Batch:
         graph, scores, truth, keep = self.graph, self.raw_scores, self.target, self.keep
         if self.multiclass:
             scores = scores if self._planes else self._from_rows(scores)
-            classes = np.arange(self.layout.count, dtype=np.int32)[:, None]
+            classes = self.per_label(np.arange(self.layout.count, dtype=np.int32))
             truth, keep = (
                 graph.step("Matches", self.with_class_axis(truth), classes),
                 self.with_class_axis(keep),
@@ -196,10 +214,10 @@ class Batch:
         return self.graph.step("ExpandLike", self.with_class_axis(self.weight(dtype)), self.columns.scores)
 
     def with_class_axis(self, flat: Value) -> Value:
-        """A multiclass reading's flat values as `[A, 1, S]`, in line with `columns`."""
+        """A multiclass reading's flat values with a class axis of size 1, in line with `columns`."""
         if self._planes:
             return self.by_sample(flat)
-        return self.graph.reshape(flat, 1, 1, -1) if self._transposes else self.graph.reshape(flat, -1, 1, 1)
+        return self.graph.reshape(flat, 1, 1, -1) if self._transposes else self.graph.reshape(flat, -1, 1)
 
     def by_sample(self, flat: Value) -> Value:
         return self.graph.step("BySample", flat, self.given_target)
@@ -221,6 +239,12 @@ class Batch:
         return self.layout.spatial and self.layout.preds_axis not in (None, self.layout.preds_rank - 1)
 
     @property
+    def _rows(self) -> bool:
+        """Whether columns are `[N, L]`. As `[N, L, 1]`, onnxruntime would take each entry apart."""
+        planes = self._planes if self.multiclass else self.layout.spatial or self.reading.task == "binary"
+        return not planes and not self._transposes
+
+    @property
     def _transposes(self) -> bool:
         return self.feed.bulk and self.layout.count < _FEW_LABELS
 
@@ -235,7 +259,7 @@ class Batch:
         graph, count = self.graph, self.layout.count
         if self._transposes:
             return graph.reshape(graph.transpose(rows, 1, 0), 1, count, -1)
-        return graph.reshape(rows, -1, count, 1)
+        return rows
 
     def _arrange(self, values: Value, rank: int, axis: int | None) -> Value:
         graph, count, spatial = self.graph, self.layout.count, self.layout.spatial

@@ -31,7 +31,7 @@ class Decisions(Statistic):
 
     @property
     def scores_per_entry(self) -> int:
-        return min(self.count, 6) if self.multiclass else 1
+        return min(self.count, 4) if self.multiclass else 1
 
     def decide(self, batch: Batch, *, logits: bool) -> Value:
         if self.multiclass:
@@ -40,7 +40,7 @@ class Decisions(Statistic):
         edge = edges(self.thresholds, scores.dtype, logits=logits)
         # A probability is clipped to 1, so nothing is above that threshold.
         edge[np.array(self.thresholds) == 1] = np.inf
-        return batch.graph.step("Exceeds", scores, edge[:, None])
+        return batch.graph.step("Exceeds", scores, batch.per_label(edge))
 
     def small_matrix(self, batch: Batch, dtype: np.dtype[Any]) -> Value | None:
         """The flat confusion matrix of a large batch of few classes, the quickest way to count one."""
@@ -97,8 +97,8 @@ class LabelCounts(Decisions):
         graph, counts, decision = batch.graph, state["counts"], self.decide(batch, logits=logits)
         if batch.feed.bulk and batch.feed.weight is None:
             return {"counts": graph.step("Add", counts, graph.cast(_summed(batch, decision), counts.dtype))}
-        where = cells(graph, decision, batch.target, self.count, 2)
-        return {"counts": add(graph, counts, where, batch.weight(counts.dtype))}
+        where = cells(batch, decision, batch.target, self.count, 2)
+        return {"counts": add(batch, counts, self.scale_slots()["counts"], where, batch.weight(counts.dtype))}
 
     def outcomes(self, graph: Graph, state: State) -> dict[str, Value]:
         return graph.steps("LabelOutcomes", graph.cast(state["counts"], float))
@@ -134,11 +134,19 @@ def _summed(batch: Batch, decision: Value) -> Value:
     return graph.step("TwoByTwo", *(graph.step("SumPlanes", each) for each in planes))
 
 
-def cells(graph: Graph, bucket: Value, truth: Value, labels: int, buckets: int) -> Value:
-    """Flat indices into `[labels, 2, buckets]` counts. With one label, all columns are pooled."""
-    starts = np.arange(labels, dtype=np.int32)[:, None] * np.int32(2 * buckets)
-    return graph.step("Cells", bucket, truth, starts, np.int32(buckets))
+def cells(batch: Batch, bucket: Value, truth: Value, labels: int, buckets: int) -> Value:
+    """Indices into flat `[labels, 2, buckets]` counts. With one label, all columns are pooled."""
+    starts = batch.per_label(np.arange(labels, dtype=np.int32) * np.int32(2 * buckets))
+    return batch.graph.step("Cells", bucket, truth, starts, np.int32(buckets))
 
 
-def add(graph: Graph, totals: Value, where: Value, amounts: Value) -> Value:
-    return graph.step("SegmentSum", totals, where, graph.reshape(amounts, -1))
+def add(batch: Batch, totals: Value, slot: Slot, where: Value, amounts: Value) -> Value:
+    """The segment sum of columns into a scattered tensor."""
+    graph = batch.graph
+    if slot.in_place:
+        return graph.step("SegmentSum", totals, batch.label_major(where), batch.label_major(amounts))
+    flat = graph.reshape(where, -1), graph.reshape(amounts, -1)
+    if totals.dtype.kind != "f":
+        return graph.step("SegmentSum", totals, *flat)
+    # Weights added one by one to a large total would round the same way each time.
+    return graph.step("Add", totals, graph.step("SegmentSum", np.zeros(slot.working_shape), *flat))

@@ -12,7 +12,6 @@ from graphmetrics.statistics.statistic import SAW_LOGITS, Slot, State, Statistic
 
 # Raw scores are resolved relative to their size down to about this, and evenly below it.
 _UNIT = np.float64(2.0**-12)
-_TWO_RANKS = np.arange(2, dtype=np.int32)
 
 
 @dataclass(frozen=True)
@@ -52,13 +51,13 @@ class FixedHistogram(Histogram):
     def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
         graph, counts, (scores, truth, _) = batch.graph, state["counts"], batch.columns
         if logits and batch.multiclass:
-            scores = graph.step("OneVsRest", scores, _TWO_RANKS)
+            scores = graph.step("OneVsRest", graph.cast(scores, float))
         found = bucket(graph, scores, self.thresholds, logits=logits, inclusive=self.inclusive)
         weight = batch.column_weight(counts.dtype)
         if self.label_weights:
-            weight = graph.step("Multiply", weight, np.array(self.label_weights)[:, None])
-        where = cells(graph, found, truth, self.labels, len(self.thresholds) + 1)
-        return {"counts": add(graph, counts, where, weight)}
+            weight = graph.step("Multiply", weight, batch.per_label(np.array(self.label_weights)))
+        where = cells(batch, found, truth, self.labels, len(self.thresholds) + 1)
+        return {"counts": add(batch, counts, self.scale_slots()["counts"], where, weight)}
 
     def ordered(self, graph: Graph, state: State, *, as_scores: bool = False) -> tuple[Value, Value]:
         edges = graph.value(np.array([[0, *self.thresholds]]))
@@ -81,7 +80,7 @@ class AdaptiveHistogram(Histogram):
     def scale_slots(self) -> dict[str, Slot]:
         return {
             "counts": Slot((self.labels, 2, self.buckets + 2), scattered=True),
-            "reach": Slot((2, self.labels, 1), "reals"),
+            "reach": Slot((2, self.labels), "reals"),
         }
 
     def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
@@ -89,19 +88,22 @@ class AdaptiveHistogram(Histogram):
         if not logits:
             log_scale = graph.step("LogOdds", graph.cast(scores, float))
         elif batch.multiclass:
-            log_scale = graph.step("OneVsRest", scores, _TWO_RANKS)
+            log_scale = graph.step("OneVsRest", graph.cast(scores, float))
         else:
             log_scale = graph.step("SignedLog", graph.cast(scores, float), _UNIT)
         position, finite = graph.steps("Position", log_scale).values()
-        seen = [position, graph.step("Both", keep, finite)]
+        ends = graph.steps("Reach", position, graph.step("Both", keep, finite)).values()
+        seen = graph.reshape(graph.concatenate(*map(batch.max_by_label, ends)), 2, -1)
         if self.pooled:
-            seen = [graph.reshape(each, 1, 1, -1) for each in seen]
-        reach = batch.unless_refused(graph.step("Reach", state["reach"], *seen), state["reach"])
+            seen = graph.reshape(graph.step("MaxPlanes", graph.reshape(seen, 1, 2, -1)), 2, 1)
+        reach = batch.unless_refused(graph.step("Maximum", state["reach"], seen), state["reach"])
         width = self._grid(graph, reach)["width"]
-        found = graph.step("RingBucket", position, finite, width, np.float64(self.buckets))
+        found = graph.step("RingBucket", position, finite, batch.per_label(width), np.float64(self.buckets))
         moved, changes = self._moves(graph, state, width)
-        where = graph.concatenate(moved, cells(graph, found, truth, self.labels, self.buckets + 2))
-        amounts = graph.concatenate(changes, graph.reshape(batch.column_weight(counts.dtype), -1))
+        where = graph.concatenate(
+            moved, batch.label_major(cells(batch, found, truth, self.labels, self.buckets + 2))
+        )
+        amounts = graph.concatenate(changes, batch.label_major(batch.column_weight(counts.dtype)))
         return {"counts": graph.step("SegmentSum", counts, where, amounts), "reach": reach}
 
     def scale_merge(self, graph: Graph, first: State, second: State) -> State:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from graphmetrics.graphs.link import Value
 from graphmetrics.statistics.batch import Batch
@@ -27,23 +28,20 @@ class CalibrationBins(Statistic):
 
     def scale_slots(self) -> dict[str, Slot]:
         shape = 2, self.bins + 2
-        return {"counts": Slot(shape, scattered=True), "confidence": Slot(shape, "reals")}
+        return {"counts": Slot(shape, scattered=True), "confidence": Slot(shape, "reals", scattered=True)}
 
     def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
         graph, confidence, outcome = batch.graph, _probabilities(batch, logits=logits), batch.target
         if batch.multiclass:
-            confidence = graph.reshape(graph.step("Confidence", confidence), -1)
-            outcome = graph.step("Matches", batch.prediction(), batch.target)
+            confidence = graph.step("Confidence", confidence)
+            outcome = batch.with_class_axis(graph.step("Matches", batch.prediction(), batch.target))
         # The top edge is moved past 1, which closes the last bin.
         grid = (*even_grid(self.bins + 1)[:-1], 1 + 0.1 / self.bins)
         found = bucket(graph, confidence, grid, logits=False, inclusive=True)
-        where = cells(graph, found, outcome, 1, self.bins + 2)
-        weighted = graph.step("Multiply", confidence, batch.weight(float))
-        sums = add(graph, graph.value(np.zeros(2 * (self.bins + 2))), where, weighted)
-        return {
-            "counts": add(graph, state["counts"], where, batch.weight(state["counts"].dtype)),
-            "confidence": graph.step("Add", state["confidence"], graph.reshape(sums, 2, -1)),
-        }
+        where = cells(batch, found, outcome, 1, self.bins + 2)
+        weighted = graph.step("Multiply", confidence, _weight(batch, float))
+        amounts = {"counts": _weight(batch, state["counts"].dtype), "confidence": weighted}
+        return {n: add(batch, state[n], slot, where, amounts[n]) for n, slot in self.scale_slots().items()}
 
 
 @dataclass(frozen=True)
@@ -61,8 +59,7 @@ class SummedLoss(Statistic):
         return {"total": Slot(shape, "reals"), "weight": Slot(shape, "reals")}
 
     def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
-        weight = batch.with_class_axis(batch.weight(float)) if batch.multiclass else batch.weight(float)
-        return accumulate(batch, state, self._losses(batch, logits=logits), weight)
+        return accumulate(batch, state, self._losses(batch, logits=logits), _weight(batch, float))
 
     def _losses(self, batch: Batch, *, logits: bool) -> Value:
         graph, (scores, truth, _) = batch.graph, batch.columns
@@ -80,7 +77,7 @@ class SummedLoss(Statistic):
 
 
 def accumulate(batch: Batch, state: State, values: Value, weight: Value) -> State:
-    """Adds `[A, L, S]` values, weighted, to the state's `total`, and the weights to its `weight`."""
+    """Adds columns of values, weighted, to the state's `total`, and the weights to its `weight`."""
     graph = batch.graph
     if not batch.uniform:
         values = graph.step("Multiply", values, weight)
@@ -88,6 +85,10 @@ def accumulate(batch: Batch, state: State, values: Value, weight: Value) -> Stat
         "total": graph.step("Add", state["total"], batch.sum_by_label(values)),
         "weight": graph.step("Add", state["weight"], batch.sum_by_label(weight)),
     }
+
+
+def _weight(batch: Batch, dtype: DTypeLike) -> Value:
+    return batch.with_class_axis(batch.weight(dtype)) if batch.multiclass else batch.weight(dtype)
 
 
 def _probabilities(batch: Batch, *, logits: bool) -> Value:

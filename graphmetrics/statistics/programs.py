@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial, reduce
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,7 @@ from graphmetrics.runtime.buffers import VERDICT
 from graphmetrics.statistics.batch import Batch, Check, Feed
 from graphmetrics.statistics.custom import WholeSamples
 from graphmetrics.statistics.reading import Layout, Reading
-from graphmetrics.statistics.statistic import Slot, State, Statistic
-
-# Copying this many cells costs about as much as the nodes that guard an update in place.
-_SMALL = 4096
+from graphmetrics.statistics.statistic import State, Statistic
 
 
 @dataclass(frozen=True)
@@ -48,10 +44,6 @@ class Form:
     feed: Feed
 
 
-def in_place(slot: Slot) -> bool:
-    return slot.scattered and prod(slot.shape) > _SMALL
-
-
 def readings(statistics: Sequence[Statistic]) -> list[Reading]:
     return list(dict.fromkeys(statistic.reading for statistic in statistics))
 
@@ -71,7 +63,7 @@ def update_graph(held: tuple[Held, ...], form: Form) -> bytes:
     graph = Graph()
     fed = declare_batch(graph, form)
     outputs = {VERDICT: reduce(partial(graph.step, "Both"), dict.fromkeys(b.verdict for b in fed.values()))}
-    if any(in_place(slot) for each in held for slot in each.statistic.slots().values()):
+    if any(slot.in_place for each in held for slot in each.statistic.slots().values()):
         for batch in fed.values():
             batch.refuse_unless(outputs[VERDICT])
     shapes: dict[str, Sequence[int]] = {VERDICT: ()}

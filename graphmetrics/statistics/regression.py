@@ -29,8 +29,9 @@ class LargestError(Statistic):
     def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
         graph, weight = batch.graph, batch.weight(float)
         errors = graph.steps("Errors", *_pair(batch))["absolute"]
+        largest = batch.max_by_label(errors if batch.uniform else graph.step("WhereWeighted", errors, weight))
         return {
-            "largest": graph.step("Largest", state["largest"], errors, weight),
+            "largest": graph.step("Maximum", state["largest"], largest),
             "weight": graph.step("Add", state["weight"], batch.sum_by_label(weight)),
         }
 
@@ -48,7 +49,7 @@ class Moments(Statistic):
     def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
         graph, weight = batch.graph, batch.weight(float)
         errors = graph.step("Multiply", graph.steps("Errors", *_pair(batch))["squared"], weight)
-        moments = graph.step("BatchMoments", *_pair(batch), weight)
+        moments = graph.step("BatchMoments", *map(batch.as_planes, (*_pair(batch), weight)))
         return {
             "moments": graph.step("MergeMoments", state["moments"], moments),
             "total": graph.step("Add", state["total"], batch.sum_by_label(errors)),

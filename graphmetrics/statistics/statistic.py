@@ -18,6 +18,9 @@ State = dict[str, Value]
 INVALID = "invalid"
 SAW_LOGITS = "saw_logits"
 
+# Copying this many cells costs about as much as the nodes that guard an update in place.
+_SMALL = 4096
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -35,6 +38,10 @@ class Slot:
     @property
     def working_shape(self) -> Dims:
         return (prod(self.shape),) if self.scattered else self.shape
+
+    @property
+    def in_place(self) -> bool:
+        return self.scattered and prod(self.shape) > _SMALL
 
     def dtype(self, *, weighted: bool) -> np.dtype[Any]:
         real = self.holds == "reals" or (weighted and self.holds == "counts")

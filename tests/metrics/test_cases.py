@@ -17,7 +17,7 @@ def value(metric, preds, target):
     return metric.compute()
 
 
-@pytest.mark.parametrize("order", itertools.permutations(range(4)))
+@pytest.mark.parametrize("order", list(itertools.permutations(range(4))))
 def test_logits_are_judged_for_the_whole_stream(order):
     preds, target, metric = [-2, 0.3, 0.9, 3], [0, 1, 1, 1], gm.Accuracy(task="binary")
     for index in order:

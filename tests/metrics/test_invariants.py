@@ -47,15 +47,14 @@ def test_batching_order_merging_and_storing_change_nothing(row, tmp_path):
 
 
 def test_pieces_and_threads_change_nothing(row, monkeypatch):
-    preds, target = row.batch(0, size=3000, logits=row.takes_logits)
-    for weight in (None, weights(3000)):
+    preds, target = row.batch(0, size=9000, logits=row.takes_logits)
+    for weight in (None, weights(9000)):
         expected = fed(row.make(), preds[:100], target[:100], weight if weight is None else weight[:100])
-        for part in np.split(np.arange(100, 3000), 58):
+        for part in np.split(np.arange(100, 9000), 20):
             expected.update(preds[part], target[part], weight if weight is None else weight[part])
         assert_same(fed(row.make(), preds, target, weight), expected)
         with monkeypatch.context() as patch:
-            patch.setattr(accumulator.Accumulator, "smallest_to_cut", property(lambda _: 64))
-            patch.setattr(accumulator, "PIECE", 50)
+            patch.setattr(accumulator, "PIECE", 200)
             assert_same(fed(row.make(threads=3), preds, target, weight), expected)
 
 
