@@ -6,6 +6,7 @@ A counter declines whatever it cannot count exactly, bad batches included. The C
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ from graphmetrics.statistics.reading import Dims, Layout, Reading, layout_of
 from graphmetrics.statistics.statistic import Statistic
 
 # Every shape is compiled anew, so batches are padded or split to one of a few sizes.
-_ROWS = 32, 256, 2048, 16384
+_ROWS = 32, 256, 4096, 32768
 # The most entries in one intermediate tensor. WebGPU binds 128 MiB at most.
 _LARGEST = 2**24
 
@@ -70,6 +71,10 @@ class Counter:
         """The progress with this batch counted. Nothing changes until the caller stores it."""
         raise NotImplementedError
 
+    def trials(self, preds: Dims, target: Dims) -> Trials:
+        """The checks that the provider must pass before it counts batches of these shapes."""
+        raise NotImplementedError
+
     def _form(self, preds: Tensor, target: Tensor) -> Form:
         reading = self.statistic.reading
         layouts = ((reading, layout_of(reading, preds.shape, target.shape)),)
@@ -94,12 +99,12 @@ class ExactCounter(Counter):
             if not progress.weighted:
                 progress = Progress(weighted=True, spilled=progress.totals())
         graph = open_exact(Held(self.statistic, progress.weighted), form, self.device)
-        layout = form.layouts[0][1]
-        self.trials(layout.count, spatial=layout.spatial).require_exact()
+        self.trials(preds.shape, target.shape).require_exact()
         return progress.after(graph, feeds)
 
-    def trials(self, count: int, *, spatial: bool) -> Trials:
-        return _exact_trials(self.statistic, self.device, count, spatial)
+    def trials(self, preds: Dims, target: Dims) -> Trials:
+        layout = layout_of(self.statistic.reading, preds, target)
+        return _exact_trials(self.statistic, self.device, layout.count, layout.spatial)
 
 
 @lru_cache(maxsize=64)
@@ -138,8 +143,7 @@ class NpuCounter(Counter):
 
         values, axis = on_host(preds), layout.preds_axis
         indices = npu.holds_indices(reading, layout)
-        rows = len(labels.flat) // (layout.count if reading.task == "multilabel" else 1)
-        trials = self.trials(rows, indices=indices)
+        trials = self.trials(preds.shape, target.shape)
         values = _as_indices(values) if indices else self._as_held(values, trials, form, on_host(target))
         values = _as_rows(values, axis)
         labels = _as_rows(labels, axis if reading.task == "multilabel" else None)
@@ -148,10 +152,13 @@ class NpuCounter(Counter):
             progress = self._after(progress, trials, *piece)
         return progress
 
-    def trials(self, rows: int, *, indices: bool = False) -> Trials:
-        """The graph for batches of that many rows in the host's memory, with its trials."""
-        size = min(next((n for n in _ROWS if n >= rows), _ROWS[-1]), _LARGEST // 4 // self._row_size)
-        preds, target = _shapes(self.statistic.reading, self.statistic.count, (size,), indices=indices)
+    def trials(self, preds: Dims, target: Dims) -> Trials:
+        reading = self.statistic.reading
+        layout = layout_of(reading, preds, target)
+        indices = npu.holds_indices(reading, layout)
+        rows = prod(preds) // (1 if layout.preds_axis is None else layout.count)
+        size = min(next((n for n in _ROWS if 2 * n >= rows), _ROWS[-1]), _LARGEST // 4 // self._row_size)
+        preds, target = _shapes(reading, layout.count, (size,), indices=indices)
         return self._opened(1, preds, _INT32 if indices else _FLOAT32, target)
 
     def _resident_trials(self, preds: Tensor, labels: Array, layout: Layout) -> Trials | None:
@@ -175,8 +182,8 @@ class NpuCounter(Counter):
     def _opened(self, class_axis: int, preds: Dims, dtype: np.dtype[Any], target: Dims) -> Trials:
         reading = replace(self.statistic.reading, class_axis=class_axis, ignore_index=None)
         trials = _npu_trials(replace(self.statistic, reading=reading), preds, dtype, target, self.device)
-        if trials is None:
-            raise Declined(f"{self.device.name} refuses some of the graph's operators")
+        if isinstance(trials, str):
+            raise Declined(trials)
         return trials
 
     def _after(self, progress: Progress, trials: Trials, preds: Tensor, labels: Array) -> Progress:
@@ -213,12 +220,12 @@ class NpuCounter(Counter):
 @lru_cache(maxsize=64)
 def _npu_trials(
     statistic: Statistic, preds: Dims, dtype: np.dtype[Any], target: Dims, device: Device
-) -> Trials | None:
-    """None if the provider refuses the graph, which is remembered too."""
+) -> Trials | str:
+    """Or why the provider refuses the graph, which is remembered too."""
     try:
         return Trials(open_npu(statistic, preds, dtype, target, device), preds, dtype, target)
-    except Refused:
-        return None
+    except Refused as refusal:
+        return str(refusal)
 
 
 def _shapes(reading: Reading, count: int, positions: Dims, *, indices: bool) -> tuple[Dims, Dims]:

@@ -2,8 +2,11 @@
 
 import importlib
 import importlib.util
+import os
+import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
@@ -14,7 +17,7 @@ from graphmetrics.runtime.session import CPU_PROVIDER, ort
 # Before this release, CUDA's ScatterElements could add integers as if their bits were floats.
 OLDEST_FOR_CUDA = (1, 30)
 
-_REGISTERING = threading.Lock()
+_PROCESS_WIDE = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,23 @@ def session_arguments(
     return {}
 
 
+@contextmanager
+def quietly(provider: Provider) -> Iterator[None]:
+    """QNN's libraries print on stdout, where a JSON report may be going. This sends that to stderr."""
+    if provider is not PROVIDERS["qnn"]:
+        yield
+        return
+    with _PROCESS_WIDE:
+        sys.stdout.flush()
+        stdout = os.dup(1)
+        os.dup2(2, 1)
+        try:
+            yield
+        finally:
+            os.dup2(stdout, 1)
+            os.close(stdout)
+
+
 def is_simulated(provider: Provider) -> bool:
     """Whether a plugin found no accelerator, and stands in for one on the CPU."""
     return _has_plugin(provider) and _devices(provider)[0].device.type.name == "CPU"
@@ -132,7 +152,7 @@ def _devices(provider: Provider) -> list[Any]:
 
 
 def _register(provider: Provider) -> None:
-    with _REGISTERING:
+    with _PROCESS_WIDE:
         problem = _registration(provider.name, provider.plugin)
     if problem or not _devices(provider):
         raise ValueError(f"{provider.name} {problem or 'found no device'}. To set it up, {provider.install}")

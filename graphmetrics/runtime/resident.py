@@ -71,5 +71,9 @@ def run_resident(
     names = [port.name for port in session.get_outputs()]
     for name in names:
         binding.bind_output(name, *(("cpu", 0) if name in fetch or memory == "cpu" else (memory, index)))
-    session.run_with_iobinding(binding)
+    try:
+        session.run_with_iobinding(binding)
+    finally:
+        # The results keep the binding alive, and freeing a WebGPU input after its own session crashes.
+        binding.clear_binding_inputs()
     return dict(zip(names, map(Resident, binding.get_outputs()), strict=True))

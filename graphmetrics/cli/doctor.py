@@ -1,0 +1,75 @@
+"""`graphmetrics doctor`: what each provider counts exactly, where, and how fast."""
+
+import logging
+from typing import Any
+
+import click
+
+from graphmetrics.cli.options import pairs
+from graphmetrics.metrics.checkup import CASES, SAMPLES, Finding, examine
+from graphmetrics.reports.escaping import printable
+from graphmetrics.runtime import providers
+from graphmetrics.runtime.session import Device, ort
+
+
+@click.command()
+@click.option("--provider", help="The provider to check. By default, every one that is installed.")
+@click.option(
+    "--provider-option",
+    "provider_options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=pairs,
+    help="An option of the provider. Repeatable.",
+)
+def command(provider: str | None, provider_options: dict[str, Any]) -> None:
+    """Check that a provider counts exactly.
+
+    Runs every statistic on inputs with known answers: duplicates in bulk, counts past 2,048, 2^24 and 2^31,
+    ties, scores on a threshold's edge, and NaN. Exit 1: a provider miscounts. 2: one fails to open.
+    """
+    if provider_options and not provider:
+        raise ValueError("--provider-option needs --provider")
+    log = logging.getLogger("graphmetrics")
+    level, exact, broken = log.level, True, []
+    log.setLevel(logging.ERROR)  # the table tells what ran on the CPU
+    try:
+        click.echo(f"onnxruntime {ort.__version__}, with {', '.join(providers.installed())}")
+        for name in [provider] if provider else providers.installed():
+            try:
+                exact &= _check(Device(name, provider_options))
+            except ValueError as error:
+                broken.append(str(error))
+    finally:
+        log.setLevel(level)
+    if broken:
+        raise ValueError("\n".join(broken))
+    if not exact:
+        click.echo("\nMetrics refuse to use a provider for what it miscounts.")
+        raise click.exceptions.Exit(1)
+
+
+def _check(device: Device) -> bool:
+    simulated = ", simulated on the CPU" if providers.is_simulated(device.kind) else ""
+    click.echo(f"\n{device.name} ({device.kind.profile} profile{simulated})")
+    click.echo(f"  {'statistic':<19}{'result':<8}{f'{SAMPLES:,} samples':>14}  ran on")
+    exact, reasons = True, dict[str, None]()
+    for name, case in CASES.items():
+        finding = examine(case, device)
+        exact &= not finding.failed
+        reasons |= dict.fromkeys(finding.placement.on_cpu if finding.placement else ())
+        time = "" if finding.seconds is None else f"{finding.seconds * 1000:,.2f} ms"
+        click.echo(f"  {name:<19}{'WRONG' if finding.failed else 'exact':<8}{time:>14}  {_where(finding)}")
+    for reason in reasons:
+        click.echo(f"  On the CPU because {printable(reason)}.")
+    return exact
+
+
+def _where(finding: Finding) -> str:
+    placement, wrong = finding.placement, f"; fails: {', '.join(finding.failed)}" if finding.failed else ""
+    if placement is None:
+        return f"not used{wrong}"
+    if placement.on_cpu:
+        return f"the CPU{wrong}"
+    operators = f", with {', '.join(placement.cpu_operators)} on the CPU" if placement.cpu_operators else ""
+    return f"{placement.provider}{operators}{'' if finding.holds_float32 else ', in fp16'}{wrong}"

@@ -1,0 +1,96 @@
+"""Stand-ins: providers that open their graphs on the CPU, so that both profiles run on any machine."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+from graphmetrics.metrics import device_graphs
+from graphmetrics.runtime import providers, session
+
+
+def in_fp16(graph):
+    """Rounds the scores and the constants, as an NPU does."""
+    for tensor in graph.initializer:
+        if tensor.data_type == onnx.TensorProto.FLOAT:
+            rounded = numpy_helper.to_array(tensor).astype("f2").astype("f4")
+            tensor.CopyFrom(numpy_helper.from_array(rounded, tensor.name))
+    if graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
+        for node in graph.node:
+            node.input[:] = ["rounded" if name == "preds" else name for name in node.input]
+        graph.node.insert(0, helper.make_node("Cast", ["half"], ["rounded"], to=onnx.TensorProto.FLOAT))
+        graph.node.insert(0, helper.make_node("Cast", ["preds"], ["half"], to=onnx.TensorProto.FLOAT16))
+
+
+def last_of_ties(graph):
+    for node in graph.node:
+        if node.op_type == "ArgMax":
+            kept = [attribute for attribute in node.attribute if attribute.name != "select_last_index"]
+            del node.attribute[:]
+            node.attribute.extend([*kept, helper.make_attribute("select_last_index", 1)])
+
+
+def nan_passes(graph):
+    for node in graph.node:
+        if node.op_type == "Abs":
+            node.op_type = "IsNaN"
+            at, result, node.output[0] = list(graph.node).index(node), node.output[0], f"nan {node.output[0]}"
+            graph.node.insert(
+                at + 1, helper.make_node("Cast", node.output, [result], to=onnx.TensorProto.FLOAT)
+            )
+
+
+def wrong_side_of_edges(graph):
+    for node in graph.node:
+        if node.op_type == "Greater" and node.input[0].startswith(("preds", "graphmetrics/Reshape")):
+            node.op_type = "GreaterOrEqual"
+
+
+def through(narrow):
+    def fault(graph):
+        for output in graph.output:
+            (node,) = (node for node in graph.node if output.name in node.output)
+            node.output[0], wide = f"wide {output.name}", output.type.tensor_type.elem_type
+            graph.node.append(helper.make_node("Cast", node.output, [f"narrow {output.name}"], to=narrow))
+            graph.node.append(helper.make_node("Cast", [f"narrow {output.name}"], [output.name], to=wide))
+
+    return fault
+
+
+def refuses(graph):
+    raise session.Refused("the stand-in refuses some of the graph's operators")
+
+
+STAND_INS = {
+    "exact stand-in": ("exact", None),
+    "npu stand-in": ("npu", None),
+    "fp16 stand-in": ("npu", in_fp16),
+    "last of ties": ("npu", last_of_ties),
+    "NaN passes": ("npu", nan_passes),
+    "wrong side of edges": ("npu", wrong_side_of_edges),
+    "fp16 counts": ("npu", through(onnx.TensorProto.FLOAT16)),
+    "32-bit counts": ("exact", through(onnx.TensorProto.INT32)),
+    "refuses": ("npu", refuses),
+}
+
+
+@pytest.fixture(autouse=True)
+def stand_ins(monkeypatch):
+    kinds = {name: providers.Provider(name, profile=profile) for name, (profile, _) in STAND_INS.items()}
+    find = providers.find
+
+    def open_session(model, device, **options):
+        if device.provider not in STAND_INS:
+            return session.open_session(model, device, **options)
+        proto, fault = onnx.load_from_string(model), STAND_INS[device.provider][1]
+        if fault:
+            fault(proto.graph)
+        return session.open_session(proto.SerializeToString(), session.CPU)
+
+    monkeypatch.setattr(providers, "find", lambda name: kinds.get(name) or find(name))
+    monkeypatch.setattr(device_graphs, "open_session", open_session)
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(5)

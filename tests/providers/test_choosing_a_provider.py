@@ -1,0 +1,166 @@
+"""Naming a provider, and what happens when it is missing, refuses a graph or miscounts."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from click.testing import CliRunner
+
+import graphmetrics as gm
+from graphmetrics.cli import main
+from graphmetrics.metrics.device_graphs import exact_graph
+from graphmetrics.runtime import providers
+from graphmetrics.runtime.resident import Resident, run_resident
+from graphmetrics.runtime.session import CPU, Device, describe_where, ort, shared_session
+from graphmetrics.statistics.batch import Feed
+from graphmetrics.statistics.programs import Form, Held
+from graphmetrics.statistics.reading import layout_of
+
+THREE = {"task": "multiclass", "num_classes": 3}
+
+
+@pytest.fixture
+def only(monkeypatch):
+    """Makes onnxruntime claim these providers and no others."""
+
+    def claim(*names):
+        monkeypatch.setattr(ort, "get_available_providers", lambda: [*names, "CPUExecutionProvider"])
+        monkeypatch.setattr(providers, "_has_plugin", lambda provider: False)
+        monkeypatch.setattr(providers, "_load_cuda", lambda: None)
+
+    return claim
+
+
+@pytest.mark.parametrize("name", [name for name in providers.PROVIDERS if name != "cpu"])
+def test_a_missing_provider_lists_what_there_is_and_what_to_install(only, name):
+    only("XnnpackExecutionProvider")
+    with pytest.raises(ValueError, match=r"has cpu, XnnpackExecutionProvider\. To get it") as error:
+        gm.Accuracy(**THREE, provider=name)
+    assert providers.PROVIDERS[name].install in str(error.value)
+
+
+def test_short_and_full_names_in_any_case(only):
+    only("DmlExecutionProvider", "XnnpackExecutionProvider")
+    assert {Device(name).name for name in ("directml", "DirectML", "dmlexecutionprovider")} == {
+        "DmlExecutionProvider"
+    }
+    assert Device("XnnpackExecutionProvider").kind.profile == "npu"
+    assert Device("CPU").is_cpu
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"provider": "openvion"}, "Did you mean 'openvino'"),
+        ({"provider": ["cuda", "cpu"]}, "one name"),
+        ({"provider_options": {"device_id": 1}}, "Name their provider"),
+        ({"provider": "cpu", "provider_options": "a=b"}, "must be a dict"),
+    ],
+)
+def test_bad_choices_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        gm.Accuracy(**THREE, **options)
+
+
+def test_cuda_needs_onnxruntime_1_30(only, monkeypatch):
+    only("CUDAExecutionProvider")
+    monkeypatch.setattr(ort, "__version__", "1.29.1")
+    with pytest.raises(ValueError, match=r"needs onnxruntime 1\.30 or later, and this is 1\.29\.1"):
+        Device("cuda")
+    monkeypatch.setattr(ort, "__version__", "1.30.0")
+    assert Device("cuda").kind.memory == "cuda"
+
+
+@pytest.mark.skipif("openvino" in providers.installed(), reason="needs a provider that cannot start")
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_a_provider_that_does_not_start_is_an_error(only):
+    only("OpenVINOExecutionProvider")
+    with pytest.raises(ValueError, match="OpenVINOExecutionProvider"):
+        gm.Accuracy(**THREE, provider="openvino").update([0], [0])
+
+
+@pytest.mark.parametrize(
+    ("provider", "metric", "trial"),
+    [
+        ("last of ties", lambda **on: gm.Accuracy(**THREE, **on), "ties"),
+        ("NaN passes", lambda **on: gm.Accuracy(**THREE, **on), "bad input"),
+        ("fp16 counts", lambda **on: gm.ConfusionMatrix(**THREE, **on), "duplicates"),
+        ("32-bit counts", lambda **on: gm.ConfusionMatrix(**THREE, **on), "duplicates"),
+        ("wrong side of edges", lambda **on: gm.F1Score(task="multilabel", num_labels=3, **on), "edges"),
+    ],
+)
+def test_a_provider_that_miscounts_is_never_used(provider, metric, trial):
+    metric = metric(provider=provider)
+    for _ in range(2):
+        with pytest.raises(ValueError, match=f"miscounts .*{trial}.*graphmetrics doctor"):
+            metric.update([[0, 0.25, 0.75]], [[0, 0, 1]])
+    assert not any(array.any() for array in metric.state().values())
+
+
+def test_a_refused_graph_runs_on_the_cpu_and_says_so(caplog):
+    metric = gm.Accuracy(**THREE, provider="refuses")
+    metric.update([0, 1], [0, 2])
+    assert metric.compute() == 0.5
+    reason = "the stand-in refuses some of the graph's operators"
+    assert metric.placement()[metric.name].as_json() == {
+        "provider": "refuses",
+        "batches": 0,
+        "on_cpu": {reason: 1},
+    }
+    assert reason in caplog.text
+
+
+def test_one_members_choice_holds_for_its_collection():
+    suite = gm.MetricCollection(
+        {"a": gm.Accuracy(**THREE), "b": gm.F1Score(**THREE, provider="npu stand-in")}
+    )
+    assert str(suite.placement()["a"]) == "npu stand-in (no batch yet)"
+    suite.update([0], [0])
+    suite.update([0], [0], 2.5)
+    assert str(suite.placement()["a"]) == (
+        "npu stand-in for 1 batch; CPUExecutionProvider for 1 batch (the npu profile has no weights)"
+    )
+    assert str(gm.Accuracy(**THREE).placement()["MulticlassAccuracy"]) == "CPUExecutionProvider"
+
+
+def test_a_split_model_is_described():
+    where = {"QNNExecutionProvider": {"Conv": 2}, "CPUExecutionProvider": {"Reshape": 1, "Pad": 2}}
+    assert describe_where(where) == "QNNExecutionProvider, with Pad, Reshape on the CPU"
+
+
+def test_a_torch_tensor_is_bound_without_a_copy():
+    """The path of CUDA tensors, as far as it goes without a GPU."""
+    preds, target = torch.eye(3, requires_grad=True), torch.tensor([[0, 9], [1, 9], [1, 9]])[:, 0]
+    feeds = {"preds": Resident(preds), "target": Resident(target)}
+    assert feeds["preds"].value.data_ptr() == preds.data_ptr()
+    statistic = gm.ConfusionMatrix(**THREE).statistic
+    layouts = ((statistic.reading, layout_of(statistic.reading, (3, 3), (3,))),)
+    model = exact_graph(Held(statistic), Form(layouts, feeds["preds"].dtype, feeds["target"].dtype, Feed()))
+    feeds |= {"state.counts": np.zeros(9, np.int64), "state.invalid": np.zeros(1, np.int64)}
+    counts = run_resident(shared_session(model), CPU, feeds)["next_state.counts"].host
+    assert counts.tolist() == [1, 0, 0, 0, 1, 1, 0, 0, 0]
+
+
+def test_the_cpu_imports_no_provider_code():
+    script = (
+        "import sys, graphmetrics as gm; m = gm.Accuracy(task='binary', provider='cpu'); m.update([1], [1]);"
+        "m.placement(); print([n for n in sys.modules if n.endswith(('.providers', '.offload', '.npu'))])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "text"),
+    [
+        (["--provider", "cpu"], 0, "class counts       exact"),
+        (["--provider", "fp16 stand-in"], 0, "fp16 stand-in, in fp16"),
+        (["--provider", "last of ties"], 1, "not used; fails: duplicates, ties"),
+        (["--provider", "gpu"], 2, "there is no provider 'gpu'"),
+        (["--provider-option", "a=b"], 2, "needs --provider"),
+    ],
+)
+def test_the_doctor_command(arguments, code, text):
+    result = CliRunner().invoke(main, ["doctor", *arguments])
+    assert (result.exit_code, text in result.output) == (code, True), result.output

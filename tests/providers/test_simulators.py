@@ -1,0 +1,54 @@
+"""Providers and a processor that need no hardware, in the environments that `.ci/setup.d` installs."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+
+def installed(root, path, script):
+    if not (root / ".cache" / path).exists():
+        pytest.skip(f".cache/{path} is absent; .ci/setup.d/{script}.sh installs it")
+    return root / ".cache" / path
+
+
+def run_device_tests(root, provider, python, **variables):
+    command = [python, "-m", "pytest", "-q", "-rp", "-p", "no:cacheprovider", "-k", provider]
+    result = subprocess.run(
+        [*command, "tests/providers/test_on_devices.py"],
+        cwd=root,
+        env=os.environ | {name: str(value) for name, value in variables.items()},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.returncode == 0, result.stdout[-8000:] + result.stderr[-2000:]
+    assert f"PASSED tests/providers/test_on_devices.py::test_the_provider_opens[{provider}]" in result.stdout
+
+
+def test_the_qnn_simulator(root):
+    plugin = installed(root, "provider-plugins/onnxruntime_qnn", "provider-plugins")
+    run_device_tests(root, "qnn", sys.executable, PYTHONPATH=plugin.parent)
+
+
+def test_webgpu_on_lavapipe(root):
+    plugin = installed(root, "provider-plugins/onnxruntime_ep_webgpu", "provider-plugins")
+    (driver,) = installed(root, "lavapipe/share/vulkan/icd.d", "provider-plugins").glob("*.json")
+    software = {"VK_ICD_FILENAMES": driver, "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": 1}
+    run_device_tests(root, "webgpu", sys.executable, PYTHONPATH=plugin.parent, **software)
+
+
+def test_openvino_installed_by_the_recipe(root):
+    run_device_tests(
+        root, "openvino", installed(root, "openvino/ready", "openvino").parent / "bin" / "python"
+    )
+
+
+def test_the_installed_package_runs_on_aarch64(root):
+    installed(root, "aarch64/ready", "aarch64")
+    result = subprocess.run([root / ".ci" / "aarch64.sh"], capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert result.stdout.strip() == "aarch64: 14 of 14 statistics are exact"
