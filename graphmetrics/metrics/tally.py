@@ -8,14 +8,12 @@ import numpy as np
 
 from graphmetrics.metrics.pieces import Piece
 from graphmetrics.runtime.buffers import Arrays, Buffers
-from graphmetrics.runtime.session import Device, ort, shared_session
+from graphmetrics.runtime.session import Device, shared_session
 from graphmetrics.statistics.programs import Form, Held, check_graphs, merge_graph, update_graph
 from graphmetrics.statistics.statistic import SAW_LOGITS, Statistic
 
 # How onnxruntime's gathers and scatters report it, which a custom metric's own indices can cause.
 _OUT_OF_RANGE = "invalid index", "invalid indice", "out of data bounds", "ut of range"
-# Without these, onnxruntime makes new ones for each run.
-_RUN_OPTIONS = ort.RunOptions()
 
 
 def empty_state(statistic: Statistic, *, weighted: bool = False) -> Arrays:
@@ -96,7 +94,7 @@ class Tally:
         if weight is not None:
             binding.bind_cpu_input("weight", weight.reshape(-1))
         try:
-            run(binding, _RUN_OPTIONS)
+            run(binding)
         except RuntimeError as error:
             # The bucket of a NaN is out of range, which stops the run before its verdict.
             complain(form, Piece(preds, target, weight))
