@@ -44,14 +44,16 @@ class Bootstrap:
         groups = self._counts.shape[1] if plan.dense else counts.shape[1]
         spread = min(2.0, 1 + 2.3 / max(groups - 1, 1))
         shape = self._draws, self._counts.shape[1]
-        self._weights = self._random.standard_exponential(shape, np.float32) ** np.float32(spread)
+        weights = self._random.standard_exponential(shape, np.float32) ** np.float32(spread)
+        # With few bits in each weight the sums are exact, however BLAS shares them among threads.
+        self._weights = ((np.floor(weights * 256) + 0.5) / 256).astype(np.float64)
 
     def _means(self, counts: Array) -> dict[str, Array]:
         return ratios(counts, self._plan.task, self._plan.left_out, means=True)
 
     def _resample(self, view: int, draws: slice, classes: slice) -> Array:
         counts, weights = self._counts[view, :, classes], self._weights[draws]
-        flat = counts.reshape(len(counts), counts.shape[1] * 4).astype(np.float32)
+        flat = counts.reshape(len(counts), counts.shape[1] * 4).astype(np.float64)
         return (weights @ flat).reshape(len(weights), -1, 4)
 
     def _half_samples(self, *shape: int) -> Array:

@@ -1,11 +1,11 @@
 """One pass over the data with one or two sources of predictions."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import chain, product
+from functools import cached_property
+from itertools import chain
 from math import lcm, prod
 from pathlib import Path
 from typing import Any
@@ -19,15 +19,16 @@ from graphmetrics.data.images import read_image
 from graphmetrics.data.labels import cells
 from graphmetrics.data.preprocessing import Frame, as_images
 from graphmetrics.data.sources import is_array, is_path, open_dataset, split_reference
-from graphmetrics.evaluation import counting, latency
+from graphmetrics.evaluation import latency
 from graphmetrics.evaluation.batches import Span, ahead, read_inputs
 from graphmetrics.evaluation.config import Settings
 from graphmetrics.evaluation.heads import Head, Labels
 from graphmetrics.evaluation.ledger import Book, Ledger, both, software_versions
 from graphmetrics.evaluation.runner import Runner
 from graphmetrics.evaluation.saved import Saved
+from graphmetrics.evaluation.scoring import judge
 from graphmetrics.evaluation.source import Source
-from graphmetrics.evaluation.suites import make_closeness, make_suite, require_ignoring, where_counted
+from graphmetrics.evaluation.suites import make_closeness, make_suite, where_counted
 from graphmetrics.evaluation.tally import Samples, Tally
 from graphmetrics.runtime.session import Device
 
@@ -262,10 +263,11 @@ class Job:
         predictions = [
             source.predict(inputs) for source, inputs in zip(self.sources, batch.inputs, strict=True)
         ]
-        commits = [
-            self._judge(at, book, batch, [each.values[at] for each in predictions])
-            for at, book in enumerate(ledger.books)
-        ]
+        names, commits = [source.name for source in self.sources], []
+        for at, (head, book, labels) in enumerate(zip(self.heads, ledger.books, batch.labels, strict=True)):
+            preds = [each.values[at] for each in predictions]
+            target = None if labels is None else head.target(labels, batch.frames, preds[0])
+            commits.append(judge(book, batch.samples, names, preds, target))
         self.interrupted_mid_count = True
         for commit in commits:
             commit()
@@ -273,32 +275,6 @@ class Job:
             latency.record(histogram, each.nanoseconds)
         ledger.samples += len(batch.frames)
         self.interrupted_mid_count = False
-
-    def _judge(self, at: int, book: Book, batch: Batch, preds: list[Array]) -> Callable[[], None]:
-        """Checks one output of a batch, and returns the step that counts it."""
-        head, labels, plan = self.heads[at], batch.labels[at], book.plan
-        target = None if labels is None else head.target(labels, batch.frames, preds[0])
-        judged: list[dict[str, counting.Outcomes]] = []
-        for side, (source, values) in enumerate(zip(self.sources, preds, strict=True)):
-            kinds = {reading[side] for reading in book.tallies}
-            if len(kinds) > 1 and counting.shows_logits(plan, values, target):
-                kinds = {"logits"}
-            try:
-                judged.append({kind: counting.outcomes(plan, values, target, kind) for kind in kinds})
-                if not kinds and not all(
-                    np.isfinite(each).all() for each in (values, target) if each is not None
-                ):
-                    raise ValueError("it or its target holds NaN or an infinity")
-            except ValueError as error:
-                raise ValueError(
-                    f"cannot score the output {plan.output!r} of {source.name}: {error}"
-                ) from None
-        readings = {r: [own[kind] for own, kind in zip(judged, r, strict=True)] for r in product(*judged)}
-        for reading, models in readings.items():
-            if models[0].ignored:
-                require_ignoring(book.suites[0])
-            book.tallies[reading].require_room(batch.samples)
-        return partial(_commit, book, readings, batch.samples, preds, target)
 
     def picture(self, index: int) -> Any:
         """A sample's image, read again for a report; None if it has none."""
@@ -316,28 +292,6 @@ class Job:
             return read_image(column.path(index)) if column.path(index).is_file() else None
         images = None if column is None or not columns else as_images(column.read(index, index + 1))
         return None if images is None else images[0]
-
-
-def _commit(
-    book: Book,
-    readings: dict[tuple[str, ...], list[counting.Outcomes]],
-    samples: Samples,
-    preds: Sequence[Array],
-    target: Array | None,
-) -> None:
-    for suite, values in zip(book.suites, preds, strict=True):
-        if suite is not None:
-            suite.update(values, target)
-    if book.closeness is not None:
-        try:
-            book.closeness.update(*(values.reshape(len(values), -1) for values in reversed(preds)))
-        except ValueError:  # infinite logits are valid, and have no signal-to-noise ratio
-            book.closeness = None
-    book.tallies = {reading: book.tallies[reading] for reading in readings}
-    for reading, models in readings.items():
-        book.tallies[reading].add(
-            samples, models, counting.agreement(book.plan, *models) if book.plan.compares else None
-        )
 
 
 def _open(model: Any, device: Device, settings: Settings, dataset: Dataset | None) -> Source:

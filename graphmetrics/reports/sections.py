@@ -55,7 +55,7 @@ def sides(report: Json) -> dict[str, Json]:
 
 def title(report: Json) -> str:
     models = [side["model"] for side in sides(report).values()]
-    if len(models) == 2 and models[0]["name"] == models[1]["name"]:
+    if len({model["name"] for model in models}) < len({model["provider"] for model in models}):
         return " against ".join(f"{model['name']} on {model['provider']}" for model in reversed(models))
     return " against ".join(model["name"] for model in reversed(models))
 
@@ -181,7 +181,8 @@ def _paired(head: Json) -> list[str]:
         return []
     chance = head["mcnemar_p"]
     reading = "more than chance explains" if chance < 0.05 else "within what chance explains"
-    lines = [f"{head['broken']:,} broken, {head['fixed']:,} fixed; McNemar p = {chance:.2g}, {reading}."]
+    p = f"= {chance:.2g}" if chance >= 1e-6 else "< 1e-6"
+    lines = [f"{head['broken']:,} broken, {head['fixed']:,} fixed; McNemar p {p}, {reading}."]
     if _units(head) != "samples":
         lines.append(
             f"A sample is broken if it has more wrong {_units(head)} than before, and fixed if fewer."

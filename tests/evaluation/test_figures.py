@@ -182,6 +182,25 @@ def test_channels_last_index_and_one_sample_outputs():
     assert report["model"]["batch_size"] == 1
 
 
+def test_masks_large_enough_to_be_cut_into_pieces():
+    random = np.random.default_rng(0)
+    scores, masks = (
+        random.integers(9, size=(2, 3, 301, 303)).astype("f"),
+        random.choice([0, 1, 2, 255], (2, 301, 303)),
+    )
+    report, kept = gm.evaluate(scores, masks, ignore_index=255), masks != 255
+    assert_as_sklearn(report, masks[kept], scores.argmax(1)[kept])
+    tied = (scores == scores.max(1, keepdims=True)).sum(1) > 1
+    assert (report["ties"], report["ignored"]) == (tied[kept].sum(), (~kept).sum())
+    assert "auroc" not in report["metrics"]
+    assert (
+        "auroc"
+        in gm.evaluate(scores[..., :9], masks[..., :9], ignore_index=255, curves=True, class_axis=1)[
+            "metrics"
+        ]
+    )
+
+
 def test_a_dynamically_quantized_model_sees_one_sample_at_a_time():
     text = """(float[N, 3] x) => (float[N, 3] y) {
         q, s, z = DynamicQuantizeLinear(x)
@@ -257,3 +276,16 @@ main(["eval", {toys.passthrough()!r}, "data.npz"], standalone_mode=False)
 assert not {{"torch", "onnx", "PIL", "jinja2", "yaml", "rich", "distributed"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("names", [("setosa", "versicolor", "virginica"), (3, 5, 9), (1, 2, 3)])
+def test_a_scikit_learn_export_takes_its_own_labels(names):
+    from skl2onnx import to_onnx
+    from sklearn.datasets import load_iris
+    from sklearn.linear_model import LogisticRegression
+
+    x, y = load_iris(return_X_y=True)
+    x, y = x.astype("f"), np.array(names)[y]
+    estimator = LogisticRegression(max_iter=500).fit(x, y)
+    Path("model.onnx").write_bytes(to_onnx(estimator, x[:1]).SerializeToString())
+    assert gm.evaluate("model.onnx", (x, y))["metrics"]["accuracy"] == estimator.score(x, y)

@@ -61,9 +61,10 @@ function heatMap(names, shown, cells, support, signed) {
     const [x, y, text] = [place.get(column), place.get(row), `${signed && count > 0 ? "+" : ""}${count}`];
     const cell = make("g", {}, make("title", {}, `${names[row]} read as ${names[column]}: ${text}`));
     cell.append(make("rect", { x, y, width: step, height: step, fill, "fill-opacity": 0.06 + 0.94 * depth }));
-    if (text.length * 6.5 < step) {
-      const style = depth > 0.55 ? "fill:#fff" : "";
-      cell.append(make("text", { x: x + step / 2, y: y + step / 2 + 4, "text-anchor": "middle", style }, text));
+    const size = Math.min(11, (1.5 * step) / text.length);
+    if (size >= 7) {
+      const style = `font-size:${size}px;${depth > 0.55 ? "fill:#fff" : ""}`;
+      cell.append(make("text", { x: x + step / 2, y: y + step / 2 + size / 3, "text-anchor": "middle", style }, text));
     }
     svg.append(cell);
   }
