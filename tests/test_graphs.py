@@ -18,7 +18,7 @@ ALLOWED = """
     Abs Add And ArgMax ArgMin Cast CastLike Ceil Clip Concat ConstantOfShape CumSum Div Equal Exp Expand
     Gather GatherElements Greater GreaterOrEqual Less LessOrEqual Log MatMul Max Min Mul Neg NonZero Not Or
     Pow Range Reciprocal ReduceL1 ReduceMax ReduceMean ReduceMin ReduceSum Reshape ScatterElements Shape
-    Sigmoid Sign Slice Softmax Sqrt Squeeze Sub TopK Transpose Unsqueeze Where
+    Sigmoid Sign Slice Softmax Sqrt Squeeze Sub Transpose Unsqueeze Where
 """
 
 

@@ -7,6 +7,7 @@ import logging
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, get_type_hints
 
 import onnx
@@ -31,6 +32,7 @@ _DTYPES = {
 
 def _translations() -> dict[Callable[..., Any], Callable[..., Any]]:
     ours = torch.ops.graphmetrics
+    last_axis: Callable[[], Any] = partial(op.Constant, value_int=-1)
     return {
         ours.clip.default: lambda values, low, high: op.Clip(values, low, high),
         ours.cast_like.default: lambda values, like: op.CastLike(values, like),
@@ -40,10 +42,9 @@ def _translations() -> dict[Callable[..., Any], Callable[..., Any]]:
         ours.segment_sum.default: lambda totals, at, values: op.ScatterElements(
             totals, at, values, reduction="add"
         ),
-        ours.reverse_cumsum.default: lambda values: op.CumSum(values, op.Constant(value_int=-1), reverse=1),
+        ours.reverse_cumsum.default: lambda values: op.CumSum(values, last_axis(), reverse=1),
         ours.quotient.default: lambda values, divisor: op.Div(values, divisor),
         ours.abs_sum.default: lambda values: op.ReduceL1(values, keepdims=0),
-        ours.top_k.default: lambda scores, ranks: op.TopK(scores, op.Shape(ranks), axis=1),
     }
 
 

@@ -85,7 +85,7 @@ def graph(
     )
     weight = built.input("weight", np.float32, preds_shape[:1]) if weighted else None
     sizes = _example(preds_shape), _example(target_shape)
-    bulk = prod(sizes[0][sizes[0][0] == FREE_SIZE :]) in BULK
+    bulk = prod(sizes[0][sizes[0][0] == FREE_SIZE :]) >= BULK.start
     feed = Feed("sample" if weighted else None, bulk=bulk, masking=True)
     form = Form(tuple((r, layout_of(r, *sizes)) for r in reads), preds.dtype, target.dtype, feed)
     if sizes[0].count(FREE_SIZE) > 1 and not reads[0].examples:

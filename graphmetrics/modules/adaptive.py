@@ -85,12 +85,16 @@ class Grid(Step):
 
 
 class RingBucket(Step):
-    example = "f64[A,L,S] b[A,L,S] f64[L,1] f64[]"
+    example = "f64[A,L,S] b[A,L,S] f64[L,1] f64[L,1] f64[]"
 
-    def forward(self, position: Tensor, finite: Tensor, width: Tensor, buckets: Tensor) -> Tensor:
-        ring = _wrap(_floor(position / width), buckets).int()
-        end = buckets.int() + (position > _PER_UNIT).int()
-        return end + finite.int() * (ring - end)
+    def forward(
+        self, position: Tensor, finite: Tensor, width: Tensor, first: Tensor, buckets: Tensor
+    ) -> Tensor:
+        # Counted from the start of the lowest bucket's lap, a kept bucket is below 2 K, which int32 holds.
+        size, lap = buckets.int(), first - _wrap(first, buckets)
+        bucket = self.ops.clip(position * (1 / width) - lap, 0, 2 * buckets - 1).int()
+        end = size + (position > _PER_UNIT).int()
+        return end + finite.int() * (bucket - size * (bucket >= size).int() - end)
 
 
 class Moves(NamedTuple):

@@ -52,16 +52,19 @@ class Top1OfTwo(Step):
 
 
 class TopKHits(Step):
-    """The target where it ranks among the first `len(ranks)` classes, else the top class.
+    """The target where fewer than `k` classes rank ahead of it, else the `best` class.
 
-    Counting this prediction gives top-k accuracy, precision and recall.
+    Counting this prediction gives top-k accuracy, precision and recall. Ranks are counted, not sorted, so
+    that ties go to the lowest index on every device. `target` has a class axis of size 1.
     """
 
-    example = "f32[N,C] i32[N] i32[K]"
+    example = "f32[3,C,4] i32[3,1,4] i32[C,1] i32[12] i32[]"
 
-    def forward(self, scores: Tensor, target: Tensor, ranks: Tensor) -> Tensor:
-        best, hit = self.ops.top_k_hit(scores, target, ranks)
-        return best + hit * (target - best)
+    def forward(self, scores: Tensor, target: Tensor, classes: Tensor, best: Tensor, k: Tensor) -> Tensor:
+        own = self.ops.pick(scores, target, classes)
+        ahead = self.ops.either(scores > own, (scores >= own) & (classes < target))
+        hit = (self.ops.count(ahead, 1).int().reshape(-1) < k).int()
+        return best + hit * (target.reshape(-1) - best)
 
 
 class Exceeds(Step):

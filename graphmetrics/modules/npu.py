@@ -57,12 +57,8 @@ class NpuPrimitives(Primitives):
         counts = (in_line.transpose(1, 2) @ in_place).reshape(blocks, -1)[:, :cells]
         return totals + self.cast_like(counts.int().sum(0, dtype=torch.int32), totals)
 
-    def top_k_hit(self, scores: Tensor, target: Tensor, ranks: Tensor) -> tuple[Tensor, Tensor]:
-        """Counts the classes ahead of the target, since each vendor's TopK orders ties in its own way."""
-        classes = torch.arange(scores.shape[1], dtype=torch.int32, device=scores.device)
-        own = torch.where(classes == target[:, None], scores, -NPU_SCORE_LIMIT).amax(1, keepdim=True)
-        ahead = self.either(scores > own, (scores >= own) & (classes < target[:, None]))
-        return scores.argmax(1).int(), (self.count(ahead, 1) <= ranks.amax(0)).int()
+    def pick(self, scores: Tensor, target: Tensor, classes: Tensor) -> Tensor:
+        return torch.where(classes == target, scores, -NPU_SCORE_LIMIT).amax(1, keepdim=True)
 
     def is_number(self, values: Tensor) -> Tensor:
         """The one test that every provider fails NaN on. Infinities fail it too."""

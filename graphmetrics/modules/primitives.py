@@ -59,13 +59,6 @@ def _abs_sum(values: Tensor) -> Tensor:
     return values.abs().sum()
 
 
-@_operator
-def _top_k(scores: Tensor, ranks: Tensor) -> tuple[Tensor, Tensor]:
-    # torch.topk leaves the order of ties open; ONNX's TopK, like a stable sort, takes the lowest index.
-    values, indices = scores.sort(dim=1, descending=True, stable=True)
-    return values.index_select(1, ranks), indices.index_select(1, ranks)
-
-
 def constant(value: float, like: Tensor) -> Tensor:
     """`value` in the dtype of `like`. The exporter would round a bare Python float to float32."""
     return _cast_like(torch.tensor(value, dtype=torch.float64), like)
@@ -102,14 +95,9 @@ class Primitives:
     def look_up(self, table: Tensor, index: Tensor) -> Tensor:
         return _reshape_like(_look_up(table, index.reshape(-1)), index)
 
-    def top_k(self, scores: Tensor, ranks: Tensor) -> tuple[Tensor, Tensor]:
-        """The scores at `ranks` 0 to k - 1 on axis 1, and their indices; ties go to the lowest index."""
-        return _top_k(scores, ranks)
-
-    def top_k_hit(self, scores: Tensor, target: Tensor, ranks: Tensor) -> tuple[Tensor, Tensor]:
-        """The top class on axis 1, and 1 where the target is among the first `len(ranks)`."""
-        best = self.top_k(scores, ranks)[1].int()
-        return best[:, 0], self.count(best == target[:, None], 1).int()
+    def pick(self, scores: Tensor, target: Tensor, classes: Tensor) -> Tensor:
+        """The score of each sample's target on axis 1, whose indices are `classes`."""
+        return scores.gather(1, target.long())
 
     def exceeds(self, scores: Tensor, edge: Tensor) -> Tensor:
         return scores > edge

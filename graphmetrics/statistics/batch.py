@@ -26,7 +26,7 @@ class Feed:
 
     # "sample" is one weight for each entry of axis 0, "full" one for each label.
     weight: Literal["sample", "full"] | None = None
-    # Whether the number of predictions in a batch, or in each of its samples, is known to lie in `BULK`.
+    # Whether the number of predictions lies in `BULK`; with `masking`, whether it is likely at least that.
     bulk: bool = False
     # Bad samples are dropped and counted. Otherwise the caller discards the whole batch on a bad verdict.
     masking: bool = False
@@ -79,7 +79,7 @@ class Batch:
         self._scores: Value | None = None
         self._indices: Value | None = None
         self._admitted: Value | None = None
-        self._float_target: Value | None = None
+        self._integers: Value | None = None
         self._read_target(target)
         self._read_preds(preds)
         self._weight = None if weight is None else self._read_weight(weight)
@@ -152,16 +152,13 @@ class Batch:
         """The predicted class of each sample of a multiclass reading."""
         graph = self.graph
         if top_k > 1:
-            ranks = np.arange(top_k, dtype=np.int32)
-            target = graph.reshape(self.with_class_axis(self.target), 0, -1) if self._planes else self.target
-            return self._flat(graph.step("TopKHits", self.raw_scores, target, ranks))
+            ranked = self._score_columns, self.with_class_axis(self.target), self._classes
+            return graph.step("TopKHits", *ranked, self.prediction(), np.int32(top_k))
         if self._indices:
             return self._indices
         scores, count = self.raw_scores, self.layout.count
         if self.feed.bulk and count == 2:
-            return graph.reshape(
-                graph.step("Top1OfTwo", scores if self._planes else self._from_rows(scores)), -1
-            )
+            return graph.reshape(graph.step("Top1OfTwo", self._score_columns), -1)
         if not self.feed.bulk or self._planes or count < _MANY_CLASSES:
             return self._flat(graph.step("Top1", scores))
         block = _block_size(count)
@@ -190,22 +187,25 @@ class Batch:
         regrouped = self.graph.transpose(values, 1, 0) if self._rows and self.feed.bulk else values
         return self.graph.reshape(regrouped, -1)
 
-    @property
-    def float_target(self) -> Value:
-        """`target` in float32, without a second pass over the labels where the check has made one."""
-        return self._float_target or self.graph.cast(self.target, np.float32)
+    def target_as(self, dtype: DTypeLike) -> Value:
+        """`target`, cast from the labels as given where it can be: the check has made that cast too."""
+        return self.graph.cast(self._integers or self.target, dtype)
 
     @cached_property
     def columns(self) -> Columns:
-        graph, scores, truth, keep = self.graph, self.raw_scores, self.target, self.keep
-        if self.multiclass:
-            scores = scores if self._planes else self._from_rows(scores)
-            classes = self.per_label(np.arange(self.layout.count, dtype=np.int32))
-            truth, keep = (
-                graph.step("Matches", self.with_class_axis(truth), classes),
-                self.with_class_axis(keep),
-            )
-        return Columns(self.cleaned(scores, keep), truth, keep)
+        if not self.multiclass:
+            return Columns(self.cleaned(self.raw_scores, self.keep), self.target, self.keep)
+        truth = self.graph.step("Matches", self.with_class_axis(self.target), self._classes)
+        keep = self.with_class_axis(self.keep)
+        return Columns(self.cleaned(self._score_columns, keep), truth, keep)
+
+    @property
+    def _score_columns(self) -> Value:
+        return self.raw_scores if self._planes else self._from_rows(self.raw_scores)
+
+    @property
+    def _classes(self) -> Value:
+        return self.per_label(np.arange(self.layout.count, dtype=np.int32))
 
     def column_weight(self, dtype: DTypeLike) -> Value:
         """`weight`, for every entry of `columns`."""
@@ -309,9 +309,9 @@ class Batch:
             and values.dtype.kind != "f"
         ):
             # Integers need only their extremes checked, and a refused batch needs no safe indices.
-            self.target, self._float_target = graph.cast(values, np.int32), graph.cast(values, np.float32)
+            self.target, self._integers = graph.cast(values, np.int32), values
             self.keep = graph.step("ExpandLike", np.True_, values)
-            verdict = graph.step("AllWithin", self._float_target, np.float32(0), np.float32(self._last))
+            verdict = graph.step("AllWithin", self.target_as(np.float32), *np.float32([0, self._last]))
         self._drops = reading.ignore_index is not None
         remedy = "If it marks samples to leave out, set ignore_index={}"
         complaint = f"target holds {{}}, but {self._expected}. {remedy}"

@@ -116,22 +116,26 @@ class ExactCounts(Decisions):
     def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
         graph, counts = batch.graph, state["counts"]
         samples = [self.decide(batch, logits=logits), batch.target, batch.keep, batch.weight(counts.dtype)]
+        if self.multiclass and not batch.layout.spatial:
+            return {
+                "counts": graph.step("SegmentSum", counts, graph.step("Matches", *samples[:2]), samples[3])
+            }
         if self.multiclass:
-            samples = [graph.reshape(batch.by_sample(flat), 0, -1, 1) for flat in samples]
+            samples = [graph.reshape(batch.by_sample(flat), 0, -1) for flat in samples]
         return {"counts": graph.step("CountExact", counts, *samples)}
 
 
 def _summed(batch: Batch, decision: Value) -> Value:
     """Unweighted 2 x 2 counts as sums of zeros and ones, several times faster than a segment sum."""
-    graph, kept = batch.graph, batch.weight(np.float32)
-    true, chosen = batch.float_target, graph.cast(decision, np.float32)
+    # An exported graph does not know that its batches stay below the 2^24 that float32 counts to.
+    graph, dtype = batch.graph, np.float64 if batch.feed.masking else np.float32
+    kept, true, chosen = batch.weight(dtype), batch.target_as(dtype), graph.cast(decision, dtype)
     if not batch.uniform:
         true, chosen = (graph.step("Multiply", each, kept) for each in (true, chosen))
     parts = kept, true, chosen, graph.step("Multiply", true, chosen)
     if not batch.multiclass:
         return graph.step("TwoByTwo", *map(batch.sum_by_label, parts))
-    planes = (batch.by_sample(x) if batch.layout.spatial else graph.reshape(x, 1, 1, -1) for x in parts)
-    return graph.step("TwoByTwo", *(graph.step("SumPlanes", each) for each in planes))
+    return graph.step("TwoByTwo", *(graph.step("SumPlanes", graph.reshape(x, 1, 1, -1)) for x in parts))
 
 
 def cells(batch: Batch, bucket: Value, truth: Value, labels: int, buckets: int) -> Value:

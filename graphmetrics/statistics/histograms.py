@@ -97,8 +97,10 @@ class AdaptiveHistogram(Histogram):
         if self.pooled:
             seen = graph.reshape(graph.step("MaxPlanes", graph.reshape(seen, 1, 2, -1)), 2, 1)
         reach = batch.unless_refused(graph.step("Maximum", state["reach"], seen), state["reach"])
-        width = self._grid(graph, reach)["width"]
-        found = graph.step("RingBucket", position, finite, batch.per_label(width), np.float64(self.buckets))
+        width, first = self._grid(graph, reach).values()
+        found = graph.step(
+            "RingBucket", position, finite, *map(batch.per_label, (width, first)), np.float64(self.buckets)
+        )
         moved, changes = self._moves(graph, state, width)
         where = graph.concatenate(
             moved, batch.label_major(cells(batch, found, truth, self.labels, self.buckets + 2))

@@ -67,13 +67,14 @@ class SummedLoss(Statistic):
         if self.loss == "squared":
             errors = graph.step("SquaredError", probabilities, truth)
             return graph.step("SumClasses", errors) if batch.multiclass else errors
-        if batch.multiclass:
-            truth, steps = batch.with_class_axis(batch.target), ("SoftmaxSurprise", "ScoreOfTarget")
-        else:
-            steps = "SigmoidSurprise", "ProbabilityOfTruth"
+        if not batch.multiclass:
+            if logits:
+                return graph.step("SigmoidSurprise", graph.cast(scores, float), truth)
+            return graph.step("Surprise", graph.step("ProbabilityOfTruth", probabilities, truth))
+        target = batch.with_class_axis(batch.target)
         if logits:
-            return graph.step(steps[0], graph.cast(scores, float), truth)
-        return graph.step("Surprise", graph.step(steps[1], probabilities, truth))
+            return graph.step("SoftmaxSurprise", graph.cast(scores, float), target)
+        return graph.step("Surprise", graph.cast(graph.step("ScoreOfTarget", scores, target), float))
 
 
 def accumulate(batch: Batch, state: State, values: Value, weight: Value) -> State:
