@@ -13,7 +13,7 @@ Evaluate = Callable[[bytes, dict[str, NDArray[Any]]], Sequence[NDArray[Any]]]
 
 _NPU_STEPS = {path.stem for path in (Path(__file__).parent / "npu").glob("*.onnx")}
 _SEGMENT_SUMS = {"CountClasses", "CountPairs", "SegmentSum"}
-_FP16_END = 65504
+_FP16_END = np.float32(65504)
 
 
 class NpuGraph(Graph):

@@ -82,7 +82,7 @@ class Finding:
 
 
 def examine(case: Case, device: Device) -> Finding:
-    where = {"provider": device.provider, "provider_options": device.provider_options}
+    where: dict[str, Any] = {"provider": device.provider, "provider_options": device.provider_options}
     make = partial(METRICS[case.metric], **case.options, **where, threads=device.threads)
     repeats = SAMPLES // len(case.preds)
     preds = np.repeat(np.array(case.preds, np.float32), repeats, 0)

@@ -4,6 +4,7 @@ A counter declines whatever it cannot count exactly, bad batches included. The C
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from math import prod
@@ -18,7 +19,7 @@ from graphmetrics.metrics.inputs import Array
 from graphmetrics.metrics.tally import merged
 from graphmetrics.metrics.trials import Feeds, Trials, held_as
 from graphmetrics.runtime.buffers import Arrays
-from graphmetrics.runtime.resident import Resident, Tensor, on_host
+from graphmetrics.runtime.resident import Resident, Tensor, on_host, run_resident
 from graphmetrics.runtime.session import CPU, Device, Refused, shared_session
 from graphmetrics.statistics import npu
 from graphmetrics.statistics.batch import Batch, Feed
@@ -139,7 +140,9 @@ class NpuCounter(Counter):
         reading, layout = form.layouts[0]
         labels = _narrowed(form, preds.shape, on_host(target))
         if trials := self._resident_trials(preds, labels, layout):
-            return self._after(self.progress, trials, preds, labels)
+            # The guard takes infinite logits for bad, which the host can bring within its limit.
+            with suppress(Declined):
+                return self._after(self.progress, trials, preds, labels)
 
         values, axis = on_host(preds), layout.preds_axis
         indices = npu.holds_indices(reading, layout)
@@ -177,7 +180,12 @@ class NpuCounter(Counter):
             trials = self._opened(reading.class_axis, preds.shape, preds.dtype, labels.shape)
         except Declined:
             return None
-        return trials if preds.dtype == np.float16 or trials.holds_float32 else None
+        if not (preds.dtype == np.float16 or trials.holds_float32):
+            return None
+        # A GPU may take subnormal scores for 0. Only the host can tell which a batch holds.
+        session = shared_session(_clear_of_zero_graph(preds.dtype, preds.shape), self.device)
+        clear = run_resident(session, self.device, {"preds": preds}, fetch=["clear"])["clear"]
+        return trials if clear.host[0] else None
 
     def _opened(self, class_axis: int, preds: Dims, dtype: np.dtype[Any], target: Dims) -> Trials:
         reading = replace(self.statistic.reading, class_axis=class_axis, ignore_index=None)
@@ -258,6 +266,15 @@ def _labels_graph(form: Form) -> bytes:
     # None of the results reads the scores, so they need not be an input.
     batch = Batch(graph, reading, layout, form.feed, Value("preds", form.preds_dtype), target, None)
     return graph.serialize({"good": batch.checks[0].good, "labels": batch.target, "keep": batch.keep})
+
+
+@lru_cache(maxsize=64)
+def _clear_of_zero_graph(dtype: np.dtype[Any], shape: Dims) -> bytes:
+    graph, tiny = Graph(), np.float32(np.finfo(dtype).tiny)
+    scores = graph.cast(graph.input("preds", dtype, shape), np.float32)
+    sides = (graph.step("Exceeds", scores, edge) for edge in (-tiny, tiny))
+    clear = graph.cast(graph.step("Matches", *sides), bool)
+    return graph.serialize({"clear": graph.step("Every", clear)})
 
 
 def _as_indices(preds: Array) -> Array:

@@ -1,6 +1,7 @@
 """The home of states whose batches are counted on a provider other than the CPU."""
 
 import logging
+import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,6 +16,9 @@ from graphmetrics.runtime.session import Device
 from graphmetrics.statistics.statistic import Statistic
 
 log = logging.getLogger("graphmetrics")
+
+# Metrics share sessions, and WebGPU's copies and runs are not safe across threads.
+_ON_A_DEVICE = threading.Lock()
 
 
 class Offloader(Home):
@@ -55,7 +59,8 @@ class Offloader(Home):
         declined: dict[int, str] = {}
         for index, counter in self._counters.items():
             try:
-                proposed[index] = counter.propose(preds, target, given_weight)
+                with _ON_A_DEVICE:
+                    proposed[index] = counter.propose(preds, target, given_weight)
             except Declined as reason:
                 declined[index] = str(reason)
         declined |= self._uncovered
@@ -67,16 +72,18 @@ class Offloader(Home):
                 accumulator.update(preds, target, given_weight)
             undo.pop_all()
         for index, progress in proposed.items():
-            self._counters[index].progress = progress
+            with _ON_A_DEVICE:  # this frees the old state
+                self._counters[index].progress = progress
             self._note_counted(index, progress)
         for index, why in declined.items():
             self._note_declined(index, why)
 
     def state(self, index: int) -> Arrays:
         accumulator, place = self._on_cpu[index]
-        if (counter := self._counters.get(index)) and (totals := counter.progress.totals()):
-            accumulator.add([totals])
-            counter.progress = Progress()
+        with _ON_A_DEVICE:
+            if (counter := self._counters.get(index)) and (totals := counter.progress.totals()):
+                accumulator.add([totals])
+                counter.progress = Progress()
         return accumulator.state(place)
 
     def placement(self, index: int) -> Placement:

@@ -66,6 +66,8 @@ class Trials:
         scales = [False, True] if self._reading.scores in ("auto", "logits") else [False]
         pools = [_around(edges(thresholds, np.dtype("float32"), logits=x), precision) for x in scales]
         pools.append(_around(np.array([0.5]), precision))  # near ties, for the top class
+        if not self._is_npu:  # only that profile's scores are brought clear of subnormals first
+            pools.append(np.array([0, 1e-41, 2e-41]))
         ends = _around(np.array(PROBABILITY_RANGE), precision)
         judged = self._reading.scores == "checked" or self.graph.statistic.undecided
         return all(self._agrees(self._drawn(pool)) for pool in pools) and all(

@@ -8,6 +8,7 @@ import os
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -261,6 +262,14 @@ def test_a_statistic_outside_the_profile_says_that_it_ran_on_the_cpu(on, caplog)
         assert caplog.text.count("on the CPU") == 1
 
 
+def test_threads_share_a_provider(on, random):
+    batches = [(halves(random, 20, 3), random.integers(0, 3, 20)) for _ in range(40)]
+    make = three(gm.ConfusionMatrix)
+    with ThreadPoolExecutor(4) as pool:
+        metrics = list(pool.map(lambda _: both(make, on, *batches), range(4)))
+    assert [metric.compute().sum() for metric in metrics] == [800] * 4
+
+
 def test_host_ortvalues_are_taken(on):
     values = [ort.OrtValue.ortvalue_from_numpy(each) for each in (ROWS, np.array([0, 2]))]
     assert both(mixed, on, values).compute()["f1"] == 0.5
@@ -294,32 +303,38 @@ def test_an_exported_npu_graph_runs_whole_and_drops_bad_samples(on_real, random,
 def on_the_gpu(on, array):
     """The output of a model that ran on the device."""
     graph, device = Graph(), Device(**on)
-    model = graph.serialize(
-        {"y": graph.step("Multiply", graph.input("x", array.dtype, array.shape), np.float32(1))}
-    )
-    value = run_resident(open_session(model, device, whole=True), device, {"x": array})["y"].value
+    # A move, for arithmetic would flush subnormals.
+    moved = graph.transpose(graph.input("x", array.dtype, array.T.shape), *reversed(range(array.ndim)))
+    model = graph.serialize({"y": moved})
+    value = run_resident(open_session(model, device, whole=True), device, {"x": array.T.copy()})["y"].value
     assert value.device_name().lower() == on["provider"]
     return value
 
 
-@pytest.mark.parametrize("name", ["class counts", "masks with void", "channels last", "thresholds"])
+@pytest.mark.parametrize("name", ["class counts", "masks with void", "channels last", "epsilon ends"])
 def test_scores_and_state_stay_on_a_gpu(on_gpu, random, monkeypatch, name):
     make, draw = COVERED[name]
     metric, reference, read, fetched = make(**on_gpu), make(), Resident.host.func, []
     preds, target = draw(random, 50)
+    preds[preds == 0] = 0.25
     metric.update(on_the_gpu(on_gpu, preds), target)  # the self-check reads its own results
     with monkeypatch.context() as patch:
         patch.setattr(Resident, "host", property(lambda self: fetched.append(self.memory) or read(self)))
         metric.update(on_the_gpu(on_gpu, preds), target)
-    assert fetched == ["cpu"]  # the count of bad samples
+    assert set(fetched) == {"cpu"}  # verdicts, of one number each
+    for _ in range(2):
+        reference.update(on_the_gpu(on_gpu, preds), target)
     preds.flat[-1] = np.nan
     with pytest.raises(ValueError, match="NaN"):
         metric.update(on_the_gpu(on_gpu, preds), target)
-    preds, target = draw(np.random.default_rng(5), 50)
-    for _ in range(2):
-        reference.update(on_the_gpu(on_gpu, preds), target)
     assert_same(metric, reference)
     assert_all_on_device(metric, 2)
+
+
+@pytest.mark.parametrize("scores", [[1e-41, 0, -1e-41, 3], [np.inf, -np.inf, 1e30, -1]])
+def test_subnormal_and_infinite_scores_on_a_gpu(on_gpu, scores):
+    batch = on_the_gpu(on_gpu, np.float32(scores).reshape(2, 2)), np.ones((2, 2))
+    assert_all_on_device(both(two(gm.Recall, scores="logits"), on_gpu, batch), 1)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
@@ -368,4 +383,22 @@ def test_mnist_is_validated_through_eval(on_real, shared_data, tmp_path):
     assert report["samples"] == samples
     # In fp16 the model itself may decide a few images otherwise.
     assert report["metrics"]["accuracy"] == pytest.approx(wanted["metrics"]["accuracy"], abs=1e-3)
-    assert Device(**on_real).name in json.dumps(report)
+    name = Device(**on_real).name
+    assert f'"provider": "{name}' in json.dumps(report)
+    assert f'"metrics_provider": "{name}' in json.dumps(report)
+
+
+def test_mnist_with_metrics_attached_runs_whole(on_real, shared_data, tmp_path):
+    (path,) = gm.attach(
+        shared_data / "mnist_cnn.onnx", gm.ConfusionMatrix(), tmp_path / "m.onnx", profile="npu"
+    )
+    session = open_session(path, Device(**on_real), whole=on_real["provider"] != "cuda")
+    state = {p.name: np.zeros(p.shape, "i4") for p in session.get_inputs() if p.name.startswith("state.")}
+    wanted, outputs = np.zeros((10, 10), int), [port.name for port in session.get_outputs()]
+    with np.load(shared_data / "mnist_test.npz") as data:
+        for x, y in zip(data["x"][:20], data["y"][:20], strict=True):
+            feeds = {session.get_inputs()[0].name: x[None] / np.float32(255), "target": np.int32([y])}
+            results = dict(zip(outputs, session.run(None, feeds | state), strict=True))
+            state = {name: results[f"next_{name}"] for name in state}
+            wanted[y, results[outputs[0]].argmax()] += 1
+    np.testing.assert_array_equal(state["state.0.counts"], wanted)

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+import graphmetrics as gm
+
 pytestmark = pytest.mark.slow
 
 
@@ -45,6 +47,15 @@ def test_openvino_installed_by_the_recipe(root):
     run_device_tests(
         root, "openvino", installed(root, "openvino/ready", "openvino").parent / "bin" / "python"
     )
+
+
+def test_the_oldest_onnxruntime_freezes_the_same_npu_graph(root, tmp_path):
+    """Freezing evaluates the thresholds' rounding to fp16, with numpy 1 here."""
+    python = installed(root, "oldest-onnxruntime/bin/python", "oldest-onnxruntime")
+    script = "import sys, graphmetrics as gm; gm.AUC().export(sys.argv[1], profile='npu', batch_size=8)"
+    subprocess.run([python, "-c", script, tmp_path / "old.onnx"], cwd=root, check=True)
+    gm.AUC().export(tmp_path / "new.onnx", profile="npu", batch_size=8)
+    assert (tmp_path / "old.onnx").read_bytes() == (tmp_path / "new.onnx").read_bytes()
 
 
 def test_the_installed_package_runs_on_aarch64(root):
