@@ -1,6 +1,8 @@
 """Runs a model file, untouched, on onnxruntime."""
 
+import math
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from time import perf_counter_ns
 from typing import Any
@@ -15,11 +17,14 @@ from graphmetrics.data.spelling import hint
 from graphmetrics.evaluation.config import HeadOptions, Settings, preprocessing_for
 from graphmetrics.evaluation.source import Output, Predictions, Source
 from graphmetrics.model import Head, Port, read_head, read_model
+from graphmetrics.model.names import listed_names
 from graphmetrics.runtime.session import Device, describe_where, open_session, where_ran
 
 # Batches only repay small inputs. Larger ones run singly, as on a device, so that latency is a sample's.
 _BATCH_VALUES = 1 << 15
 _LARGEST_BATCH = 64
+# Handing work this small to other threads takes longer than doing it.
+_TINY_KIB, _TINY_VALUES = 256, 1024
 # These scale by the whole batch's range, so a sample's result would depend on its neighbours.
 _BATCH_DEPENDENT = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
 
@@ -47,6 +52,9 @@ class Runner(Source):
             p.shape[0] for p in self._ports if p.shape and isinstance(p.shape[0], str) and not device.is_cpu
         ]
         self._fixed = self._fixed or ((settings.batch_size or 1) if free else None)
+        self.weight = sum(file.stat().st_size for file in (path, *self._model.external_files)) >> 10
+        if device.threads is None and self.weight < _TINY_KIB and all(map(_is_tiny, self._ports)):
+            device = replace(device, threads=1)
         self._session = open_session(path, device, sizes=dict.fromkeys(free, self._fixed or 1))
         self.provider = describe_where(where_ran(self._session))
         self.batch_size = self._fixed or settings.batch_size
@@ -54,7 +62,6 @@ class Runner(Source):
         main = max(self._ports, key=_likeness_to_images)
         steps = preprocessing_for(settings, self.archive)
         self.feeders = [Feeder(port, steps if port is main else Preprocessing()) for port in self._ports]
-        self.weight = sum(file.stat().st_size for file in (path, *self._model.external_files)) >> 10
         self._heads: list[Head] = []
         self._sha256: str | None = None
 
@@ -75,6 +82,10 @@ class Runner(Source):
         self._heads.append(head)
         shape = self._arranged(head, [raw[head.output]]).shape[1:]
         classes = head.names if head.labels is None else [str(label) for label in head.labels]
+        if classes is None and len(names) == 1:
+            # Names for all but a background output are passed on, so that the shift is asked for, not missed.
+            listed = (each for each, _ in listed_names(self._model.metadata))
+            classes = next((each for each in listed if len(each) + 1 == head.count), None)
         return Output(
             head.output, shape, head.count, head.task, head.scores, head.class_axis is not None, classes
         )
@@ -136,6 +147,11 @@ class Runner(Source):
 
     def identity(self) -> dict[str, Any]:
         return {"sha256": self.sha256()} | super().identity()
+
+
+def _is_tiny(port: Port) -> bool:
+    sizes = (None,) if port.shape is None else port.shape[1:]
+    return math.prod(size if isinstance(size, int) else math.inf for size in sizes) <= _TINY_VALUES
 
 
 def _likeness_to_images(port: Port) -> tuple[bool, bool]:

@@ -30,7 +30,7 @@ def wait_for_samples(path):
         time.sleep(0.005)
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("how", [signal.SIGKILL, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)])
 def test_a_killed_run_resumes_to_the_plain_runs_report(how):
     arguments = comparison(40_000)
     with toys.process(*arguments, "--state", "state", "--checkpoint-every", 0) as run:

@@ -5,6 +5,7 @@ import json
 import shutil
 import struct
 import tarfile
+import threading
 import zlib
 from pathlib import Path
 
@@ -13,6 +14,8 @@ import pytest
 import toys
 from PIL import Image
 from toys import NAMES, cli, cli_json, paint, refusal, save_image
+
+from graphmetrics.evaluation.batches import ahead
 
 
 def supports(report):
@@ -53,6 +56,21 @@ def test_a_background_output_asks_for_the_offset():
     np.savez("data.npz", x=paint(np.arange(3).reshape(3, 1, 1) * np.ones((8, 8), int)), y=[0, 255, 2])
     report = cli_json("eval", model, "data.npz", "--label-offset", 1, "--ignore-index", 255)
     assert (report["correct"], report["ignored"]) == (2, 1)
+
+
+def test_a_background_output_is_noticed_in_the_models_own_names_too():
+    model, data = toys.colours(mix=np.eye(3, 4, 1)), toys.class_folders({"cat": 2})
+    assert "--label-offset 1" in refusal("eval", model, data)
+    assert cli_json("eval", model, data, "--label-offset", 1)["correct"] == 2
+
+
+def test_the_next_block_is_read_while_this_one_is_in_use():
+    begun = [threading.Event() for _ in range(50)]
+    blocks = ahead(lambda at: begun[at].set(), range(50), decodes=True)
+    assert next(blocks)[0] == 0
+    assert begun[1].wait(30)
+    assert not begun[20].is_set()
+    assert [at for at, _ in blocks] == list(range(1, 50))
 
 
 def test_an_offset_does_not_turn_a_class_into_the_ignored_label():
