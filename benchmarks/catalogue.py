@@ -1,0 +1,150 @@
+"""Each metric's `update` and `compute` beside its peer's, on a small and a large batch, one thread."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import keras
+import numpy as np
+import torch
+import torchmetrics as tm
+from sklearn import metrics as sk
+from torchmetrics import audio, classification, segmentation
+
+import graphmetrics as gm
+from benchmarks.timing import duration, heading, race, row
+
+CLASSES = 10
+SIZES = 32, 100_000
+OPTIONS = {
+    "FBetaScore": {"beta": 2.0},
+    "PrecisionAtFixedRecall": {"min_recall": 0.5},
+    "RecallAtFixedPrecision": {"min_precision": 0.2},
+    "SensitivityAtSpecificity": {"min_specificity": 0.5},
+    "SpecificityAtSensitivity": {"min_sensitivity": 0.5},
+}
+
+
+class Peer(NamedTuple):
+    """Another library's metric under our verbs, holding one batch."""
+
+    name: str
+    update: Callable
+    compute: Callable | None
+
+
+def of_torchmetrics(theirs, preds, target):
+    update = partial(theirs.update, torch.from_numpy(preds), torch.from_numpy(target))
+    update()
+    held = theirs.clone()
+
+    def compute():
+        held._computed = None  # its cache
+        return held.compute()
+
+    keeps_samples = any(isinstance(each, list) for each in theirs.metric_state.values())
+    return Peer("torchmetrics, keeping samples" if keeps_samples else "torchmetrics", update, compute)
+
+
+def of_keras(theirs, preds, target):
+    update = partial(theirs.update_state, torch.from_numpy(target), torch.from_numpy(preds))
+    update()
+    return Peer("Keras", update, theirs.result)
+
+
+def of_function(function, preds, target):
+    return Peer("scikit-learn", partial(function, target, preds), None)
+
+
+def pairs(size, rng):
+    """Each metric's label, ours, its peer, and the batch."""
+    logits, target = rng.normal(size=(size, CLASSES)).astype("f4"), np.arange(size) % CLASSES
+    logits[np.arange(size), target] += 2
+    softmax = torch.from_numpy(logits).softmax(1).numpy()
+    binary = softmax[:, 0].copy(), (target == 0).astype(np.int64)
+    real = logits, logits + rng.normal(size=logits.shape).astype("f4")
+    masks = rng.integers(0, CLASSES, (2, 2, 4, size // 8))
+    task = {"task": "multiclass", "num_classes": CLASSES}
+    others = {
+        "LogLoss": (
+            gm.LogLoss(**task),
+            of_keras,
+            keras.metrics.SparseCategoricalCrossentropy(),
+            softmax,
+            target,
+        ),
+        "BrierScore": (gm.BrierScore(**task), of_function, sk.brier_score_loss, softmax, target),
+        "MaxError": (gm.MaxError(), of_function, sk.max_error, *(each.reshape(-1) for each in real)),
+        "AUC": (gm.AUC(), of_keras, keras.metrics.AUC(), *binary),
+        "ThresholdCounts": (gm.ThresholdCounts(epsilon=True), of_keras, keras.metrics.AUC(), *binary),
+        "BestF1Threshold": (gm.BestF1Threshold(task="binary"), of_function, _best_f1, *binary),
+    }
+    for name, kind in sorted(gm.METRICS.items()):
+        if name in others:
+            ours, wrap, theirs, *batch = others[name]
+            yield name, ours, wrap(theirs, *batch), batch
+            continue
+        if hasattr(segmentation, name):
+            pooled = {"aggregation_level": "global"} if name == "DiceScore" else {}
+            made, batch = {name: getattr(segmentation, name)(CLASSES, input_format="index", **pooled)}, masks
+        elif hasattr(classification, name):
+            make = partial(
+                getattr(classification, name), **task, validate_args=False, **OPTIONS.get(name, {})
+            )
+            made, batch = {name: make()}, (logits, target)
+            if hasattr(kind, "thresholds"):
+                made[f"{name}, 200 thresholds"] = make(thresholds=200)
+                made = made if name in ("AUROC", "AveragePrecision") else dict([made.popitem()])
+        else:
+            outputs = {"num_outputs": CLASSES} if name == "PearsonCorrCoef" else {}
+            made, batch = {name: getattr(audio if name == "SignalNoiseRatio" else tm, name)(**outputs)}, real
+        for label, theirs in made.items():
+            yield label, gm.from_torchmetrics(theirs), of_torchmetrics(theirs, *batch), batch
+
+
+def _best_f1(target, preds):
+    precision, recall, _ = sk.precision_recall_curve(target, preds)
+    return np.nanmax(2 * precision * recall / (precision + recall))
+
+
+def main(seed=0, only=""):
+    torch.set_num_threads(1)
+    for size in SIZES:
+        columns = "metric", "peer", "update", "peer's", "lead", "compute", "peer's", "lead"
+        heading(f"every metric, {size:,} samples", *columns)
+        for label, made, peer, batch in pairs(size, np.random.default_rng(seed)):
+            if only not in label:
+                continue
+            ours = type(made)(**made.options() | {"threads": 1})
+            ours.update(*batch)
+            _require_agreement(label, ours.compute(), (peer.compute or peer.update)())
+            calls = {
+                "update": partial(ours.update, *batch),
+                "compute": ours.compute,
+                "peer update": peer.update,
+            }
+            times = race(
+                calls | ({"peer compute": peer.compute} if peer.compute else {}), seconds=0.05, rounds=3
+            )
+            cells = []
+            for verb in ("update", "compute"):
+                theirs = times.get(f"peer {verb}")
+                cells += [
+                    duration(times[verb]),
+                    duration(theirs),
+                    f"{theirs / times[verb]:.1f}x" if theirs else "",
+                ]
+            row(label, peer.name, *cells)
+
+
+def _require_agreement(label, ours, theirs):
+    if label == "ThresholdCounts":
+        ours = -np.trapezoid(ours.tp / ours.tp[0], ours.fp / ours.fp[0])
+    elif label.startswith("ROC"):
+        ours, theirs = ours[1][:, 1:], theirs[1]
+    elif label.startswith("EER"):
+        ours = list(ours[1].values())
+    elif isinstance(ours, tuple):
+        ours, theirs = ours[0], theirs[0] if isinstance(theirs, tuple) else theirs
+    if not np.allclose(ours, np.asarray(theirs), rtol=1e-4, atol=2e-3, equal_nan=True):
+        raise SystemExit(f"the results for {label} differ: {ours} and {theirs}")

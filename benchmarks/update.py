@@ -1,0 +1,52 @@
+"""`update` beside torchmetrics, torcheval, Keras and plain numpy, at one thread and at all."""
+
+import statistics
+
+import numpy as np
+import torch
+
+from benchmarks.cells import cells
+from benchmarks.timing import CORES, duration, heading, race, row
+
+LIBRARIES = "torchmetrics", "torchmetrics unchecked", "torcheval", "Keras"
+
+
+def main(seed=0, only=""):
+    for threads in dict.fromkeys((1, CORES)):
+        torch.set_num_threads(threads)
+        heading(
+            f"update, {threads} thread(s)", "input", "graphmetrics", *LIBRARIES, "numpy", "one read", "lead"
+        )
+        leads, over_defaults, behind_numpy = [], [], []
+        for cell in cells(np.random.default_rng(seed)):
+            if only not in str(cell):
+                continue
+            preds, target, weight = cell.data(np.random.default_rng(seed))
+            contestants = cell.contestants(preds, target, weight, threads)
+            _require_agreement(cell, contestants)
+            read = {"one read": preds.view(np.uint8).max}
+            times = race({name: each.update for name, each in contestants.items()} | read)
+            ours = times["graphmetrics"]
+            leads.append(min(times[name] for name in LIBRARIES if name in times) / ours)
+            if "torchmetrics" in times:
+                over_defaults.append(times["torchmetrics"] / ours)
+            if cell.rivals_numpy and times["numpy"] < ours:
+                behind_numpy.append(str(cell))
+            shown = (duration(times.get(name)) for name in ("graphmetrics", *LIBRARIES, "numpy", "one read"))
+            row(cell, *shown, f"{leads[-1]:.1f}x")
+        print(
+            f"\nGeometric mean: {statistics.geometric_mean(leads):.1f}x the fastest library, "
+            f"{statistics.geometric_mean(over_defaults or [np.nan]):.1f}x torchmetrics at its defaults. "
+            f"Under 2x: {sum(lead < 2 for lead in leads)} of {len(leads)}. "
+            f"Masks and long batches where numpy wins: {'; '.join(behind_numpy) or 'none'}."
+        )
+
+
+def _require_agreement(cell, contestants):
+    values = {}
+    for name, each in contestants.items():
+        each.update()
+        values[name] = float(each.value())
+    # The peers sum in float32, and place scores on a threshold differently.
+    if not np.allclose(list(values.values()), values["graphmetrics"], rtol=0, atol=1e-4):
+        raise SystemExit(f"the results for {cell} differ: {values}")
