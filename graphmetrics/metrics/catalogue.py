@@ -40,6 +40,11 @@ METRICS: dict[str, type[Metric]] = {
     kind.__name__: kind for kind in _leaves(Metric) if kind.__module__ in {each.__name__ for each in _MODULES}
 }
 
+_LUXONIS_NAMES: dict[str, tuple[str, dict[str, Any]]] = {
+    "MIoU": ("MeanIoU", {}),
+    "DiceCoefficient": ("DiceScore", {"average": "micro"}),
+}
+
 
 def create(name: object, options: Mapping[str, Any], **defaults: Any) -> Metric:
     """A metric by name, in any letter case. A misspelt name or option gets the nearest valid one."""
@@ -71,8 +76,13 @@ def from_config(entries: Sequence[Mapping[str, Any] | str], **defaults: Any) -> 
         known = "name", "params", "alias", "is_main_metric", "attached_to"
         for key in entry.keys() - set(known):
             raise ValueError(f"a metric's entry has no key {key!r}. {suggestion(key, known)}")
-        metric = create(entry.get("name"), entry.get("params") or {}, **defaults)
-        key = str(entry.get("alias") or type(metric).__name__)
+        name, options = str(entry.get("name")), dict(entry.get("params") or {})
+        if name in _LUXONIS_NAMES:
+            # There it says how scores are handed on to torchmetrics, not what the model gives.
+            options.pop("input_format", None)
+        ours, usual = _LUXONIS_NAMES.get(name, (name, {}))
+        metric = create(ours, usual | options, **defaults)
+        key = str(entry.get("alias") or (name if name in _LUXONIS_NAMES else type(metric).__name__))
         if key in metrics:
             raise ValueError(f"two metrics are named {key!r}. Give one an alias")
         metrics[key] = metric

@@ -7,6 +7,8 @@ import numpy as np
 
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.metrics.curves import CurveMetric
+from graphmetrics.metrics.metric import log
+from graphmetrics.metrics.tally import held_in
 from graphmetrics.options import number
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.statistics.statistic import State
@@ -16,7 +18,8 @@ from graphmetrics.statistics.statistic import State
 class OperatingPoint(CurveMetric):
     """`(value, threshold)`: numbers for a binary task, else arrays with an entry for each class.
 
-    Where no threshold gives a value above 0, the value is 0 and the threshold NaN.
+    A score on the threshold is positive. Where no threshold gives a value above 0, the value is 0 and the
+    threshold NaN.
 
     Args:
         raw_thresholds: Gives the thresholds of logits as logits, which never saturate, not as probabilities.
@@ -43,7 +46,14 @@ class OperatingPoint(CurveMetric):
         return {"value": graph.reshape(best, 2) if self.task == "binary" else best}
 
     def _present(self, results: Arrays) -> Any:
-        return tuple(results["value"])
+        value, threshold = results["value"]
+        if not self.raw_thresholds and np.any(threshold == 1) and self._saw_logits:
+            log.warning("%s: a threshold rounds to the probability 1. Set raw_thresholds=True", self.name)
+        return value, threshold
+
+    @property
+    def _saw_logits(self) -> bool:
+        return self.scores == "logits" or held_in(self.statistic, self.snapshot()).saw_logits
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

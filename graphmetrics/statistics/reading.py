@@ -52,10 +52,12 @@ class Layout:
 
 
 def layout_of(reading: Reading, preds: Dims, target: Dims) -> Layout:
+    real = reading.target == "real"
+
     def refuse(expected: str) -> ValueError:
         return ValueError(
             f"preds of shape {_shown(preds)} and target of shape {_shown(target)} do not fit a "
-            f"{reading.task} metric: expected {expected}"
+            f"{'regression' if real else reading.task} metric: expected {expected}"
         )
 
     if reading.examples:
@@ -68,16 +70,21 @@ def layout_of(reading: Reading, preds: Dims, target: Dims) -> Layout:
 
     if reading.task == "binary":
         if not _alike(preds, target):
-            raise refuse("one score for each label. For a score per class, set num_classes")
+            raise refuse(
+                "equal shapes" if real else "one score for each label. For a score per class, set num_classes"
+            )
         return Layout(1, len(preds), None, len(target), None, prod(preds[1:]) > 1)
 
     count, where = reading.count, f"on axis {reading.class_axis}"
     preds_axis, target_axis = (_class_axis(reading, shape) for shape in (preds, target))
     if reading.task == "multilabel":
         if preds_axis is None or not _alike(preds, target):
-            raise refuse(
-                f"equal shapes with {count or 'the'} labels {where}. Check num_labels and class_axis"
-            )
+            if count is None:
+                raise refuse(
+                    f"equal shapes, with a batch on axis 0 and vectors {where}. One vector is [1, D]"
+                )
+            entries = "outputs" if real else "labels"
+            raise refuse(f"equal shapes with {count} {entries} {where}. Check num_{entries} and class_axis")
         if preds != target and 1 < preds_axis < len(preds) - 1:
             raise refuse("equal shapes")
         spatial = prod(_without(preds, preds_axis)[1:]) > 1

@@ -146,6 +146,13 @@ def test_raw_thresholds_are_scores():
         assert 100.9 < (threshold if raw else logit(threshold) + 100) <= 101
 
 
+def test_a_threshold_that_saturates_names_the_remedy(caplog):
+    metric = gm.BestF1Threshold(task="binary")
+    metric.update([98, 102], [0, 1])
+    assert metric.compute() == (1, 1)
+    assert "raw_thresholds=True" in caplog.text
+
+
 def test_real_logits(shared_data):
     data = np.load(shared_data / "sst2_logits.npz")
     for name, expected in (("float", 0.9717), ("int8", 0.9698)):

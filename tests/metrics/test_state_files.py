@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 
@@ -16,12 +17,13 @@ def metric():
     return metric
 
 
-def test_the_golden_state_file_holds_every_kind_of_statistic(root):
+def test_the_golden_state_file_holds_every_kind_of_statistic(root, tmp_path):
     folder = root / "tests" / "golden"
     expected = json.loads((folder / "state-format-1.json").read_text())
-    suite = gm.load(folder / "state-format-1.safetensors")
+    (tmp_path / "state").write_bytes(gzip.decompress((folder / "state-format-1.safetensors.gz").read_bytes()))
+    suite = gm.load(tmp_path / "state")
     assert suite.compute() == pytest.approx(expected, rel=1e-12)
-    suite.merge(gm.load(folder / "state-format-1.safetensors"))
+    suite.merge(gm.load(tmp_path / "state"))
     assert suite.compute() == pytest.approx(expected, rel=1e-12)
 
 
