@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from graphmetrics.graphs import PROBABILITY_RANGE
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.metrics.classifier import ClassifierMetric
 from graphmetrics.options import numbers, one_of, whole_number
@@ -24,7 +25,7 @@ def threshold_values(name: str, given: object) -> tuple[float, ...]:
     if isinstance(given, int):
         whole_number(name, given, 2, MOST_THRESHOLDS)
         return even_grid(given)
-    values = numbers(name, given, 0, 1)
+    values = numbers(name, given, *PROBABILITY_RANGE)
     whole_number(f"the length of {name}", len(values), 1, MOST_THRESHOLDS)
     return values
 
@@ -96,7 +97,7 @@ class WholeCurve(CurveMetric):
         curves, single = results["value"], self.task == "binary" or self._pooled
         if self.thresholds is not None:
             # With a threshold of 0, the end of the curve stands twice.
-            repeated = min(threshold_values("thresholds", self.thresholds)) == 0
+            repeated = min(threshold_values("thresholds", self.thresholds)) <= 0
             first, second, thresholds = self._arranged(curves[:, :, int(repeated) :])
             return (first[0], second[0], thresholds[0]) if single else (first, second, thresholds[0])
         each = [

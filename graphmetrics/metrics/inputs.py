@@ -18,6 +18,8 @@ def as_array(name: str, values: Any) -> Array:
     if type(values) is not np.ndarray:
         values = _convert(name, values)
     if values.dtype not in ELEMENT_TYPES:
+        if values.dtype == object:
+            values = _convert(name, values.tolist())
         if not np.can_cast(values.dtype, np.float64, "same_kind"):
             raise ValueError(f"{name} must be real numbers, not {values.dtype}. Map class names to indices")
         values = values.astype(np.float64)

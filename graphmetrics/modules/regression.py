@@ -96,7 +96,10 @@ class Fit(NamedTuple):
 
 
 class Correlation(Step):
-    """Pearson's r, and R2 adjusted for `predictors`. For a constant target R2 is 1 if exact, else 0."""
+    """Pearson's r, and R2 adjusted for `predictors`. For a constant target R2 is 1 if exact, else 0.
+
+    For one sample it is NaN.
+    """
 
     example = "f64[8,D] f64[D] f64[]"
 
@@ -106,7 +109,7 @@ class Correlation(Step):
         unexplained = divide(squared_error, target, (squared_error > 0).double())
         freedom = size - 1 - predictors
         penalty = torch.where(predictors > 0, defined((size - 1) / freedom, freedom > 0), 1)
-        return Fit(defined(pearson, preds * target > 0), defined(1 - unexplained * penalty, size > 0), target)
+        return Fit(defined(pearson, preds * target > 0), defined(1 - unexplained * penalty, (size > 1) | (target > 0)), target)
 
 
 class Likeness(NamedTuple):

@@ -311,7 +311,7 @@ class Batch:
             # Integers need only their extremes checked, and a refused batch needs no safe indices.
             self.target, self._integers = graph.cast(values, np.int32), values
             self.keep = graph.step("ExpandLike", np.True_, values)
-            verdict = graph.step("AllWithin", self.target_as(np.float32), *np.float32([0, self._last]))
+            verdict = graph.step("AllWithin", self.target_as(np.float32), np.float32(0), np.float32(self._last))
         self._drops = reading.ignore_index is not None
         remedy = "If it marks samples to leave out, set ignore_index={}"
         complaint = f"target holds {{}}, but {self._expected}. {remedy}"

@@ -180,4 +180,5 @@ def test_moments_do_not_cancel():
 def test_constant_values_have_no_correlation():
     constant, varied = np.full(7, 0.1), np.arange(7.0)
     assert np.isnan(value(gm.PearsonCorrCoef(), constant, varied))
+    assert np.isnan(value(gm.R2Score(), [1.0], [2.0]))
     assert (value(gm.R2Score(), varied, constant), value(gm.R2Score(), constant, constant)) == (0, 1)

@@ -75,7 +75,7 @@ def test_dtype_and_memory_layout_change_nothing(row):
         (preds.astype("f2"), target.astype(labels[0])),
         (np.asfortranarray(preds, ">f8"), np.repeat(target, 2, 0).astype(labels[1])[::2]),
         (torch.tensor(preds, requires_grad=True).bfloat16(), torch.tensor(target)),
-        (preds.tolist(), target.tolist()),
+        (preds.tolist(), target.astype(object)),
     ):
         if row.data != "real" or not torch.is_tensor(same[0]):
             assert_same(fed(row.make(), *same), expected)

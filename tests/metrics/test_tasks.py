@@ -194,6 +194,15 @@ def test_counts_are_int64_until_a_weight_is_given_or_merged():
     assert (plain.compute().dtype, plain.compute()[1, 1]) == (np.float64, 2.5)
 
 
+@pytest.mark.parametrize("classes", [2, 128, 1000, 1009])
+def test_the_top_class_of_a_large_batch_is_the_first_of_its_ties(classes):
+    rng = np.random.default_rng(classes)
+    scores = rng.integers(-3, 3, (20_000 // classes, classes)).astype("f4")
+    scores[0], scores[1, -1], scores[2, :-1] = -np.inf, np.inf, -9
+    counts = matrix(scores, scores.argmax(1), num_classes=classes)
+    assert counts.trace() == counts.sum() == len(scores)
+
+
 def test_fifty_thousand_classes_take_little_state():
     metric = gm.F1Score(num_classes=50_000, average="macro")
     metric.update(np.eye(1, 50_000, 49_999, "f4"), [49_999])
