@@ -8,10 +8,11 @@ import torch
 from numpy.typing import DTypeLike
 
 from graphmetrics import modules
+from graphmetrics.counting.tally import empty_state
 from graphmetrics.graphs.link import Fragment, Graph, Operand, Value
 from graphmetrics.metrics.metric import Metric
-from graphmetrics.metrics.tally import empty_state
-from graphmetrics.statistics.batch import Batch, Feed
+from graphmetrics.statistics.arrangement import Feed
+from graphmetrics.statistics.batch import Batch
 from graphmetrics.statistics.reading import layout_of
 
 Tensors = dict[str, torch.Tensor]

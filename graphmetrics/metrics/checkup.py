@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphmetrics.counting.inputs import Array
+from graphmetrics.counting.placement import Placement
 from graphmetrics.metrics.catalogue import METRICS
-from graphmetrics.metrics.counters import Declined, counter_for
-from graphmetrics.metrics.inputs import Array
 from graphmetrics.metrics.measure import REGROUPING
 from graphmetrics.metrics.metric import Metric
-from graphmetrics.metrics.placement import Placement
+from graphmetrics.offload.counters import Declined, counter_for
 from graphmetrics.runtime.session import Device
 
 SAMPLES = 4096

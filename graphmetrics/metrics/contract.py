@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from graphmetrics.counting.tally import empty_state
 from graphmetrics.graphs.link import ELEMENT_TYPES, Graph, Shape, Value
-from graphmetrics.metrics.tally import empty_state
 from graphmetrics.options import one_of, whole_number
 from graphmetrics.runtime.session import CPU, open_session
 from graphmetrics.runtime.stored import describe
-from graphmetrics.statistics.batch import BULK, Feed
+from graphmetrics.statistics.arrangement import BULK, Feed
 from graphmetrics.statistics.programs import Form, Held, batches, readings
 from graphmetrics.statistics.reading import FREE_SIZE, Dims, Reading, layout_of
 

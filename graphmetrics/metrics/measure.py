@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from graphmetrics.counting.accumulator import Accumulator, Home
+from graphmetrics.counting.inputs import as_tensor
+from graphmetrics.counting.placement import Placement
+from graphmetrics.counting.tally import empty_state, merged
 from graphmetrics.metrics import contract
-from graphmetrics.metrics.accumulator import Accumulator, Home
-from graphmetrics.metrics.inputs import as_tensor
-from graphmetrics.metrics.placement import Placement
-from graphmetrics.metrics.tally import empty_state, merged
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.files import write_atomically
 from graphmetrics.runtime.session import Device
@@ -224,7 +224,7 @@ class Measure:
         if device.is_cpu:
             accumulator: Home = Accumulator(statistics, arrays, device)
         else:
-            from graphmetrics.metrics.offload import Offloader
+            from graphmetrics.offload.offloader import Offloader
 
             earlier = [m.home[0].placement(m.home[1]) if m.home else None for m, _ in distinct]
             accumulator = Offloader(statistics, arrays, device, earlier)

@@ -10,10 +10,10 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
+from graphmetrics.counting.accumulator import Home
+from graphmetrics.counting.tally import empty_state, held_in
 from graphmetrics.graphs.link import Graph, Value
-from graphmetrics.metrics.accumulator import Home
 from graphmetrics.metrics.measure import REGROUPING, Measure
-from graphmetrics.metrics.tally import empty_state, held_in
 from graphmetrics.options import one_of, plain, whole_number
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.session import Device, shared_session

@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from graphmetrics.counting.tally import held_in
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.metrics.curves import CurveMetric
 from graphmetrics.metrics.metric import log
-from graphmetrics.metrics.tally import held_in
 from graphmetrics.options import number
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.statistics.statistic import State

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphmetrics.counting.inputs import Array, as_array
+from graphmetrics.counting.pieces import Piece
+from graphmetrics.counting.tally import complain
 from graphmetrics.graphs.link import Graph
-from graphmetrics.metrics.inputs import Array, as_array
-from graphmetrics.metrics.pieces import Piece
-from graphmetrics.metrics.tally import complain
 from graphmetrics.runtime.session import shared_session
+from graphmetrics.statistics.arrangement import Feed
 from graphmetrics.statistics.averaging import Averaging
-from graphmetrics.statistics.batch import Feed
 from graphmetrics.statistics.counts import Decisions
 from graphmetrics.statistics.programs import Form, declare_batch
 from graphmetrics.statistics.reading import Reading, layout_of

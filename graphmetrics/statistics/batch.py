@@ -1,35 +1,15 @@
-"""One batch inside a graph: screened, and arranged as the steps expect it."""
+"""One batch inside a graph: its labels, scores and weights, and the checks on them."""
 
-from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from math import isqrt
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from graphmetrics.graphs import PROBABILITY_RANGE
-from graphmetrics.graphs.link import Graph, Operand, Value
+from graphmetrics.graphs.link import Graph, Value
+from graphmetrics.statistics.arrangement import Arrangement, Feed
 from graphmetrics.statistics.reading import Layout, Reading
-
-# Below this many labels, broadcasting along the label axis is slower than transposing first.
-_FEW_LABELS = 32
-# From this many classes on, finding the top class block by block is faster.
-_MANY_CLASSES = 128
-# Batch sizes that repay a few more nodes, and whose counts float32 holds.
-BULK = range(2**13, 2**24 + 1)
-
-
-@dataclass(frozen=True)
-class Feed:
-    """How batches reach a graph."""
-
-    # "sample" is one weight for each entry of axis 0, "full" one for each label.
-    weight: Literal["sample", "full"] | None = None
-    # Whether the number of predictions lies in `BULK`; with `masking`, whether it is likely at least that.
-    bulk: bool = False
-    # Bad samples are dropped and counted. Otherwise the caller discards the whole batch on a bad verdict.
-    masking: bool = False
 
 
 class Check(NamedTuple):
@@ -42,21 +22,15 @@ class Check(NamedTuple):
 
 
 class Columns(NamedTuple):
-    """Tensors that judge each label, or each class against the rest, with the labels on axis 1.
-
-    They are rows `[N, L]` or planes `[A, L, S]`. `keep` may broadcast.
-    """
+    """Tensors that judge each label, or each class against the rest. `keep` may broadcast."""
 
     scores: Value
     truth: Value
     keep: Value
 
 
-class Batch:
-    """For a multiclass reading, `target` and `keep` are flat and scores are `[N, C]` or `[B, C, S]`.
-
-    For the other readings, everything is shaped as `Columns`; A is the batch where the input is spatial.
-    """
+class Batch(Arrangement):
+    """`target` holds indices, or zeros and ones; `keep` marks the entries that count."""
 
     target: Value
     keep: Value
@@ -71,10 +45,8 @@ class Batch:
         target: Value,
         weight: Value | None,
     ) -> None:
-        self.graph, self.reading, self.layout, self.feed = graph, reading, layout, feed
-        self.multiclass = reading.task == "multiclass"
+        super().__init__(graph, reading, layout, feed, target)
         self.checks: list[Check] = []
-        self.given_target = target
         self._drops = self._gated = False
         self._scores: Value | None = None
         self._indices: Value | None = None
@@ -152,40 +124,9 @@ class Batch:
         """The predicted class of each sample of a multiclass reading."""
         graph = self.graph
         if top_k > 1:
-            ranked = self._score_columns, self.with_class_axis(self.target), self._classes
+            ranked = self._as_columns(self.raw_scores), self.with_class_axis(self.target), self._classes
             return graph.step("TopKHits", *ranked, self.prediction(), np.int32(top_k))
-        if self._indices:
-            return self._indices
-        scores, count = self.raw_scores, self.layout.count
-        if self.feed.bulk and count == 2:
-            return graph.reshape(graph.step("Top1OfTwo", self._score_columns), -1)
-        if not self.feed.bulk or self._planes or count < _MANY_CLASSES:
-            return self._flat(graph.step("Top1", scores))
-        block = _block_size(count)
-        if count % block:
-            scores = graph.step("RepeatColumns", scores, np.arange(-count % block, dtype=np.int64))
-        blocks = graph.reshape(scores, 0, -1, block)
-        return graph.step("Top1OfBlocks", blocks, np.zeros(block, np.int64), np.int64(block))
-
-    def sum_by_label(self, values: Value) -> Value:
-        """Float64 `[L]` from columns."""
-        return self.graph.step("SumRows" if self._rows else "SumPlanes", values)
-
-    def max_by_label(self, values: Value) -> Value:
-        return self.graph.step("MaxRows" if self._rows else "MaxPlanes", values)
-
-    def per_label(self, values: Operand) -> Value:
-        """`[L]` values, shaped to broadcast over columns."""
-        value = self.graph.value(values)
-        return value if self._rows else self.graph.reshape(value, -1, 1)
-
-    def as_planes(self, values: Value) -> Value:
-        return self.graph.reshape(values, 0, 0, 1) if self._rows else values
-
-    def label_major(self, values: Value) -> Value:
-        """Columns, flat. In bulk each label's entries come together, as its cells of a large state do."""
-        regrouped = self.graph.transpose(values, 1, 0) if self._rows and self.feed.bulk else values
-        return self.graph.reshape(regrouped, -1)
+        return self._indices or self._top_class(self.raw_scores)
 
     def target_as(self, dtype: DTypeLike) -> Value:
         """`target`, cast from the labels as given where it can be: the check has made that cast too."""
@@ -197,30 +138,13 @@ class Batch:
             return Columns(self.cleaned(self.raw_scores, self.keep), self.target, self.keep)
         truth = self.graph.step("Matches", self.with_class_axis(self.target), self._classes)
         keep = self.with_class_axis(self.keep)
-        return Columns(self.cleaned(self._score_columns, keep), truth, keep)
-
-    @property
-    def _score_columns(self) -> Value:
-        return self.raw_scores if self._planes else self._from_rows(self.raw_scores)
-
-    @property
-    def _classes(self) -> Value:
-        return self.per_label(np.arange(self.layout.count, dtype=np.int32))
+        return Columns(self.cleaned(self._as_columns(self.raw_scores), keep), truth, keep)
 
     def column_weight(self, dtype: DTypeLike) -> Value:
         """`weight`, for every entry of `columns`."""
         if not self.multiclass:
             return self.weight(dtype)
         return self.graph.step("ExpandLike", self.with_class_axis(self.weight(dtype)), self.columns.scores)
-
-    def with_class_axis(self, flat: Value) -> Value:
-        """A multiclass reading's flat values with a class axis of size 1, in line with `columns`."""
-        if self._planes:
-            return self.by_sample(flat)
-        return self.graph.reshape(flat, 1, 1, -1) if self._transposes else self.graph.reshape(flat, -1, 1)
-
-    def by_sample(self, flat: Value) -> Value:
-        return self.graph.step("BySample", flat, self.given_target)
 
     def cleaned(self, values: Value, keep: Value) -> Value:
         """Zero where not kept, so that an ignored or bad score decides nothing."""
@@ -233,49 +157,9 @@ class Batch:
     def _one_hot(self) -> bool:
         return self.multiclass and self.layout.target_axis is not None
 
-    @property
-    def _planes(self) -> bool:
-        """Whether a multiclass reading's scores are `[B, C, S]`."""
-        return self.layout.spatial and self.layout.preds_axis not in (None, self.layout.preds_rank - 1)
-
-    @property
-    def _rows(self) -> bool:
-        """Whether columns are `[N, L]`. As `[N, L, 1]`, onnxruntime would take each entry apart."""
-        planes = self._planes if self.multiclass else self.layout.spatial or self.reading.task == "binary"
-        return not planes and not self._transposes
-
-    @property
-    def _transposes(self) -> bool:
-        return self.feed.bulk and self.layout.count < _FEW_LABELS
-
     def _aligned(self, mask: Value) -> Value:
         """Fails the run where the shapes of `preds` and `target` differ, and would be broadcast."""
         return self.graph.step("ReshapeLike", mask, self.prediction() if self.multiclass else self.raw_scores)
-
-    def _flat(self, per_row: Value) -> Value:
-        return self.graph.reshape(per_row, -1) if self._planes else per_row
-
-    def _from_rows(self, rows: Value) -> Value:
-        graph, count = self.graph, self.layout.count
-        if self._transposes:
-            return graph.reshape(graph.transpose(rows, 1, 0), 1, count, -1)
-        return rows
-
-    def _arrange(self, values: Value, rank: int, axis: int | None) -> Value:
-        graph, count, spatial = self.graph, self.layout.count, self.layout.spatial
-        if axis is None:
-            if self.multiclass:
-                return values if rank == 1 else graph.reshape(values, -1)
-            return graph.reshape(values, 0 if spatial else 1, 1, -1)
-        last = axis == (rank if self.multiclass else self.layout.preds_rank) - 1
-        if not spatial or (last and self.multiclass):
-            rows = values if rank == 2 else graph.reshape(values, -1, count)
-            return rows if self.multiclass else self._from_rows(rows)
-        if last:
-            return graph.transpose(graph.reshape(values, 0, -1, count), 0, 2, 1)
-        if axis > 1:
-            values = graph.transpose(values, 0, axis, *(a for a in range(1, rank) if a != axis))
-        return graph.reshape(values, 0, count, -1)
 
     def _read_target(self, target: Value) -> None:
         graph, reading = self.graph, self.reading
@@ -311,7 +195,9 @@ class Batch:
             # Integers need only their extremes checked, and a refused batch needs no safe indices.
             self.target, self._integers = graph.cast(values, np.int32), values
             self.keep = graph.step("ExpandLike", np.True_, values)
-            verdict = graph.step("AllWithin", self.target_as(np.float32), np.float32(0), np.float32(self._last))
+            verdict = graph.step(
+                "AllWithin", self.target_as(np.float32), np.float32(0), np.float32(self._last)
+            )
         self._drops = reading.ignore_index is not None
         remedy = "If it marks samples to leave out, set ignore_index={}"
         complaint = f"target holds {{}}, but {self._expected}. {remedy}"
@@ -361,9 +247,7 @@ class Batch:
     @property
     def _expected(self) -> str:
         if self.multiclass:
-            return (
-                f"labels of {self.layout.count} classes are whole numbers from 0 to {self.layout.count - 1}"
-            )
+            return f"labels of {self.layout.count} classes are whole numbers from 0 to {self._last}"
         return f"{self.reading.task} labels are 0 or 1"
 
     def _read_indices(self, labels: Value) -> dict[str, Value]:
@@ -392,12 +276,6 @@ class Batch:
         graph, ends = self.graph, [np.array(end, values.dtype) for end in (low, high)]
         verdict = graph.step("Both", graph.step("AllWithin", values, *ends), graph.step("AllNumbers", values))
         self.checks.append(Check(graph.step("IsWithin", values, *ends), values, complaint, verdict))
-
-
-def _block_size(count: int) -> int:
-    """The quickest by measured costs, in ns a row: for each block, each score in one, and a copy to pad."""
-    sizes = range(8, 4 * isqrt(count))
-    return min(sizes, key=lambda size: 3 * count / size + size + 0.1 * count * bool(count % size))
 
 
 def _score_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -9,7 +9,8 @@ import numpy as np
 from graphmetrics.graphs.link import Value
 from graphmetrics.graphs.static import NpuGraph
 from graphmetrics.runtime.session import CPU, open_session
-from graphmetrics.statistics.batch import Batch, Feed
+from graphmetrics.statistics.arrangement import Feed
+from graphmetrics.statistics.batch import Batch
 from graphmetrics.statistics.counts import ClassCounts, LabelCounts, PairCounts
 from graphmetrics.statistics.histograms import FixedHistogram
 from graphmetrics.statistics.reading import Dims, Layout, Reading, layout_of

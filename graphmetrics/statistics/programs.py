@@ -9,7 +9,8 @@ import numpy as np
 
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.runtime.buffers import VERDICT
-from graphmetrics.statistics.batch import Batch, Check, Feed
+from graphmetrics.statistics.arrangement import Feed
+from graphmetrics.statistics.batch import Batch, Check
 from graphmetrics.statistics.custom import WholeSamples
 from graphmetrics.statistics.reading import Layout, Reading
 from graphmetrics.statistics.statistic import State, Statistic

@@ -7,6 +7,8 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import graphmetrics as gm
 
+LISTS = [0.9, 0.0, 0.3, 0.3, 0.31, 1.0], [0.5], [-1e-7, 0.5, 1 + 1e-7]
+
 
 def around(thresholds):
     return np.concatenate([thresholds, *(np.nextafter(thresholds, np.float32(end)) for end in (-1, 2))])
@@ -14,7 +16,9 @@ def around(thresholds):
 
 @pytest.mark.parametrize("epsilon", [False, True])
 @pytest.mark.parametrize(
-    "thresholds", [2, 3, 101, 200, 10_000, [0.9, 0.0, 0.3, 0.3, 0.31, 1.0], [0.5], [-1e-7, 0.5, 1 + 1e-7]], ids=str
+    "thresholds",
+    [2, 3, 101, 200, 10_000, *LISTS],
+    ids=str,
 )
 def test_counts_equal_the_direct_comparison_on_every_edge(thresholds, epsilon):
     metric = gm.ThresholdCounts(thresholds=thresholds, epsilon=epsilon)

@@ -10,8 +10,9 @@ import torch
 from table import DISTINCT, C, flat
 
 import graphmetrics as gm
+from graphmetrics.counting import accumulator
 from graphmetrics.eager import EagerMetric
-from graphmetrics.metrics import accumulator, contract
+from graphmetrics.metrics import contract
 
 pytestmark = pytest.mark.parametrize("row", DISTINCT, ids=str)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphmetrics as gm
-from graphmetrics.metrics import accumulator
+from graphmetrics.counting import accumulator
 
 
 @pytest.mark.parametrize(

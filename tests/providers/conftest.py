@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from graphmetrics.metrics import device_graphs
+from graphmetrics.offload import device_graphs
 from graphmetrics.runtime import providers, session
 
 

@@ -10,11 +10,11 @@ from click.testing import CliRunner
 
 import graphmetrics as gm
 from graphmetrics.cli import main
-from graphmetrics.metrics.device_graphs import exact_graph
+from graphmetrics.offload.device_graphs import exact_graph
 from graphmetrics.runtime import providers
 from graphmetrics.runtime.resident import Resident, run_resident
 from graphmetrics.runtime.session import CPU, Device, describe_where, ort, shared_session
-from graphmetrics.statistics.batch import Feed
+from graphmetrics.statistics.arrangement import Feed
 from graphmetrics.statistics.programs import Form, Held
 from graphmetrics.statistics.reading import layout_of
 

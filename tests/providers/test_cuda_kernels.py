@@ -13,8 +13,8 @@ import pytest
 import graphmetrics as gm
 from graphmetrics.graphs.link import DTYPES
 from graphmetrics.metrics.checkup import CASES
-from graphmetrics.metrics.device_graphs import exact_graph
-from graphmetrics.statistics.batch import Feed
+from graphmetrics.offload.device_graphs import exact_graph
+from graphmetrics.statistics.arrangement import Feed
 from graphmetrics.statistics.programs import Form, Held
 from graphmetrics.statistics.reading import layout_of
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graphmetrics.metrics.pieces import Piece
+from graphmetrics.counting.pieces import Piece
 from graphmetrics.runtime.buffers import Arrays, Buffers
 from graphmetrics.runtime.session import Device, shared_session
 from graphmetrics.statistics.programs import Form, Held, check_graphs, merge_graph, update_graph

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from graphmetrics.counting.inputs import Array
 from graphmetrics.graphs import NPU_SCORE_LIMIT, PROBABILITY_RANGE
-from graphmetrics.metrics.device_graphs import DeviceGraph, DeviceState
-from graphmetrics.metrics.inputs import Array
+from graphmetrics.offload.device_graphs import DeviceGraph, DeviceState
 from graphmetrics.runtime.resident import Tensor
 from graphmetrics.statistics.edges import edges
 from graphmetrics.statistics.npu import CAPACITY, PADDING, holds_indices, most_added

@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-from graphmetrics.metrics.accumulator import Accumulator, Home
-from graphmetrics.metrics.counters import Counter, Declined, Progress, counter_for
-from graphmetrics.metrics.inputs import as_tensor
-from graphmetrics.metrics.placement import Placement
+from graphmetrics.counting.accumulator import Accumulator, Home
+from graphmetrics.counting.inputs import as_tensor
+from graphmetrics.counting.placement import Placement
+from graphmetrics.offload.counters import Counter, Declined, Progress, counter_for
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.session import Device
 from graphmetrics.statistics.statistic import Statistic

@@ -12,17 +12,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphmetrics.counting.accumulator import weighed
+from graphmetrics.counting.inputs import Array
+from graphmetrics.counting.tally import merged
 from graphmetrics.graphs.link import Graph, Value
-from graphmetrics.metrics.accumulator import weighed
-from graphmetrics.metrics.device_graphs import DeviceGraph, DeviceState, open_exact, open_npu
-from graphmetrics.metrics.inputs import Array
-from graphmetrics.metrics.tally import merged
-from graphmetrics.metrics.trials import Feeds, Trials, held_as
+from graphmetrics.offload.device_graphs import DeviceGraph, DeviceState, open_exact, open_npu
+from graphmetrics.offload.trials import Feeds, Trials, held_as
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.resident import Resident, Tensor, on_host, run_resident
 from graphmetrics.runtime.session import CPU, Device, Refused, shared_session
 from graphmetrics.statistics import npu
-from graphmetrics.statistics.batch import Batch, Feed
+from graphmetrics.statistics.arrangement import Feed
+from graphmetrics.statistics.batch import Batch
 from graphmetrics.statistics.histograms import FixedHistogram
 from graphmetrics.statistics.programs import Form, Held
 from graphmetrics.statistics.reading import Dims, Layout, Reading, layout_of

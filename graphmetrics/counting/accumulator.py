@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from graphmetrics.metrics.inputs import Array, as_array, as_weight
-from graphmetrics.metrics.pieces import Piece, cut
-from graphmetrics.metrics.placement import Placement
-from graphmetrics.metrics.tally import Tally, as_weighted, empty_state, merged
+from graphmetrics.counting.inputs import Array, as_array, as_weight
+from graphmetrics.counting.pieces import Piece, cut
+from graphmetrics.counting.placement import Placement
+from graphmetrics.counting.tally import Tally, as_weighted, empty_state, merged
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.session import Device
-from graphmetrics.statistics.batch import BULK, Feed
+from graphmetrics.statistics.arrangement import BULK, Feed
 from graphmetrics.statistics.programs import Form, readings
 from graphmetrics.statistics.reading import Dims, label_shape, layout_of
 from graphmetrics.statistics.statistic import SAW_LOGITS, Statistic

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from math import prod
 from typing import NamedTuple
 
-from graphmetrics.metrics.inputs import Array
+from graphmetrics.counting.inputs import Array
 from graphmetrics.statistics.programs import Form
 from graphmetrics.statistics.reading import Dims
 

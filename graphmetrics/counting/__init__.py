@@ -1,0 +1,1 @@
+"""Holds states on the CPU, and runs their update and merge graphs."""
