@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -82,20 +81,22 @@ class Accumulator(Home):
             self._update_whole(form, preds, target, given_weight)
 
     def _update_whole(self, form: Form, preds: Array, target: Array, given_weight: Any) -> None:
-        tally, weight, large = self.tally, None, preds.size >= 2 * self._piece
+        tally, weight, size = self.tally, None, self._piece
         if given_weight is not None:
             form, weight = weighed(form, target.shape, given_weight)
+            # A segment sum of this many equal weights is still good to 1e-12.
+            size = min(size, PIECE // 4 * -(-preds.size // target.size))
         widens = weight is not None and not all(
             held.weighted or not held.statistic.has_counts for held in tally.held
         )
-        if not (large or widens):
+        if preds.size < 2 * size and not widens:
             return tally.run(form, preds, target, weight)
         statistics = tally.statistics
         within_samples = len({layout for _, layout in form.layouts}) == 1 and all(
             s.pointwise for s in statistics
         )
-        pieces = list(cut(Piece(preds, target, weight), form, self._piece, within_samples=within_samples))
-        form = replace(form, feed=replace(form.feed, bulk=pieces[0].preds.size in BULK))
+        pieces = list(cut(Piece(preds, target, weight), form, size, within_samples=within_samples))
+        form = form.fed(bulk=pieces[0].preds.size in BULK)
         # Copies of the state, for other threads and to go back to, must cost less than the batch.
         copies = preds.size // (2 * self._cells)
         if not (copies or widens or any(reading.examples for reading in self._readings)):
@@ -143,4 +144,4 @@ def weighed(form: Form, target: Dims, given: Any) -> tuple[Form, Array]:
     weight, kind = as_weight(given, labels, shapes[labels].target_axis)
     if kind == "full" and len(shapes) > 1:
         raise ValueError("these metrics read target in different shapes, so give one sample_weight a sample")
-    return replace(form, feed=replace(form.feed, weight=kind)), weight
+    return form.fed(weight=kind), weight

@@ -40,6 +40,8 @@ def as_tensor(name: str, values: Any) -> Tensor:
 def as_weight(given: Any, labels: Dims, one_hot_axis: int | None) -> tuple[Array, Literal["sample", "full"]]:
     """Float64 weights: one for each sample, or one for each label, shaped as the labels."""
     weight = as_array("sample_weight", given).astype(np.float64, copy=False)
+    if weight.shape == labels[:1]:
+        return weight, "sample"
     if one_hot_axis is not None and weight.ndim == len(labels) + 1 and weight.shape[one_hot_axis] == 1:
         weight = weight.squeeze(one_hot_axis)
     column = weight.shape[0] == labels[0] == weight.size and len(labels) == 1

@@ -131,13 +131,11 @@ class Ordered(NamedTuple):
 class Unroll(Step):
     """Counts `[L, 2, K + 2]` from the lowest bucket up, and their lower edges on the logarithmic scale."""
 
-    example = "f64[L,2,T] f64[L] f64[L] f64[K] f64[]"
+    example = "f64[L,2,T] f64[L] f64[L] f64[]"
 
-    def forward(
-        self, counts: Tensor, width: Tensor, first: Tensor, steps: Tensor, buckets: Tensor
-    ) -> Ordered:
+    def forward(self, counts: Tensor, width: Tensor, first: Tensor, buckets: Tensor) -> Ordered:
         first, width = first[:, None], width[:, None]
-        bucket = first + steps
+        bucket = first + torch.arange(counts.shape[2] - 2, device=counts.device).double()
         cells = _wrap(bucket, buckets).long()[:, None].expand(-1, 2, -1)
         key = self.ops.clip(bucket * width / _PER_UNIT - constant(_ORIGIN, bucket), -1, 1)
         end = torch.full_like(first, torch.inf)

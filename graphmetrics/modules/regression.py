@@ -109,7 +109,11 @@ class Correlation(Step):
         unexplained = divide(squared_error, target, (squared_error > 0).double())
         freedom = size - 1 - predictors
         penalty = torch.where(predictors > 0, defined((size - 1) / freedom, freedom > 0), 1)
-        return Fit(defined(pearson, preds * target > 0), defined(1 - unexplained * penalty, (size > 1) | (target > 0)), target)
+        return Fit(
+            defined(pearson, preds * target > 0),
+            defined(1 - unexplained * penalty, (size > 1) | (target > 0)),
+            target,
+        )
 
 
 class Likeness(NamedTuple):

@@ -31,7 +31,7 @@ class Decisions(Statistic):
 
     @property
     def scores_per_entry(self) -> int:
-        return min(self.count, 4) if self.multiclass else 1
+        return min(max(4, self.count // 64), self.count, 16) if self.multiclass else 1
 
     def decide(self, batch: Batch, *, logits: bool) -> Value:
         if self.multiclass:
@@ -149,8 +149,4 @@ def add(batch: Batch, totals: Value, slot: Slot, where: Value, amounts: Value) -
     graph = batch.graph
     if slot.in_place:
         return graph.step("SegmentSum", totals, batch.label_major(where), batch.label_major(amounts))
-    flat = graph.reshape(where, -1), graph.reshape(amounts, -1)
-    if totals.dtype.kind != "f":
-        return graph.step("SegmentSum", totals, *flat)
-    # Weights added one by one to a large total would round the same way each time.
-    return graph.step("Add", totals, graph.step("SegmentSum", np.zeros(slot.working_shape), *flat))
+    return graph.step("SegmentSum", totals, graph.reshape(where, -1), graph.reshape(amounts, -1))

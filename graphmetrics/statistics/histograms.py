@@ -115,9 +115,9 @@ class AdaptiveHistogram(Histogram):
         return {"counts": graph.step("Add", *both), "reach": reach}
 
     def ordered(self, graph: Graph, state: State, *, as_scores: bool = False) -> tuple[Value, Value]:
-        grid, steps = self._grid(graph, state["reach"]).values(), np.arange(self.buckets, dtype=float)
+        grid = self._grid(graph, state["reach"]).values()
         counts = graph.cast(state["counts"], float)
-        counts, log_scale = graph.steps("Unroll", counts, *grid, steps, np.float64(self.buckets)).values()
+        counts, log_scale = graph.steps("Unroll", counts, *grid, np.float64(self.buckets)).values()
         logits = log_scale if self.reading.task == "multiclass" else graph.step("SignedExp", log_scale, _UNIT)
         edges = logits if as_scores else graph.step("Sigmoid", logits)
         return counts, graph.step("Choose", state[SAW_LOGITS], edges, graph.step("Sigmoid", log_scale))

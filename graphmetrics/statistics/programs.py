@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial, reduce
+from functools import cached_property, lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,17 @@ class Form:
     target_dtype: np.dtype[Any]
     feed: Feed
 
+    def fed(self, **changes: Any) -> "Form":
+        """With another feed. Each variant is made once, so that a tally knows it again by identity."""
+        key = tuple(changes.items())
+        if key not in self._variants:
+            self._variants[key] = replace(self, feed=replace(self.feed, **changes))
+        return self._variants[key]
+
+    @cached_property
+    def _variants(self) -> dict[tuple[Any, ...], "Form"]:
+        return {}
+
 
 def readings(statistics: Sequence[Statistic]) -> list[Reading]:
     return list(dict.fromkeys(statistic.reading for statistic in statistics))
@@ -80,7 +91,7 @@ def update_graph(held: tuple[Held, ...], form: Form) -> bytes:
 def check_graphs(form: Form) -> Iterator[tuple[Check, bytes]]:
     """Each check, with a graph that gives its mask and the values that it judged."""
     graph = Graph()
-    for batch in declare_batch(graph, replace(form, feed=replace(form.feed, bulk=False))).values():
+    for batch in declare_batch(graph, form.fed(bulk=False)).values():
         for check in batch.checks:
             yield check, graph.serialize({"good": check.good, "values": check.values})
 

@@ -104,7 +104,7 @@ class Statistic:
         changed: State = {}
         for prefix, logits in self._scales.items():
             if logits or not saw_logits:
-                changed |= _under(prefix, self.scale_update(batch, _part(prefix, state), logits=logits))
+                changed |= _under(prefix, self._updated(batch, _part(prefix, state), logits=logits))
         if self.undecided and not saw_logits:
             changed[SAW_LOGITS] = batch.graph.step("SawLogits", state[SAW_LOGITS], batch.columns.scores)
         if batch.feed.masking:
@@ -125,6 +125,16 @@ class Statistic:
             return {SAW_LOGITS: flag} | {n: graph.step("Choose", flag, logits[n], other[n]) for n in logits}
         prefix = ("logits." if saw_logits else "probabilities.") if self.undecided else ""
         return _part(prefix, state) | {SAW_LOGITS: graph.value(np.array([self._scales[prefix]], np.int64))}
+
+    def _updated(self, batch: Batch, state: State, *, logits: bool) -> State:
+        """Weights are summed from zero and then added: one by one, a large total would round each alike."""
+        zeros = {
+            name: batch.graph.value(np.zeros(slot.working_shape))
+            for name, slot in self.scale_slots().items()
+            if slot.scattered and not slot.in_place and state[name].dtype.kind == "f"
+        }
+        updated = self.scale_update(batch, state | zeros, logits=logits)
+        return updated | {name: batch.graph.step("Add", state[name], updated[name]) for name in zeros}
 
     @property
     def _scales(self) -> dict[str, bool]:

@@ -115,6 +115,15 @@ def test_counts_neither_stall_nor_wrap(start, task):
     assert value(metric, [1] * 5000, [1] * 5000)[1, 1] == start + 5010
 
 
+@pytest.mark.parametrize("options", [{"task": "binary"}, {"num_classes": 2}, {"num_classes": 50}], ids=str)
+@pytest.mark.parametrize("batches", [1, 1000])
+def test_a_million_equal_weights_do_not_drift(options, batches):
+    metric, ones = gm.StatScores(**options), np.ones(1_000_000 // batches, int)
+    for _ in range(batches):
+        metric.update(ones, ones, 0.1)
+    assert metric.compute()[0] == pytest.approx(100_000, rel=5e-13)
+
+
 def test_one_batch_of_more_than_float32_can_count():
     ones = np.ones(2**24 + 3, np.uint8)
     assert value(gm.StatScores(task="binary"), ones, ones)[0] == 2**24 + 3
