@@ -4,7 +4,6 @@ import os
 import statistics
 import time
 
-
 CORES = len(os.sched_getaffinity(0))
 
 
