@@ -12,6 +12,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
+from graphmetrics.counting import inputs
 from graphmetrics.data.columns import Array, Column, Values, digest
 
 MAX_READ_BYTES = 2 << 30
@@ -103,12 +104,9 @@ def open_npz(path: Path) -> dict[str, Column]:
 
 
 def as_array(value: Any) -> Array:
-    """A numpy array from an array, a list or a torch tensor on any device."""
-    if hasattr(value, "detach"):
-        value = value.detach().cpu()
-        value = value.float() if "bfloat16" in str(value.dtype) else value
-        value = value.numpy()
-    return np.asarray(value)
+    """As a metric reads its input, but data may also be text, a picture or a scalar."""
+    is_plain = not hasattr(value, "detach") and not hasattr(value, "_mask")
+    return np.asarray(value) if is_plain else inputs.as_array("the data", value).reshape(value.shape)
 
 
 def in_memory(source: str, value: Any) -> Column:

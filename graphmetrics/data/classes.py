@@ -19,8 +19,9 @@ def read_names(source: Any) -> list[str]:
     if not isinstance(source, str | Path):
         return _from_structure(source, "classes")
     path = Path(source)
-    if isinstance(source, str) and "," in source and (len(source) > 200 or not path.exists()):
-        return [name.strip() for name in source.split(",")]
+    typed = isinstance(source, str) and ("," in source or re.fullmatch(r"\w[\w -]*", source))
+    if typed and (len(str(source)) > 200 or not path.exists()):
+        return [name.strip() for name in str(source).rstrip(", ").split(",")]
     if not path.is_file():
         raise ValueError(f"the class file {path} does not exist; give a file, or names separated by commas")
     if path.suffix.lower() in (".json", ".yaml", ".yml"):

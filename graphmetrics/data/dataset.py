@@ -6,20 +6,29 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphmetrics.data.columns import Array, Column, Files
-from graphmetrics.data.spelling import fold, hint
+from graphmetrics.data.columns import Array, Column, Files, Text
+from graphmetrics.data.spelling import fold
+from graphmetrics.options import suggestion
 
 INPUT_KEYS = (
     *("x", "path", "image", "images", "file", "filename", "filepath", "imagepath", "img", "imgpath"),
     *("imagename", "imagefile", "input", "inputs"),
 )
 LABEL_KEYS = (
+    # These come first, since beside one of them a plain "label" is a model's.
+    *("ytrue", "truth", "groundtruth", "gt", "truelabel", "trueclass", "actual"),
     *("y", "label", "labels", "class", "classes", "classname", "classid", "target", "targets", "mask"),
-    *("masks", "maskpath", "category", "tags", "ytrue", "truth", "groundtruth"),
+    *("masks", "maskpath", "category", "tags"),
 )
 PREDICTION_KEYS = (
-    *("preds", "pred", "predictions", "prediction", "predicted", "logits", "scores", "score"),
-    *("probabilities", "probability", "probs", "ypred", "output", "outputs"),
+    *("preds", "pred", "predictions", "prediction", "predicted", "ypred"),
+    *("predictedlabel", "predictedclass", "predlabel", "predclass"),
+    # These come last, since beside a predicted class a "score" is the confidence in it.
+    *("logits", "scores", "score", "probabilities", "probability", "probs", "output", "outputs"),
+)
+_NAME_KEYS = (
+    *("path", "paths", "file", "files", "filename", "filenames", "filepath", "image", "imagename"),
+    *("imageid", "sampleid", "id", "ids"),
 )
 
 
@@ -48,7 +57,9 @@ class Dataset:
 
     def require(self, key: str, purpose: str) -> Column:
         if (column := self.find(key)) is None:
-            raise ValueError(f"{self.source} has nothing named {key!r} {purpose}; {hint(key, self.columns)}")
+            raise ValueError(
+                f"{self.source} has nothing named {key!r} {purpose}. {suggestion(key, self.columns)}"
+            )
         return column
 
     def inputs(self, names: Sequence[str]) -> list[Column]:
@@ -65,6 +76,12 @@ class Dataset:
 
     def name(self, row: int) -> str:
         return f"#{self.first + row}" if self._names is None else str(self._names.values[row])
+
+    def sample_names(self) -> Column | None:
+        """What tells the samples apart, if anything does: their files' names, or a column of ids."""
+        column = self.find(*_NAME_KEYS) if self._names is None else self._names
+        readable = column is not None and (isinstance(column, Text) or column.dtype.kind in "iuUS")
+        return column if column is not None and readable and column.row_size == 1 else None
 
     def where(self, row: int) -> str:
         """How a message points at a sample."""

@@ -1,5 +1,6 @@
 """Decodes images and masks with Pillow, which is imported on the first one."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,32 +18,11 @@ MAX_PIXELS = 80_000_000
 # Pillow would hand some other formats to outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 # Suffixes of formats that are not read are here too, so that such a file is an error and is not passed over.
-SUFFIXES = frozenset(
-    f".{suffix}"
-    for suffix in (
-        *(
-            "jpg",
-            "jpeg",
-            "jpe",
-            "jfif",
-            "png",
-            "bmp",
-            "tif",
-            "tiff",
-            "webp",
-            "gif",
-            "ppm",
-            "pgm",
-            "pbm",
-            "pnm",
-        ),
-        *("heic", "heif", "avif", "jp2", "jxl", "dcm"),
-    )
-)
+_SUFFIX = re.compile(r"(?i)\.(jpe?g|jpe|jfif|png|bmp|tiff?|webp|gif|p[pgbn]m|hei[cf]|avif|jp2|jxl|dcm)")
 
 
 def is_image_name(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in SUFFIXES
+    return bool(_SUFFIX.fullmatch(name[name.rfind(".") :]))
 
 
 @contextmanager

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from graphmetrics.data.columns import Array, Column
-from graphmetrics.data.spelling import fold, hint
+from graphmetrics.data.spelling import fold
 from graphmetrics.data.text import as_integer, read_text, read_yaml, split_rows, two_columns
+from graphmetrics.options import suggestion
 
 IGNORE, OTHERS = "ignore", "*"
 _INVALID = np.iinfo(np.int32).min
@@ -110,7 +111,7 @@ class Labeller:
         elif column.row_size == 1 and (is_text(column) or numbered):
             whole = {cell for part in column.scan() for cell in cells(part)}
             labels = {_key(label) for cell in whole for label in self._parts(cell)} - {str(self.ignore_index)}
-            labels -= {*self.mapping, ""}
+            labels = {label for label in labels if label and self._renamed(label) is None}
             if any(as_integer(label) is None and label.lower() not in _TRUTH for label in labels):
                 self.by_name = self.named and (not numbered or not self._are_indices(labels))
             elif numbered and not self.offset and labels <= set(map(_key, self.names)):
@@ -191,7 +192,9 @@ class Labeller:
     def _resolve(self, label: str) -> int | None:
         number = as_integer(label)
         void = number is not None and number == self.ignore_index
-        target = self.mapping.get(label, None if void else self.mapping.get(OTHERS))
+        target = self._renamed(label)
+        if target is None and not void and label.lower() not in ("", "nan"):  # a missing label is no "other"
+            target = self.mapping.get(OTHERS)
         if target is not None:
             return self._mapped(label, target)
         if void:
@@ -203,6 +206,16 @@ class Labeller:
             return 1
         return number + self.offset if 0 <= number + self.offset < len(self.names) else None
 
+    @cached_property
+    def _loose_mapping(self) -> dict[str, str]:
+        return {fold(label): target for label, target in self.mapping.items() if as_integer(label) is None}
+
+    def _renamed(self, label: str) -> str | None:
+        """The map's names match loosely, as class names do, but for classes such as "A" beside "a"."""
+        if label in self.mapping or (loose := self._loose_mapping.get(fold(label))) is None:
+            return self.mapping.get(label)
+        return None if sum(fold(name) == fold(label) for name in self.names) > 1 else loose
+
     def _mapped(self, label: str, target: str) -> int | None:
         number = as_integer(target)
         if target.lower() == IGNORE or (number is not None and number == self.ignore_index):
@@ -212,7 +225,7 @@ class Labeller:
             raise ValueError(
                 f"the label map sends {label!r} to {target!r}, which is neither a class's name, "
                 "an index from 0 "
-                f"to {len(self.names) - 1}, nor {IGNORE!r}; {hint(target, self.names)}"
+                f"to {len(self.names) - 1}, nor {IGNORE!r}. {suggestion(target, self.names)}"
             )
         return index
 
@@ -238,7 +251,7 @@ class Labeller:
     def _parts(self, cell: str) -> list[str]:
         """The labels in a cell: one if it is a name, whatever it holds; else split at | ; , or spaces."""
         cell = cell.strip()
-        if cell in self.mapping or cell in self._lookup or fold(cell) in self._lookup:
+        if self._renamed(cell) or cell in self._lookup or fold(cell) in self._lookup:
             return [cell]
         cell = cell.strip("[]")
         separator = next((mark for mark in "|;," if mark in cell), None)
@@ -260,13 +273,13 @@ class Labeller:
                     f"its label {label!r} is a name, and the model does not name its classes; "
                     "list them in the model's order with --classes FILE"
                 )
-            return (
-                f"its label {label!r} is not a class; {hint(label, self.names)} (--label-map renames labels)"
-            )
+            remedy = suggestion(label, self.names)
+            return f"its label {label!r} is not a class, and no --label-map renames it. {remedy}"
         if self.task != "multiclass":
             return (
-                f"its label {label} is not 0 or 1 (or 255); for instance ids pass --label-map '0=0,*=1', "
-                f"and for void pixels --ignore-index {label}"
+                f"its label {label} is not 0 or 1 (or 255); pass --label-map "
+                + ("'-1=0' if it is the negative class" if label == "-1" else "'0=0,*=1' for instance ids")
+                + f", --ignore-index {label} if it is void, or --scores labels if the predictions are indices"
             )
         return (
             f"its label {label} is not an index from {-self.offset} to "

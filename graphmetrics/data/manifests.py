@@ -1,8 +1,12 @@
 """CSV and TSV files with one sample a row."""
 
+import re
+from itertools import count, takewhile
 from pathlib import Path
 
-from graphmetrics.data.columns import Column, Files, Text
+import numpy as np
+
+from graphmetrics.data.columns import Array, Column, Files, Text, Values
 from graphmetrics.data.dataset import INPUT_KEYS, LABEL_KEYS, PREDICTION_KEYS, Dataset
 from graphmetrics.data.images import is_image_name
 from graphmetrics.data.spelling import fold
@@ -11,6 +15,7 @@ from graphmetrics.data.text import HEAD_LINES, SEPARATORS, read_text, split_rows
 SUFFIXES = (".csv", ".tsv", ".txt")
 
 _KEYS = frozenset(INPUT_KEYS + LABEL_KEYS + PREDICTION_KEYS)
+_CLASS_SCORE = re.compile(r"(p|proba?|probability|score|logit)s?0")
 
 
 def _find_layout(path: Path, text: str) -> tuple[str, int, bool]:
@@ -74,9 +79,20 @@ def open_manifest(path: Path) -> Dataset:
             columns[name] = Files(source, path.parent, [cell.replace("\\", "/") for cell in cells])
         else:
             columns[name] = Text(source, cells)
+    if scores := _class_scores(columns):
+        columns.setdefault("scores", Values(f"{path}:scores", np.stack(scores, axis=1)))
     dataset = Dataset(str(path), columns, lines=[line for line, _ in rows])
     _refuse_second_labels(dataset)
     return dataset
+
+
+def _class_scores(columns: dict[str, Column]) -> list[Array]:
+    """The cells of columns such as prob_0, prob_1, ..., in class order."""
+    by_name = {fold(name): column for name, column in columns.items()}
+    prefix = next((name[:-1] for name in by_name if _CLASS_SCORE.fullmatch(name)), None)
+    found = takewhile(lambda name: name in by_name, (f"{prefix}{at}" for at in count()))
+    scores = [by_name[name].read(0, len(by_name[name])) for name in found]
+    return scores if len(scores) > 1 else []
 
 
 def _refuse_second_labels(dataset: Dataset) -> None:

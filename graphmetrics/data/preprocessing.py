@@ -23,12 +23,8 @@ class Frame(NamedTuple):
     """The part of an image that the model saw."""
 
     source: Size
-    window: tuple[float, float, float, float] = (
-        0,
-        0,
-        1,
-        1,
-    )  # top, left, bottom, right, as shares of the source
+    # Top, left, bottom and right, as shares of the source.
+    window: tuple[float, float, float, float] = (0, 0, 1, 1)
 
 
 def parse_numbers(name: str, value: Any) -> tuple[float, ...]:
@@ -97,6 +93,10 @@ class Feeder:
         size = self.port.shape[self.layout.index(axis)]
         return size if isinstance(size, int) else None
 
+    @property
+    def channels(self) -> int:
+        return self._declared("C") or 3
+
     @cached_property
     def size(self) -> Size | None:
         """The height and width that every image ends at; None where each keeps its own."""
@@ -130,7 +130,7 @@ class Feeder:
             raise ValueError(
                 f"the data holds images, and the model's input {self.port} is not shaped for them"
             )
-        channels = self._declared("C") or 3
+        channels = self.channels
         if channels not in (1, 3, 4):
             raise ValueError(f"images cannot fill the {channels} channels of {self.port}; give arrays")
         # Converting to 8 bits would clip 16-bit and float images.

@@ -5,11 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from graphmetrics.data import manifests
 from graphmetrics.data.arrays import in_memory, open_npy, open_npz
 from graphmetrics.data.columns import Column, Files
-from graphmetrics.data.dataset import INPUT_KEYS, Dataset
+from graphmetrics.data.dataset import INPUT_KEYS, LABEL_KEYS, Dataset
 from graphmetrics.data.folders import match_masks, open_folder
+from graphmetrics.data.labels import is_text
+from graphmetrics.data.pairing import in_order_of
 
 SUFFIXES = (".npz", ".npy", *manifests.SUFFIXES)
 
@@ -28,7 +32,11 @@ def open_dataset(data: Any, *, by_class: bool = True) -> Dataset | None:
         return _open_path(Path(data), by_class)
     if is_array(data):
         data = {"x": data}
-    elif isinstance(data, tuple) and len(data) == 2 and (is_array(data[0]) or isinstance(data[0], Mapping)):
+    elif (
+        isinstance(data, tuple)
+        and len(data) == 2
+        and (any(map(is_array, data)) or isinstance(data[0], Mapping))
+    ):
         data = as_columns(*data)
     if isinstance(data, Mapping):
         return Dataset("the data", {name: in_memory(f"the array {name!r}", data[name]) for name in data})
@@ -75,18 +83,34 @@ def split_reference(reference: object) -> tuple[Path, str | None] | None:
     return (Path(str(reference)), None) if str(reference).lower().endswith(SUFFIXES) else None
 
 
-def open_column(path: Path, name: str | None, keys: tuple[str, ...], purpose: str) -> Column:
-    """The named array or column of a file or, with no name, the one that `keys` finds."""
+def open_column(
+    path: Path, name: str | None, keys: tuple[str, ...], purpose: str, beside: Dataset | None
+) -> Column:
+    """The named array or column of a file, or else the one that `keys` finds, in the order of `beside`."""
     dataset = _open_path(path, by_class=False)
     if name is not None:
-        return dataset.require(name, purpose)
+        return in_order_of(beside, dataset, dataset.require(name, purpose))
     column = next(iter(dataset.columns.values())) if len(dataset.columns) == 1 else dataset.find(*keys)
     if column is None:
         raise ValueError(
             f"{path} has nothing named {keys[0]!r} {purpose}; choose among "
             f"{', '.join(map(repr, dataset.columns))}, as in {path}:{next(iter(dataset.columns), 'NAME')}"
         )
-    return column
+    return in_order_of(beside, dataset, column)
+
+
+def require_same_labels(dataset: Dataset, path: Path) -> None:
+    """Two files of predictions that each hold the labels show by them whether their rows pair up."""
+    other = _open_path(path, by_class=False)
+    ours, theirs = dataset.find(*LABEL_KEYS), other.find(*LABEL_KEYS)
+    if ours is None or theirs is None or ours.shape != theirs.shape or is_text(ours) != is_text(theirs):
+        return
+    for own, given in zip(ours.scan(), in_order_of(dataset, other, theirs).scan(), strict=True):
+        if not np.array_equal(own, given, equal_nan=not is_text(own)):
+            raise ValueError(
+                f"{ours.source} and {theirs.source} hold different labels, so their rows may be different "
+                "samples; save both in one order, or name the file of the right labels as DATA"
+            )
 
 
 def open_labels(dataset: Dataset, reference: object, keys: tuple[str, ...]) -> Column:
@@ -98,5 +122,5 @@ def open_labels(dataset: Dataset, reference: object, keys: tuple[str, ...]) -> C
     if (column := dataset.find(f"y_{reference}")) is not None:
         return column
     if (file := split_reference(reference)) is not None:
-        return open_column(*file, keys, "for the labels")
+        return open_column(*file, keys, "for the labels", dataset)
     return dataset.require(str(reference), "for the labels, nor is that a file or a folder")

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from graphmetrics.data.sources import is_path
-from graphmetrics.data.spelling import hint
 from graphmetrics.evaluation import checkpoint, gates, suites
 from graphmetrics.evaluation.config import KEYS, make_settings
 from graphmetrics.evaluation.job import Job, Request
 from graphmetrics.evaluation.ledger import Part, require_disjoint
 from graphmetrics.evaluation.progress import Progress, Watcher
 from graphmetrics.evaluation.report import Report, offers, report_on
+from graphmetrics.options import suggestion
 from graphmetrics.runtime.session import Device
 
 File = str | os.PathLike[str]
@@ -69,7 +69,9 @@ def _run(
     **options: Any,
 ) -> Report:
     for name in options.keys() - set(KEYS):
-        raise ValueError(f"unknown option {name!r}; {hint(name, [*KEYS, *(_run.__kwdefaults__ or ())])}")
+        raise ValueError(
+            f"unknown option {name!r}. {suggestion(name, [*KEYS, *(_run.__kwdefaults__ or ())])}"
+        )
     if len(models) == 1 and (candidate_provider or candidate_provider_options):
         raise ValueError("a candidate's provider needs a candidate; use compare")
     checks = _gates(require, max_drop, max_class_drop, compares=len(models) == 2)

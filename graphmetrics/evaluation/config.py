@@ -9,8 +9,8 @@ from graphmetrics.data.archive import Archive, is_archive, read_archive
 from graphmetrics.data.classes import read_names
 from graphmetrics.data.labels import read_label_map
 from graphmetrics.data.preprocessing import INTERPOLATIONS, Preprocessing, parse_numbers, parse_size
-from graphmetrics.data.spelling import hint
 from graphmetrics.data.text import as_integer, read_yaml
+from graphmetrics.options import one_of, suggestion
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ HEAD_KEYS = tuple(field.name for field in fields(HeadOptions))
 STEP_KEYS = tuple(field.name for field in fields(Preprocessing))
 RUN_KEYS = ("slices", "batch_size", "curves", "no_labels")
 KEYS = HEAD_KEYS + STEP_KEYS + RUN_KEYS
+FILE_KEYS = ("classes", "label_map", "labels")
 
 _TYPES: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(("class_axis", "ignore_index", "label_offset", "batch_size"), (int, "a whole number")),
@@ -68,7 +69,7 @@ def require_known(section: Any, known: tuple[str, ...], where: object) -> dict[s
     entries = {str(key).replace("-", "_"): value for key, value in section.items()}
     for key in entries:
         if key not in known:
-            raise ValueError(f"{where}: unknown option {key!r}; {hint(key, known)}")
+            raise ValueError(f"{where}: unknown option {key!r}. {suggestion(key, known)}")
     return {key: value for key, value in entries.items() if value is not None}
 
 
@@ -90,7 +91,7 @@ def read_config(path: str | Path) -> dict[str, Any]:
         for name, entry in outputs.items()
     }
     for section in (config, *config["outputs"].values()):
-        for key in ("classes", "label_map", "labels"):
+        for key in FILE_KEYS:
             value = section.get(key)
             if isinstance(value, str) and len(value) < 200 and (path.parent / value).exists():
                 section[key] = path.parent / value
@@ -108,8 +109,7 @@ def _luxonis_nodes(model: Mapping[str, Any], path: Path) -> dict[str, Any]:
 
 def _checked(key: str, value: Any) -> Any:
     if key in CHOICES:
-        if str(value).lower() not in CHOICES[key]:
-            raise ValueError(f"unknown {key} {value!r}; {hint(value, CHOICES[key])}")
+        one_of(key, str(value).lower(), *CHOICES[key])
         return str(value).lower()
     if key in _TYPES:
         value = value.item() if hasattr(value, "item") else value
@@ -138,7 +138,7 @@ def make_settings(config: str | Path | None, options: Mapping[str, Any]) -> Sett
     archive = given.pop("classes") if isinstance(given.get("classes"), Archive) else None
     if outputs and (only := given.pop("output", None)) is not None:
         if only not in outputs:
-            raise ValueError(f"{config} has no output {only!r}; {hint(only, outputs)}")
+            raise ValueError(f"{config} has no output {only!r}. {suggestion(only, outputs)}")
         outputs = {only: outputs[only]}
     shared = {key: given[key] for key in HEAD_KEYS if key in given}
     heads = [

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from graphmetrics.data.spelling import hint
+from graphmetrics.options import suggestion
 
 Json = dict[str, Any]
 
@@ -19,6 +19,7 @@ _EXAMPLES = {
     "max-drop": "accuracy=0.01, or accuracy=1% for a share of the baseline",
     "max-class-drop": "recall=0.05, or recall=5% for a share of the baseline",
 }
+_SHARE = re.compile(r"(?i)(.*[._])?(accuracy|precision|recall|f1|iou|auroc|ece)(_macro)?")
 _EVERY = "*"
 # 0.99 - 0.98 is a little over 0.01 in binary floating point.
 _DIGITS = 12
@@ -67,13 +68,13 @@ class Gate:
         if not found:
             keys = dict.fromkeys(key for _, metric, key in known if key == metric or "." in self.metric)
             mean = f"{self.metric}_macro"
-            remedy = f"did you mean {mean!r}?" if mean in keys else hint(self.metric, keys)
+            remedy = f"Did you mean {mean!r}?" if mean in keys else suggestion(self.metric, keys)
             what = "figure" if self.name is None else "per-class figure"
-            raise ValueError(f"{self.text}: this run has no {what} {self.metric!r}; {remedy}")
+            raise ValueError(f"{self.text}: this run has no {what} {self.metric!r}. {remedy}")
         having = [(offer, metric) for offer, metric in found if self.name in (None, _EVERY, *offer.classes)]
         if not having:
             raise ValueError(
-                f"{self.text}: there is no class {self.name!r}; {hint(self.name, found[0][0].classes)}"
+                f"{self.text}: there is no class {self.name!r}. {suggestion(self.name, found[0][0].classes)}"
             )
         return having
 
@@ -88,6 +89,12 @@ def parse(kind: str, given: str | Sequence[str] | Mapping[str, Any] | None) -> l
         )
         if found is None:
             raise ValueError(f"cannot read --{kind} {text!r}; expected the form {_EXAMPLES[kind]}")
+        unbounded = kind == "require" or found["percent"] or not _SHARE.fullmatch(found["metric"])
+        if not unbounded and (limit := float(found["limit"])) >= 1:
+            raise ValueError(
+                f"--{kind} {text} could never fail, as the figure lies between 0 and 1; write "
+                f"{limit / 100:g} for {limit:g} in 100, or {limit:g}% for a share of the baseline"
+            )
         gates.append(
             Gate(
                 kind=kind,

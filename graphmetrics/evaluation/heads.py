@@ -183,17 +183,35 @@ class Head:
             return [self._read_mask(column, row) for row in range(start, stop)]
         values, task = column.read(start, stop), self.plan.task
         if task == "regression":
-            return values.astype(np.float64)
+            return self._real(values)
         if (axis := self._has_class_axis(values.shape)) is not None and not is_text(values):
+            self._refuse_relabelling("one-hot or multi-hot rows")
             values = np.moveaxis(values, axis, 1)
             return values if task == "multiclass" else self.labeller.encode(values)
         single = task == "multilabel" and column.row_size == 1
         return self.labeller.encode(values.astype(str) if single else values)
 
+    def _refuse_relabelling(self, kind: str) -> None:
+        if self.options.label_map or self.options.label_offset:
+            raise ValueError(
+                f"--label-map and --label-offset rename class indices or names, and its labels are {kind}; "
+                "change the data instead"
+            )
+
+    def _real(self, values: Array) -> Array:
+        self._refuse_relabelling("real values")
+        values = values.astype(np.float64)
+        if self.options.ignore_index is not None and (values == self.options.ignore_index).any():
+            raise ValueError(
+                f"its label holds {self.options.ignore_index}, and regression cannot leave that out; "
+                "remove such samples, or --ignore-index"
+            )
+        return values
+
     def _read_mask(self, column: Files, row: int) -> Array:
         mask = read_mask(column.path(row))
         try:
-            return mask if self.plan.task == "regression" else self.labeller.encode(mask)
+            return self._real(mask) if self.plan.task == "regression" else self.labeller.encode(mask)
         except ValueError as error:
             raise ValueError(f"{column.path(row)}: {error}") from None
 

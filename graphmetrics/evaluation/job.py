@@ -18,7 +18,7 @@ from graphmetrics.data.dataset import Dataset
 from graphmetrics.data.images import read_image
 from graphmetrics.data.labels import cells
 from graphmetrics.data.preprocessing import Frame, as_images
-from graphmetrics.data.sources import is_array, is_path, open_dataset, split_reference
+from graphmetrics.data.sources import is_array, is_path, open_dataset, require_same_labels, split_reference
 from graphmetrics.evaluation import latency
 from graphmetrics.evaluation.batches import Span, ahead, read_inputs
 from graphmetrics.evaluation.config import Settings
@@ -68,8 +68,14 @@ class Job:
                     "no data set was given; only saved predictions that hold their labels need none"
                 )
             data = file[0]
+        elif isinstance(data, list) and (is_array(request.models[0]) or isinstance(request.models[0], list)):
+            data = np.asarray(data)  # the labels of predictions in memory
         by_class = not settings.no_labels and all(head.labels is None for head in settings.heads)
         dataset = open_dataset(data, by_class=by_class)
+        if request.data is None and dataset is not None and not settings.no_labels:
+            for second in (split_reference(model) for model in request.models[1:] if is_path(model)):
+                if second is not None and second[0] != data:
+                    require_same_labels(dataset, second[0])
         self.sources = [
             _open(*pair, settings, dataset) for pair in zip(request.models, request.devices, strict=True)
         ]
@@ -80,10 +86,7 @@ class Job:
                 raise ValueError(
                     "saved predictions need their labels as an array or a file, not as an iterable"
                 )
-            ports = [feeder.port for feeder in self.sources[0].feeders]
-            self._pieces = streams.pieces(
-                data, {port.name: (port.shape and len(port.shape)) or None for port in ports}
-            )
+            self._pieces = streams.pieces(data, self.sources[0].feeders)
             if (dataset := next(self._pieces, None)) is None:
                 raise ValueError("the data set is empty: the iterable gave no samples")
         elif all(standalone) and request.data is not None and list(dataset.columns) == ["x"]:
@@ -296,12 +299,12 @@ class Job:
 
 def _open(model: Any, device: Device, settings: Settings, dataset: Dataset | None) -> Source:
     if model is None or is_array(model) or isinstance(model, list):
-        return Saved(model, settings)
+        return Saved(model, settings, dataset)
     if not is_path(model):
         raise ValueError(f"expected the path of a model or of saved predictions, got {type(model).__name__}")
     is_column = dataset is not None and model in dataset.columns and not Path(model).exists()
     return (
-        Saved(model, settings)
+        Saved(model, settings, dataset)
         if is_column or split_reference(model)
         else Runner(Path(model), device, settings)
     )

@@ -13,11 +13,11 @@ from graphmetrics.data.archive import is_archive, read_archive
 from graphmetrics.data.columns import Array, Column, file_sha256
 from graphmetrics.data.dataset import Dataset
 from graphmetrics.data.preprocessing import Feeder, Preprocessing
-from graphmetrics.data.spelling import hint
 from graphmetrics.evaluation.config import HeadOptions, Settings, preprocessing_for
 from graphmetrics.evaluation.source import Output, Predictions, Source
 from graphmetrics.model import Head, Port, read_head, read_model
 from graphmetrics.model.names import listed_names
+from graphmetrics.options import suggestion
 from graphmetrics.runtime.session import Device, describe_where, open_session, where_ran
 
 # Batches only repay small inputs. Larger ones run singly, as on a device, so that latency is a sample's.
@@ -96,7 +96,7 @@ class Runner(Source):
         # luxonis-train exports a node's output under a path that holds the node's name.
         if len(found := [name for name in names if wanted in name.split("/")]) == 1:
             return found[0]
-        raise ValueError(f"{self.name} has no output {wanted!r}; {hint(wanted, names)}")
+        raise ValueError(f"{self.name} has no output {wanted!r}. {suggestion(wanted, names)}")
 
     def predict(self, inputs: list[Array]) -> Predictions:
         count, times = len(inputs[0]), list[int]()

@@ -20,7 +20,7 @@ from graphmetrics.model import format_shape
 class Saved(Source):
     """`reference` is FILE, FILE:NAME, an array, the name of a column of the data, or None to find one."""
 
-    def __init__(self, reference: Any, settings: Settings) -> None:
+    def __init__(self, reference: Any, settings: Settings, dataset: Dataset | None) -> None:
         self.archive = settings.archive
         self.name = str(reference) if is_path(reference) else "saved predictions"
         self.column: Column | None = None
@@ -30,10 +30,8 @@ class Saved(Source):
         self._axis: int | None = None
         self._opened = False
         if is_path(reference) and (file := split_reference(reference)) is not None:
-            self._file, self.column = (
-                file[0],
-                _numeric(open_column(*file, PREDICTION_KEYS, "for the predictions")),
-            )
+            self._file = file[0]
+            self.column = _numeric(open_column(*file, PREDICTION_KEYS, "for the predictions", dataset))
         elif is_path(reference):
             self._key = str(reference)
         elif reference is not None:
@@ -103,15 +101,15 @@ def _numeric(column: Column) -> Column:
         return column
     texts = cells(column.values)
     if None not in (integers := [as_integer(text) for text in texts]):
-        return Values(column.source, np.array(integers))
+        return Values(column.source, np.reshape(np.array(integers), column.shape))
     numbers = [_as_number(text) for text in texts]
     words = [row for row, number in enumerate(numbers) if number is None]
     if not words:
-        return Values(column.source, np.array(numbers))
-    if any(number is not None and number % 1 > 0 for number in numbers):
+        return Values(column.source, np.reshape(np.array(numbers), column.shape))
+    if column.row_size > 1 or any(number is not None and number % 1 > 0 for number in numbers):
         raise ValueError(
-            f"{column.source} holds scores, but row {words[0] + 1} has {texts[words[0]]!r}; "
-            "correct or remove it"
+            f"{column.source} holds scores, but row {words[0] // column.row_size + 1} has "
+            f"{texts[words[0]]!r}; correct or remove it"
         )
     return column
 

@@ -167,8 +167,8 @@ def one_point_down():
         ("--max-class-drop recall=0.05", 1),
         ("--max-class-drop recall=0.5", 0),
         ("--max-class-drop recall=0.05 --min-support 3", 0),
-        ("--max-class-drop recall=1 --min-support 0", 1),
-        ("--max-class-drop recall=1 --min-support 1000", 1),
+        ("--max-class-drop recall=100% --min-support 0", 1),
+        ("--max-class-drop recall=100% --min-support 1000", 1),
         ("--require acuracy>=0.9", 2),
         ("--require recall>=0.9", 2),
         ("--require recall[7]>=0.9", 2),
@@ -194,7 +194,7 @@ def test_gates_from_python():
     ).passed
     with pytest.raises(ValueError, match="needs a baseline"):
         gm.evaluate(np.eye(3), np.arange(3), max_drop="accuracy=0.1")
-    with pytest.raises(ValueError, match="did you mean 'require'"):
+    with pytest.raises(ValueError, match="Did you mean 'require'"):
         gm.evaluate(np.eye(3), np.arange(3), requires="accuracy>0")
 
 

@@ -118,7 +118,7 @@ def test_several_inputs_go_by_name_and_only_the_float_one_is_scaled():
     assert_as_sklearn(cli_json("eval", model, "data.npz", "--scale", 2), labels, predicted)
     assert_as_sklearn(gm.evaluate(model, [((ids, scores), labels)], scale=2), labels, predicted)
     np.savez("data.npz", x=scores, idz=ids, y=labels)
-    assert "did you mean 'idz'" in refusal("eval", model, "data.npz")
+    assert "Did you mean 'idz'" in refusal("eval", model, "data.npz")
 
 
 def test_binary_has_two_rows_and_is_logits_if_any_score_ever_shows_it():
@@ -260,7 +260,7 @@ def test_slices_break_the_figures_down():
     changes = [part["changes"]["accuracy"] for part in cli_json(*arguments)["slices"]["site"]]
     assert [change["interval"][1] < 0 for change in changes] == [False, True, False]
     assert "By site" in cli(*arguments).stdout
-    assert "did you mean 'site'" in refusal("eval", "data.npz", "--slice", "sight")
+    assert "Did you mean 'site'" in refusal("eval", "data.npz", "--slice", "sight")
     with pytest.raises(ValueError, match="over 1,000 values"):
         gm.evaluate(
             None, {"preds": np.zeros((1001, 2), "f"), "y": np.zeros(1001), "id": np.arange(1001)}, slices="id"

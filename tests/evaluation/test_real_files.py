@@ -286,7 +286,7 @@ def test_a_label_map_renames_merges_and_ignores():
     Path("map.csv").write_text("from;to\nemmet;ant\nunsure;ignore\n")
     report = cli_json("eval", toys.colours(), "data", "--label-map", "map.csv")
     assert (supports(report), report["ignored"], report["correct"]) == ([1, 0, 3], 2, 4)
-    assert "did you mean 'ant'" in refusal("eval", "model.onnx", "data", "--label-map", "emmet=antt")
+    assert "Did you mean 'ant'" in refusal("eval", "model.onnx", "data", "--label-map", "emmet=antt")
 
 
 def write_archive(path, files):
