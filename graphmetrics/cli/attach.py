@@ -5,7 +5,15 @@ from typing import Any
 
 import click
 
-from graphmetrics.cli.graph_options import collect, form_options, metric_options, settings
+from graphmetrics.cli.console import echo
+from graphmetrics.cli.graph_options import (
+    collect,
+    destination,
+    destination_options,
+    form_options,
+    metric_options,
+    settings,
+)
 from graphmetrics.cli.inspect import show_metrics
 from graphmetrics.model import read_model
 from graphmetrics.reports.escaping import printable
@@ -13,17 +21,12 @@ from graphmetrics.reports.escaping import printable
 
 @click.command("attach")
 @click.argument("model", type=click.Path(path_type=Path))
-@click.argument("destination", required=False, type=click.Path(dir_okay=False, path_type=Path))
+@destination_options
 @click.option("--output", metavar="NAME", help="The model's output to score, where it has several.")
 @metric_options
 @form_options
 def command(
-    model: Path,
-    destination: Path | None,
-    output: str | None,
-    specs: tuple[str, ...],
-    config: Path | None,
-    **given: Any,
+    model: Path, output: str | None, specs: tuple[str, ...], config: Path | None, **given: Any
 ) -> None:
     """Write MODEL and its metrics as one ONNX file, by default <model>.eval.onnx.
 
@@ -35,10 +38,12 @@ def command(
     """
     from graphmetrics.export.attach import attach
 
+    if output is not None and output.endswith(".onnx"):
+        raise ValueError(f"--output names one of the model's outputs; to write that file, pass -o {output}")
+    path = destination(given, model.parent / f"{model.stem}.eval.onnx")
     form = {key: given.pop(key) for key in ("weighted", "values", "profile", "batch_size")}
     options = settings(config, output, given)
     where = {key: options.pop(key, None) for key in ("output", "class_axis")}
-    destination = destination or model.parent / f"{model.stem}.eval.onnx"
-    paths = attach(model, collect(specs, options), destination, **where, **form)
-    click.echo(f"Wrote {' and '.join(map(printable, paths))}")
-    show_metrics(read_model(next((path for path in paths[1:] if path.suffix == ".onnx"), destination)))
+    paths = attach(model, collect(specs, options), path, **where, **form)
+    echo(f"Wrote {' and '.join(map(printable, paths))}")
+    show_metrics(read_model(next((each for each in paths[1:] if each.suffix == ".onnx"), path)))

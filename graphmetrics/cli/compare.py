@@ -8,7 +8,7 @@ from graphmetrics.cli.delivery import deliver
 from graphmetrics.cli.options import provider_option
 
 
-@click.command("compare")
+@click.command("compare", cls=run_options.RunCommand)
 @click.argument("baseline")
 @click.argument("candidate")
 @click.argument("data", required=False)

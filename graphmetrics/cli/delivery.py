@@ -6,14 +6,15 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-if TYPE_CHECKING:
-    from graphmetrics.evaluation import Report
+from graphmetrics.cli.console import echo
+from graphmetrics.evaluation.config import FILE_KEYS, read_config
+from graphmetrics.evaluation.report import FORMATS, Report
 
-_FORMATS = ("json", "markdown", "junit", "html")
+_OPENINGS = {"json": b'{"format"', "markdown": b"# ", "junit": b"<?xml", "html": b"<!doctype html"}
 
 
 @contextmanager
@@ -46,16 +47,31 @@ def _require_writable(files: dict[str, Any], inputs: list[Any]) -> None:
                 )
             if path.is_dir() or not path.parent.is_dir():
                 raise ValueError(f"cannot write --{kind} {name}: expected a file in a folder that exists")
+            if kind in _OPENINGS and not _is_replaceable(path, kind):
+                raise ValueError(
+                    f"--{kind} {name} would write over a file that is not such a report; "
+                    f"give --{kind} a new name, or - for stdout"
+                )
             taken.add(path)
 
 
+def _is_replaceable(path: Path, kind: str) -> bool:
+    """`report --json a.state b.state` is an easy slip, for those who take --json for a switch."""
+    if not path.is_file() or FORMATS.get(path.suffix.lower()) == kind:
+        return True
+    with path.open("rb") as file:
+        return file.read(len(_OPENINGS[kind])) in (b"", _OPENINGS[kind])
+
+
 def deliver(
-    make: Callable[..., "Report"], inputs: list[Any], options: dict[str, Any], *, runs: bool = True
+    make: Callable[..., Report], inputs: list[Any], options: dict[str, Any], *, runs: bool = True
 ) -> None:
-    files = {kind: name for kind in _FORMATS if (name := options.pop(kind, None)) is not None}
+    files = {kind: name for kind in _OPENINGS if (name := options.pop(kind, None)) is not None}
     all_rows = options.pop("all_rows", False)
     options = {name: value for name, value in options.items() if value is not None and value != ()}
-    read = [*inputs, *(options.get(name) for name in ("config", "classes", "labels", "label_map"))]
+    config = read_config(options["config"]) if "config" in options else {}
+    sections = options, config, *config.get("outputs", {}).values()
+    read = [*inputs, *(each.get(key) for each in sections for key in ("config", *FILE_KEYS))]
     _require_writable(files | ({"state": options["state"]} if "state" in options else {}), read)
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the state is saved
@@ -63,10 +79,10 @@ def deliver(
         report = make(*inputs, **options, **({"progress": progress} if runs else {}))
     for kind, name in files.items():
         if name == "-":
-            click.echo(report.render(kind), nl=False)
+            echo(report.render(kind).encode(), nl=False)
         else:
             report.save(name, format=kind)
     if "-" not in files.values():
-        click.echo(report.render("terminal", all_rows=all_rows), nl=False)
+        echo(report.render("terminal", all_rows=all_rows), nl=False)
     if not report["passed"]:
         raise click.exceptions.Exit(1)

@@ -4,10 +4,16 @@ import click
 
 from graphmetrics import evaluation
 from graphmetrics.cli.delivery import deliver
-from graphmetrics.cli.run_options import data_options, preprocessing_options, report_options, running_options
+from graphmetrics.cli.run_options import (
+    RunCommand,
+    data_options,
+    preprocessing_options,
+    report_options,
+    running_options,
+)
 
 
-@click.command("eval")
+@click.command("eval", cls=RunCommand)
 @click.argument("model")
 @click.argument("data", required=False)
 @data_options

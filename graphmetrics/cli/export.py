@@ -5,10 +5,19 @@ from typing import Any
 
 import click
 
-from graphmetrics.cli.graph_options import collect, form_options, metric_options, settings
+from graphmetrics.cli.console import echo
+from graphmetrics.cli.graph_options import (
+    collect,
+    destination,
+    destination_options,
+    form_options,
+    metric_options,
+    settings,
+)
 from graphmetrics.cli.inspect import show_metrics
 from graphmetrics.metrics.classifier import ClassifierMetric
 from graphmetrics.model import read_model
+from graphmetrics.model.file import is_replaceable
 from graphmetrics.reports.escaping import printable
 
 
@@ -24,21 +33,27 @@ def _shape(
 
 
 @click.command("export")
-@click.argument("destination", metavar="GRAPH.onnx", type=click.Path(dir_okay=False, path_type=Path))
+@destination_options
 @metric_options
 @click.option("--shape", callback=_shape, help="That of `preds`, as in batch,21,H,W.  [default: batch,C]")
 @click.option("--dtype", default="float32", show_default=True, help="That of `preds`.")
 @click.option("--target-dtype", help="That of `target`.  [default: int64; float32 for regression]")
 @form_options
-def command(destination: Path, specs: tuple[str, ...], config: Path | None, **given: Any) -> None:
-    """Write metrics as one ONNX graph, to run beside a model with no Python.
+def command(specs: tuple[str, ...], config: Path | None, **given: Any) -> None:
+    """Write metrics as one ONNX graph, to run beside a model with no Python; by default metrics.onnx.
 
     \b
     graphmetrics export metrics.onnx --num-classes 1000 -m top1=Accuracy -m top5=Accuracy:top_k=5
     """
     keys = ("shape", "dtype", "target_dtype", "weighted", "values", "profile", "batch_size")
     form = {key: given.pop(key) for key in keys}
-    _refuse_to_replace_a_model(destination)
+    path = destination(given, Path("metrics.onnx"))
+    # The other commands take the model in this place, so naming it here is an easy slip.
+    if not is_replaceable(path, lambda graph: graph.producer == "graphmetrics"):
+        raise ValueError(
+            f"{path} is a model or another file of yours, and export would write over it. Name a new file, "
+            "or use `graphmetrics attach` to add metrics to a model"
+        )
     options = settings(config, None, given)
     metrics = collect(specs, options)
     count, axis, shape = options.get("num_classes"), options.get("class_axis") or 1, form["shape"]
@@ -52,23 +67,10 @@ def command(destination: Path, specs: tuple[str, ...], config: Path | None, **gi
         if not isinstance(count, int):
             raise ValueError("the class count is unknown. Give --num-classes, --classes or --task binary")
         metrics.adopt(count=count)
-    metrics.export(destination, **form)
-    click.echo(f"Wrote {printable(destination)}")
-    show_metrics(read_model(destination))
+    metrics.export(path, **form)
+    echo(f"Wrote {printable(path)}")
+    show_metrics(read_model(path))
 
 
 def _is_sized(metric: ClassifierMetric) -> bool:
     return metric.task == "binary" or bool(metric.num_classes or metric.num_labels)
-
-
-def _refuse_to_replace_a_model(destination: Path) -> None:
-    """`graphmetrics export model.onnx` is an easy slip, as the other commands take the model there."""
-    try:
-        existing = read_model(destination)
-    except ValueError:
-        return
-    if existing.producer != "graphmetrics":
-        raise ValueError(
-            f"{destination} is a model, and export would write over it. Name a new file, or use "
-            "`graphmetrics attach` to add metrics to a model"
-        )

@@ -20,8 +20,14 @@ DEFAULT_METRICS = (
     "f1_macro=F1Score:average=macro",
     "iou_macro=JaccardIndex:average=macro",
 )
+_FILE = click.Path(dir_okay=False, path_type=Path)
 # What a configuration file may say for all its metrics at once.
 _SHARED = ("task", "classes", "scores", "class_axis", "ignore_index", "threshold")
+
+destination_options = together(
+    click.argument("destination", required=False, type=_FILE),
+    click.option("-o", "--out", type=_FILE, help="The file to write; the same as DESTINATION."),
+)
 
 metric_options = together(
     click.option(
@@ -51,6 +57,14 @@ form_options = together(
     click.option("--profile", type=click.Choice(["npu"]), help="The static form that accelerators take."),
     click.option("--batch-size", type=click.IntRange(min=1), help="Fix the size of the batch."),
 )
+
+
+def destination(given: dict[str, Any], default: Path) -> Path:
+    """Takes the file to write out of the options."""
+    named: set[Path] = {given.pop("destination"), given.pop("out")} - {None}
+    if len(named) > 1:
+        raise ValueError(f"expected one file to write, got {' and '.join(sorted(map(str, named)))}")
+    return named.pop() if named else default
 
 
 def settings(config: Path | None, output: str | None, given: Mapping[str, Any]) -> dict[str, Any]:

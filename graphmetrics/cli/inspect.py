@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from graphmetrics.cli.console import echo
 from graphmetrics.metrics.loading import load
 from graphmetrics.model import Head, Model, Port, UnscorableError, format_shape, read_head, read_model
 from graphmetrics.reports.escaping import printable
@@ -21,7 +22,7 @@ def command(path: Path, output: str | None, class_axis: int | None) -> None:
     """Show a model's inputs and outputs, what would be inferred and why, and its attached metrics."""
     model = read_model(path)
     about = [f"opset {model.opset}" if model.opset else "", f"IR {model.ir_version}", model.producer]
-    click.echo(printable(f"{path}: {', '.join(filter(None, about))}"))
+    echo(printable(f"{path}: {', '.join(filter(None, about))}"))
     _section("Inputs", [_row(port) for port in model.inputs if not port.name.startswith(_STATE)])
     _section("Outputs", [_row(port) for port in model.outputs if not port.name.startswith(_STATE)])
     if model.external_files:
@@ -99,6 +100,6 @@ def _row(port: Port) -> tuple[str, ...]:
 def _section(title: str, rows: Iterable[tuple[str, ...]]) -> None:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [min(max(map(len, column)), 32) for column in zip(*cells, strict=True)]
-    click.secho(f"\n{printable(title)}", bold=True)
+    echo(click.style(f"\n{printable(title)}", bold=True))
     for row in cells:
-        click.echo(("  " + "  ".join(map(str.ljust, row, widths))).rstrip())
+        echo(("  " + "  ".join(map(str.ljust, row, widths))).rstrip())

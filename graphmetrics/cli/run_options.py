@@ -1,5 +1,6 @@
 """The options of `eval`, `compare` and `report`. One not given stays None, so `--config` can set it."""
 
+import re
 from pathlib import Path
 
 import click
@@ -8,6 +9,26 @@ from click import option
 from graphmetrics.cli.options import device_options, provider_option, together
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
+
+_SEVERAL = re.compile(r"--(scale|mean|std|resize|crop)(=|$)")
+_NUMBERS = re.compile(r"[-+.\d][-+.\d/,e]*(?<=[\d.,])\]?")
+
+
+class RunCommand(click.Command):
+    """Takes `--mean 0.485 0.456 0.406` too: an option of click's has a fixed number of values."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        words: list[str] = []
+        for word in args:
+            # The last word is such an option's value: "--mean=0.485", or what follows a bare "--mean".
+            last, before = ["", "", *words][:-3:-1]
+            is_value = _SEVERAL.match(last) if "=" in last else _SEVERAL.fullmatch(before)
+            if is_value and _NUMBERS.fullmatch(word) and not Path(word).exists():
+                words[-1] += f" {word}"
+            else:
+                words.append(word)
+        return super().parse_args(ctx, words)
+
 
 data_options = together(
     option("--config", type=_FILE, help="A YAML file of these options, and of metrics for each output."),

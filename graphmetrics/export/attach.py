@@ -23,6 +23,7 @@ from graphmetrics.graphs.link import OPSET
 from graphmetrics.metrics import contract
 from graphmetrics.metrics.measure import Measure
 from graphmetrics.model import Head, Model, format_shape, read_head, read_model
+from graphmetrics.model.file import is_replaceable
 
 logger = logging.getLogger("graphmetrics")
 
@@ -47,7 +48,8 @@ def attach(
     What the metrics leave open (task, class count, names, kind of scores) is filled in from that output.
     The model's own outputs keep their bits. Where one file cannot promise that, `path` gets the untouched
     model and `<name>.metrics.onnx` the metrics, whose `preds` is that output. Weights in external files are
-    taken in, unless they pass 2 GB: then they go to `<name>.onnx.data`. The input is never written over.
+    taken in, unless they pass 2 GB: then they go to `<name>.onnx.data`. The input is never written over,
+    nor is a file at `path` that graphmetrics did not make.
     """
     if not isinstance(metrics, Measure):
         raise ValueError(f"expected a metric or a MetricCollection, got {metrics!r:.80}")
@@ -58,6 +60,14 @@ def attach(
         if not file.is_file():
             raise ValueError(f"{source.path} keeps its weights in {file}, which is missing; copy it there")
     _refuse_to_overwrite(source, [path])
+    second = f"{path.stem}.metrics.onnx"
+    # Where it took two files, the first is a plain copy of the model.
+    if not is_replaceable(
+        path, lambda old: "graphmetrics.format" in old.metadata or path.with_name(second).exists()
+    ):
+        raise ValueError(
+            f"attach would write over {path}, which it did not make; name a new file, or delete that one"
+        )
     if not path.parent.is_dir() or path.is_dir():
         raise ValueError(f"cannot write {path}: expected the name of a file in a folder that exists")
     head = _show(source, metrics, output, class_axis)
@@ -66,7 +76,7 @@ def attach(
 
     # Nothing appears under its final name until all of it is written and checked.
     with tempfile.TemporaryDirectory(prefix=".graphmetrics-", dir=path.parent) as folder:
-        staged, second, obstacle = Path(folder) / path.name, f"{path.stem}.metrics.onnx", None
+        staged, obstacle = Path(folder) / path.name, None
         try:
             _write_joined(source, metric, head, staged, batch_size)
         except (opsets.OpsetError, NameClashError, ChangedError, UncheckedError) as error:

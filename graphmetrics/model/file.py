@@ -5,6 +5,7 @@ Numbers in square brackets are field numbers of `onnx.proto`.
 
 import mmap
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -184,6 +185,14 @@ def read_model(path: str | os.PathLike[str], *, data: bytes | None = None) -> Mo
         return Model(path, view, on_disk=data is None)
     except (ValueError, TypeError) as error:
         raise ValueError(f"{path} is not an ONNX model: {_what_else(bytes(view[:32]), error)}") from None
+
+
+def is_replaceable(path: Path, is_ours: Callable[[Model], bool]) -> bool:
+    """Whether a graph may be written there: it holds nothing, or a graph that an earlier run wrote."""
+    try:
+        return not path.is_file() or not path.stat().st_size or is_ours(read_model(path))
+    except ValueError:
+        return False
 
 
 def _map(path: Path) -> memoryview:
