@@ -15,7 +15,7 @@ from graphmetrics.cli.graph_options import (
     settings,
 )
 from graphmetrics.cli.inspect import show_metrics
-from graphmetrics.model import read_model
+from graphmetrics.model import read_head, read_model
 from graphmetrics.reports.escaping import printable
 
 
@@ -44,6 +44,11 @@ def command(
     form = {key: given.pop(key) for key in ("weighted", "values", "profile", "batch_size")}
     options = settings(config, output, given)
     where = {key: options.pop(key, None) for key in ("output", "class_axis")}
-    paths = attach(model, collect(specs, options), path, **where, **form)
+    metrics = collect(
+        specs,
+        options,
+        lambda: options.get("task") == "binary" or read_head(read_model(model), **where).count == 1,
+    )
+    paths = attach(model, metrics, path, **where, **form)
     echo(f"Wrote {' and '.join(map(printable, paths))}")
     show_metrics(read_model(next((each for each in paths[1:] if each.suffix == ".onnx"), path)))

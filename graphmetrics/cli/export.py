@@ -15,6 +15,7 @@ from graphmetrics.cli.graph_options import (
     settings,
 )
 from graphmetrics.cli.inspect import show_metrics
+from graphmetrics.data.classes import read_names
 from graphmetrics.metrics.classifier import ClassifierMetric
 from graphmetrics.model import read_model
 from graphmetrics.model.file import is_replaceable
@@ -55,18 +56,19 @@ def command(specs: tuple[str, ...], config: Path | None, **given: Any) -> None:
             "or use `graphmetrics attach` to add metrics to a model"
         )
     options = settings(config, None, given)
-    metrics = collect(specs, options)
     count, axis, shape = options.get("num_classes"), options.get("class_axis") or 1, form["shape"]
     indices = options.get("scores") == "labels" and options.get("task") != "multilabel"
     if shape is None and (count or 1) > 1 and not indices:
         form["shape"] = [None, count]
+    size = shape[axis] if shape and -len(shape) < axis < len(shape) and not indices else None
+    count = count or (len(read_names(options["classes"])) if "classes" in options else size)
+    metrics = collect(specs, options, lambda: options.get("task") == "binary" or count == 1)
     if any(
         isinstance(metric, ClassifierMetric) and not _is_sized(metric) for metric in metrics.members.values()
     ):
-        count = shape[axis] if shape and -len(shape) < axis < len(shape) and not indices else None
-        if not isinstance(count, int):
+        if not isinstance(size, int):
             raise ValueError("the class count is unknown. Give --num-classes, --classes or --task binary")
-        metrics.adopt(count=count)
+        metrics.adopt(count=size)
     metrics.export(path, **form)
     echo(f"Wrote {printable(path)}")
     show_metrics(read_model(path))

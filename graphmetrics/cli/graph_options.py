@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ DEFAULT_METRICS = (
     "f1_macro=F1Score:average=macro",
     "iou_macro=JaccardIndex:average=macro",
 )
+BINARY_METRICS = ("accuracy=Accuracy", "f1=F1Score", "iou=JaccardIndex")  # of the positive class
 _FILE = click.Path(dir_okay=False, path_type=Path)
 # What a configuration file may say for all its metrics at once.
 _SHARED = ("task", "classes", "scores", "class_axis", "ignore_index", "threshold")
@@ -88,7 +89,9 @@ def settings(config: Path | None, output: str | None, given: Mapping[str, Any]) 
     return kept | {key: value for key, value in {**given, "output": output}.items() if value is not None}
 
 
-def collect(specs: Sequence[str], options: Mapping[str, Any]) -> MetricCollection:
+def collect(
+    specs: Sequence[str], options: Mapping[str, Any], is_binary: Callable[[], bool]
+) -> MetricCollection:
     """The metrics of `--metric`, else those of the configuration, else the default ones."""
     # The commands print the task themselves.
     logging.getLogger("graphmetrics").addFilter(_is_news)
@@ -99,7 +102,9 @@ def collect(specs: Sequence[str], options: Mapping[str, Any]) -> MetricCollectio
         del defaults["task"]
         specs = specs or ([] if "metrics" in options else ["mse=MeanSquaredError", "mae=MeanAbsoluteError"])
     listed = None if specs else options.get("metrics")
-    return from_config(listed or [parse_spec(spec) for spec in specs or DEFAULT_METRICS], **defaults)
+    if not specs and not listed:
+        specs = BINARY_METRICS if is_binary() else DEFAULT_METRICS
+    return from_config(listed or [parse_spec(spec) for spec in specs], **defaults)
 
 
 def parse_spec(spec: str) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from graphmetrics.data.spelling import fold
 from graphmetrics.data.text import as_integer, read_text, read_yaml, two_columns
+from graphmetrics.model.names import parse_literal
 
 _HEADERS = ("name", "names", "classname", "classnames", "displayname", "class", "classes", "label", "labels")
 _INDEX_HEADERS = ("index", "idx", "id", "classid", "classindex")
@@ -27,6 +28,8 @@ def read_names(source: Any) -> list[str]:
     if path.suffix.lower() in (".json", ".yaml", ".yml"):
         return _from_structure(read_yaml(path, as_text=True), path)
     text = read_text(path)
+    if isinstance(literal := parse_literal(text.strip()), list | tuple | dict):
+        return _from_structure(literal, path)
     if table := two_columns(path, text, _INDEX_HEADERS, _HEADERS):
         text = "\n".join(",".join(row) for row in table)
     lines = [name for line in text.split("\n") if (name := line.strip().strip(",;|\t ").strip())]
@@ -72,10 +75,6 @@ def _from_structure(value: Any, source: object) -> list[str]:
     elif hasattr(value, "__iter__") and not isinstance(value, str | set):
         # ImageNet's index gives each class a pair: its WordNet id and its name.
         names = [" ".join(map(str, name)) if isinstance(name, list) else name for name in value]
-        if any(isinstance(name, bool) for name in names):
-            raise ValueError(
-                f"{source}: a name was read as true or false; put quotes around yes, no, on and off"
-            )
         if names and not any(isinstance(name, Mapping) for name in names):
             return [str(name) for name in names]
     raise ValueError(f"{source}: expected a list of class names, or a mapping from 0, 1, ... to names")

@@ -46,6 +46,14 @@ def _find_layout(path: Path, text: str) -> tuple[str, int, bool]:
     return max(found, key=lambda entry: entry[0])[1]
 
 
+def _path_and_label(row: list[str], separator: str) -> list[str]:
+    """Without a header, all that follows the path is its label, or its labels; or else what comes before."""
+    at = next((at for at, cell in enumerate(row) if is_image_name(cell)), 0)
+    if separator == " ":  # the path may hold spaces too
+        return [" ".join(row[: at + 1]), " ".join(row[at + 1 :]).strip()]
+    return [row[at], ";".join(filter(None, row[at + 1 :])) or ";".join(filter(None, row[:at]))]
+
+
 def open_manifest(path: Path) -> Dataset:
     text = read_text(path)
     separator, start, has_header = _find_layout(path, text)
@@ -54,10 +62,8 @@ def open_manifest(path: Path) -> Dataset:
         header = rows[0][1]
         rows = [(line, row) for line, row in rows if row != header]
     else:
-        # Without a header, all that follows the path is its label, or its labels.
         header = ["path", "label"][: max(len(row) for _, row in rows)]
-        joint = " " if separator == " " else ";"
-        rows = [(line, [row[0], joint.join(filter(None, row[1:]))][: len(header)]) for line, row in rows]
+        rows = [(line, _path_and_label(row, separator)[: len(header)]) for line, row in rows]
     if not rows:
         raise ValueError(f"the data set {path} is empty: it has a header and no rows")
     for line, row in rows:
@@ -79,6 +85,9 @@ def open_manifest(path: Path) -> Dataset:
             columns[name] = Files(source, path.parent, [cell.replace("\\", "/") for cell in cells])
         else:
             columns[name] = Text(source, cells)
+    pictured = {name for name, column in columns.items() if isinstance(column, Files)}
+    if pictured and {"x", "y"} <= columns.keys() - pictured:
+        del columns["x"], columns["y"]  # beside images these are coordinates, not the input and the label
     if scores := _class_scores(columns):
         columns.setdefault("scores", Values(f"{path}:scores", np.stack(scores, axis=1)))
     dataset = Dataset(str(path), columns, lines=[line for line, _ in rows])

@@ -53,9 +53,18 @@ def two_columns(path: Path, text: str, first: Sequence[str], second: Sequence[st
     return None
 
 
-def read_yaml(path: Path, *, as_text: bool = False) -> Any:
-    """YAML or JSON. With `as_text` values stay as typed, so a class named "no" does not become False."""
+def read_yaml(path: Path, *, as_text: bool = False, text_under: Sequence[str] = ()) -> Any:
+    """YAML or JSON. Values stay as typed with `as_text`, or under those keys: "no" is then not False."""
     import yaml
+
+    def keep_as_typed(node: Any) -> None:
+        is_list = isinstance(node, yaml.SequenceNode)
+        pairs = node.value if isinstance(node, yaml.MappingNode) else [node.value] * is_list
+        for inner in (each for pair in pairs for each in pair):
+            if isinstance(inner, yaml.ScalarNode) and (
+                is_list or not inner.tag.endswith((":null", ":merge"))
+            ):
+                inner.tag = "tag:yaml.org,2002:str"
 
     class Loader(yaml.BaseLoader if as_text else yaml.SafeLoader):  # type: ignore[misc]
         def construct_mapping(self, node: Any, deep: bool = False) -> Any:
@@ -63,6 +72,9 @@ def read_yaml(path: Path, *, as_text: bool = False) -> Any:
             if len(set(keys)) < len(keys):
                 twice = next(key for key in keys if keys.count(key) > 1)
                 raise yaml.YAMLError(f"the key {twice!r} is given twice{node.start_mark}")
+            for key, value in node.value:
+                if key.value in text_under:
+                    keep_as_typed(value)
             return super().construct_mapping(node, deep)
 
     text = read_text(path)

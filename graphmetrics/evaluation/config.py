@@ -36,6 +36,7 @@ class Settings:
     heads: tuple[HeadOptions, ...]
     preprocessing: dict[str, Any]
     archive: Archive | None  # given as `classes`
+    several: bool  # several outputs are configured, even if --output picks one of them
     slices: tuple[str, ...] = ()
     batch_size: int | None = None
     curves: bool | None = None
@@ -76,7 +77,7 @@ def require_known(section: Any, known: tuple[str, ...], where: object) -> dict[s
 def read_config(path: str | Path) -> dict[str, Any]:
     """A YAML file's options, flat but for "outputs", which maps an output's name to its own options."""
     path = Path(path)
-    document = read_yaml(path)
+    document = read_yaml(path, text_under=("classes", "label_map", "label-map"))
     if isinstance(document, Mapping) and isinstance(document.get("model"), Mapping):
         return {"outputs": _luxonis_nodes(document["model"], path)}
     config = require_known(document, (*KEYS, "preprocessing", "outputs"), path)
@@ -136,6 +137,7 @@ def make_settings(config: str | Path | None, options: Mapping[str, Any]) -> Sett
     outputs = given.pop("outputs", {})
     given = {key: _checked(key, value) for key, value in given.items()}
     archive = given.pop("classes") if isinstance(given.get("classes"), Archive) else None
+    several = len(outputs) > 1
     if outputs and (only := given.pop("output", None)) is not None:
         if only not in outputs:
             raise ValueError(f"{config} has no output {only!r}. {suggestion(only, outputs)}")
@@ -149,6 +151,7 @@ def make_settings(config: str | Path | None, options: Mapping[str, Any]) -> Sett
         heads=tuple(heads or [HeadOptions(**shared)]),
         preprocessing={key: given[key] for key in STEP_KEYS if key in given},
         archive=archive,
+        several=several,
         **{key: given[key] for key in RUN_KEYS if key in given},
     )
 

@@ -1,5 +1,6 @@
 """Pairs each scored output with its classes and its labels."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from graphmetrics.data.archive import Archive
 from graphmetrics.data.arrays import in_memory
 from graphmetrics.data.classes import fit_names
-from graphmetrics.data.columns import Array, Column, Files, Values
+from graphmetrics.data.columns import Array, Column, Files, Text, Values
 from graphmetrics.data.dataset import LABEL_KEYS, Dataset
 from graphmetrics.data.images import read_mask
 from graphmetrics.data.labels import Labeller, cells, is_text
@@ -27,6 +28,8 @@ from graphmetrics.model import format_shape
 Labels = Array | list[Array]  # masks from files keep their own sizes until the output's is known
 
 MAX_CLASSES = 200_000
+
+_MARKS = re.compile(r"[\[(]?[01](\.0*)?([\s,;|]+[01](\.0*)?)+\s*[\])]?")
 
 
 class Head:
@@ -98,7 +101,8 @@ class Head:
 
     def labels(self, dataset: Dataset) -> Column | None:
         if self._found is None or self._found[0] is not dataset:
-            self._found = dataset, None if self._settings.no_labels else self._find_labels(dataset)
+            column = None if self._settings.no_labels else self._find_labels(dataset)
+            self._found = dataset, _as_marks(column) if isinstance(column, Text) else column
         return self._found[1]
 
     def _find_labels(self, dataset: Dataset) -> Column | None:
@@ -107,15 +111,17 @@ class Head:
             return (
                 open_labels(dataset, given, LABEL_KEYS) if is_path(given) else in_memory("the labels", given)
             )
-        # A column with the output's bare name may well hold its saved predictions.
-        several = len(self._settings.heads) > 1
-        column = dataset.find(f"y_{name}", f"label_{name}", *([name] if several else LABEL_KEYS))
-        if column is None and several:
-            # Among several outputs, the usual names serve the one whose shape they have.
-            found = (dataset.find(key) for key in LABEL_KEYS)
-            fitting = (c for c in found if c is not None and self._is_dense(c) == bool(self.output.positions))
-            return next(fitting, None)
-        return _one_column_a_class(dataset, self._names) if column is None else column
+        several, dense = self._settings.several, bool(self.output.positions)
+        if (column := dataset.find(f"y_{name}", f"label_{name}", *[name] * several)) is not None:
+            return column
+        usual = [column for key in LABEL_KEYS if (column := dataset.find(key)) is not None]
+        if several:  # the usual names serve the output whose shape they have
+            return next((column for column in usual if self._is_dense(column) == dense), None)
+        # A column with the output's bare name comes last, since it may well hold its saved predictions.
+        own = dataset.find(name) if self.options.output else None
+        usual += [own] if own is not None and own.dtype.kind != "f" else []
+        usual.sort(key=lambda column: isinstance(column, Files) != dense)
+        return usual[0] if usual else _one_column_a_class(dataset, self._names)
 
     def _is_dense(self, column: Column) -> bool:
         return isinstance(column, Files) or column.row_size not in (1, self.output.count)
@@ -278,6 +284,14 @@ def _require_alike(outputs: Sequence[Output], sources: Sequence[Source]) -> None
         raise ValueError(
             f"{sources[0].name} and {sources[-1].name} order their classes differently; export them alike"
         )
+
+
+def _as_marks(column: Text) -> Column:
+    """Cells such as "0 1 0" or "[0, 1, 0]" throughout are one-hot or multi-hot rows, not lists of indices."""
+    if not all(_MARKS.fullmatch(cell) for cell in column.values):
+        return column
+    rows = [re.findall(r"(?<![\d.])[01]", cell) for cell in column.values]
+    return Values(column.source, np.array(rows).astype(np.int32)) if len(set(map(len, rows))) == 1 else column
 
 
 def _one_column_a_class(dataset: Dataset, names: Sequence[str] | None) -> Column | None:

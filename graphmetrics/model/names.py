@@ -8,6 +8,7 @@ from typing import Any
 
 # `names` is Ultralytics', `id2label` is Hugging Face's; the rest are what people call it themselves.
 _KEYS = ("names", "id2label", "classes", "class_names", "classnames", "labels", "class_labels", "categories")
+_OPENERS = ("[", "{", "(")
 
 
 def listed_names(metadata: dict[str, str]) -> Iterator[tuple[tuple[str, ...], str]]:
@@ -19,11 +20,15 @@ def listed_names(metadata: dict[str, str]) -> Iterator[tuple[tuple[str, ...], st
 
 
 def _parse(text: str) -> Any:
-    if not text.startswith(("[", "{", "(")):
-        separator = next((mark for mark in "\n;,\t" if mark in text), "\n")
-        return [name.strip() for name in text.split(separator) if name.strip()]
-    # Ultralytics writes a Python literal, most others JSON.
-    for parse in (json.loads, ast.literal_eval):
+    if text.startswith(_OPENERS):
+        return parse_literal(text)
+    separator = next((mark for mark in "\n;,\t" if mark in text), "\n")
+    return [name.strip() for name in text.split(separator) if name.strip()]
+
+
+def parse_literal(text: str) -> Any:
+    """Ultralytics writes a Python literal, most others JSON. None for any other text."""
+    for parse in (json.loads, ast.literal_eval) if text.startswith(_OPENERS) else ():
         try:
             return parse(text)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

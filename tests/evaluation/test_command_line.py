@@ -9,6 +9,8 @@ import pytest
 import toys
 from toys import cli, cli_json, refusal
 
+import graphmetrics as gm
+
 
 @pytest.fixture
 def run():
@@ -72,3 +74,10 @@ def test_a_reader_that_leaves_changes_no_verdict(run):
 def test_names_that_the_terminal_cannot_show(run, flags, shown):
     command = [*toys.COMMAND, "eval", *run, "--classes", "ant,猫,cat", *flags]
     assert shown in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+
+
+@pytest.mark.parametrize("line", ["attach model.onnx", "export --task binary", "export --shape N,1,H,W"])
+def test_default_metrics_of_a_binary_task_are_named_as_in_reports(line):
+    toys.brightness()
+    cli(*line.split(), "-o", "out.onnx")
+    assert list(gm.load("out.onnx").members) == ["accuracy", "f1", "iou"]

@@ -107,7 +107,6 @@ trainer: {epochs: 3}
         ("interpolation: bilinaer", "'bilinear'"),
         ("ignore_index: void", "whole number"),
         ("scale: 1\nscale: 2", "twice"),
-        ("classes: [yes, no, maybe]", "quotes"),
         ("scale: [1", "cannot parse"),
         ("scale: !!python/name:os.getcwd", "cannot parse"),
         ("outputs: {kind: {}, parts: {}}", "no labels for the output 'parts'"),

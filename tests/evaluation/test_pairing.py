@@ -104,3 +104,53 @@ def test_a_label_map_matches_as_class_names_do():
     for missing in (["a", "", "b", "b"], [1, np.nan, 0, 0]):
         with pytest.raises(ValueError, match="#1"):
             gm.evaluate(scores, missing, label_map="0=0,*=1")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a b.png 0\nc.png 2",
+        "ant,a b.png\ncat,c.png",
+        "a b.png 1 0 0\nc.png 0 0 1",
+        'path,label\na b.png,"[1, 0, 0]"\nc.png,[0. 0. 1.]',
+        "path,x,y,label\na b.png,1,1,ant\nc.png,2,0,cat",
+        "path,mask,label\na b.png,c.png,ant\nc.png,c.png,cat",
+    ],
+)
+def test_the_label_in_a_manifests_row(text):
+    for name, index in (("a b.png", 0), ("c.png", 2)):
+        save_image(name, paint(np.full((8, 8), index)))
+    Path("data.txt").write_text(text)
+    report = gm.evaluate(toys.colours(), "data.txt")
+    assert (report.task, report.correct, report.counted) == ("multiclass", 2, 2)
+
+
+def test_marks_in_one_cell_are_not_indices():
+    Path("labels.csv").write_text("id,labels\na,0 1 1\nb,1 0 0")
+    report = gm.evaluate(np.array([[-2.0, 2, 2], [2, -2, -2]]), "labels.csv")
+    assert (report.task, report.correct, report.counted) == ("multilabel", 6, 6)
+
+
+def test_one_of_several_outputs_keeps_its_own_labels():
+    model = toys.model("(float[N, 3] x) => (float[N, 3] a, float[N, 3] b) { a = Identity(x) b = Neg(x) }")
+    scores, _ = toys.noisy_scores(20)
+    data = {"x": scores, "label": scores.argmax(1), "b": scores.argmin(1)}
+    Path("run.yaml").write_text("outputs: {a: , b: }")
+    for output in "ab":
+        assert gm.evaluate(model, data, config="run.yaml", output=output).correct == 20
+    del data["label"]
+    assert gm.evaluate(model, data, output="b").correct == 20
+
+
+def test_a_configurations_names_stay_as_typed():
+    Path("run.yaml").write_text("classes: [no, 1.10, null]\nlabel_map: {on: no, 010: 2, off: , '*': 1}")
+    report = gm.evaluate(np.eye(3)[[0, 2, 1, 1]], ["on", "10", "off", "8"], config="run.yaml")
+    assert [row["name"] for row in report.classes] == ["no", "1.10", "null"]
+    assert (report.correct, report.counted) == (3, 3)
+
+
+@pytest.mark.parametrize("text", ['["a", "b, c", "d"]', "{0: 'a',\n 1: 'b, c',\n 2: 'd'}"])
+def test_a_class_file_that_holds_a_literal(text):
+    Path("names.txt").write_text(text)
+    report = gm.evaluate(np.eye(3), [0, 1, 2], classes="names.txt")
+    assert [row["name"] for row in report.classes] == ["a", "b, c", "d"]
