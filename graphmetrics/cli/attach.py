@@ -36,7 +36,7 @@ def command(
     \b
     graphmetrics attach model.onnx -m Accuracy -m f1=F1Score:average=none
     """
-    from graphmetrics.export.attach import attach
+    from graphmetrics.export.attach import attach, read_original
 
     if output is not None and output.endswith(".onnx"):
         raise ValueError(f"--output names one of the model's outputs; to write that file, pass -o {output}")
@@ -47,7 +47,7 @@ def command(
     metrics = collect(
         specs,
         options,
-        lambda: options.get("task") == "binary" or read_head(read_model(model), **where).count == 1,
+        lambda: options.get("task") == "binary" or read_head(read_original(model), **where).count == 1,
     )
     paths = attach(model, metrics, path, **where, **form)
     echo(f"Wrote {' and '.join(map(printable, paths))}")

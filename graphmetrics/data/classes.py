@@ -94,7 +94,9 @@ def fit_names(names: Sequence[str], count: int, offset: int | None, source: obje
         unnamed = [f"(output {index})" for index in range(count)]
         return unnamed[:offset] + names + unnamed[offset + len(names) :]
     remedy = "give one name for each output, in the model's order"
-    if spare > 0:
+    if len(names) == 1:
+        remedy = f"if that is a file, check its path, and else {remedy}"
+    elif spare > 0:
         remedy = (
             f"if its first {'output is' if spare == 1 else f'{spare} outputs are'} background, "
             "shift the labels "

@@ -225,7 +225,8 @@ class Feeder:
                 numbers = np.array(getattr(steps, name), values.dtype)
                 if len(numbers) not in (1, channels):
                     raise ValueError(
-                        f"{name} has {len(numbers)} values; expected 1 or {channels} for {self.port}"
+                        f"{name} has {len(numbers)} values; expected one, or one for each of "
+                        f"the {channels} channels of {self.port}"
                     )
                 if (numbers != neutral).any():
                     apply(values, numbers.reshape(-1, *[1] * (values.ndim - 1 - axis)), out=values)

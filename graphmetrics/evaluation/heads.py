@@ -340,6 +340,7 @@ def _classes_in(
         return names, max(len(names), 2)
     if 255 in indices and not set(indices) & set(range(200, 255)):
         raise ValueError(
-            "the labels hold 255; pass --ignore-index 255 if it is void, or --classes if it is a class"
+            "the labels hold 255; pass --ignore-index 255 if it is void, --classes if it is a class, "
+            "or --scores probabilities if the predictions are masks of 0 and 255"
         )
     return None, max(1, *indices, 0) + 1

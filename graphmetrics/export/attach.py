@@ -53,9 +53,7 @@ def attach(
     """
     if not isinstance(metrics, Measure):
         raise ValueError(f"expected a metric or a MetricCollection, got {metrics!r:.80}")
-    source, path = read_model(model), Path(path)
-    if "graphmetrics.format" in source.metadata:
-        raise ValueError(f"{source.path} already holds metrics; attach to the original model")
+    source, path = read_original(model), Path(path)
     for file in source.external_files:
         if not file.is_file():
             raise ValueError(f"{source.path} keeps its weights in {file}, which is missing; copy it there")
@@ -95,6 +93,13 @@ def attach(
             *(path, written[1], obstacle, head.output),
         )
     return written
+
+
+def read_original(model: str | os.PathLike[str]) -> Model:
+    source = read_model(model)
+    if "graphmetrics.format" in source.metadata:
+        raise ValueError(f"{source.path} already holds metrics; attach to the original model")
+    return source
 
 
 def _show(source: Model, metrics: Measure, output: str | None, class_axis: int | None) -> Head:

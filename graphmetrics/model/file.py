@@ -86,9 +86,8 @@ class Node:
 class Model:
     """`inputs` leaves out the initializers that old exporters list among them."""
 
-    def __init__(self, path: Path, data: memoryview, *, on_disk: bool) -> None:
+    def __init__(self, path: Path, data: memoryview) -> None:
         self.path = path
-        self.on_disk = on_disk
         self.data = data
         model = wire.decode(data)
         if not (model[1] and model[7]):
@@ -174,15 +173,12 @@ class Model:
         return {port.name: port for port in map(_port, self._graph[13])}
 
 
-def read_model(path: str | os.PathLike[str], *, data: bytes | None = None) -> Model:
-    """Raises ValueError, with the cause, for a file that cannot be read or is not an ONNX model.
-
-    With `data`, a model that is already in memory, `path` only names it in messages.
-    """
+def read_model(path: str | os.PathLike[str]) -> Model:
+    """Raises ValueError, with the cause, for a file that cannot be read or is not an ONNX model."""
     path = Path(path)
-    view = _map(path) if data is None else memoryview(data)
+    view = _map(path)
     try:
-        return Model(path, view, on_disk=data is None)
+        return Model(path, view)
     except (ValueError, TypeError) as error:
         raise ValueError(f"{path} is not an ONNX model: {_what_else(bytes(view[:32]), error)}") from None
 

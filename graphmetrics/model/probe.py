@@ -52,7 +52,7 @@ def sample_runs(inputs: Sequence[Port], session: Any, outputs: list[str]) -> Ite
 
 def probe(model: Model, tensor: str) -> Port:
     """The type and shape of any tensor of the graph. A size is free if it follows the inputs' sizes."""
-    if model.on_disk and any(port.name == tensor for port in model.outputs):
+    if any(port.name == tensor for port in model.outputs):
         session = open_plainly(str(model.path))
     else:
         session = open_exposing(model, [tensor])

@@ -60,7 +60,7 @@ def test_arrays_are_fitted_to_the_input():
     ("shape", "dtype", "steps", "cause"),
     [
         ((1, 3, 8, 8), "uint8", {"scale": (1 / 255,)}, "cannot hold"),
-        ((1, 3, 8, 8), "float32", {"mean": (1, 2)}, "expected 1 or 3"),
+        ((1, 3, 8, 8), "float32", {"mean": (1, 2)}, "each of the 3 channels"),
         ((1, 3, 8, 8), "float32", {"crop": (9,)}, "does not fit"),
         ((1, 3, 8, 8), "float32", {"resize": (6,)}, "smaller"),
         ((1, 64), "float32", {}, "not shaped"),

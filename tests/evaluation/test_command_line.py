@@ -54,6 +54,7 @@ def test_a_command_replaces_what_it_wrote(run):
         cli("export", "--num-classes", 3)
         cli("export", "--num-classes", 3, "-o", "mine.onnx")
     assert {path.stem for path in Path().glob("*.onnx")} == {"model", "attached", "metrics", "mine"}
+    assert "already holds metrics" in refusal("attach", "attached.onnx")
     assert "-o out.onnx" in refusal("attach", run[0], "--output", "out.onnx")
 
 

@@ -154,3 +154,11 @@ def test_a_class_file_that_holds_a_literal(text):
     Path("names.txt").write_text(text)
     report = gm.evaluate(np.eye(3), [0, 1, 2], classes="names.txt")
     assert [row["name"] for row in report.classes] == ["a", "b, c", "d"]
+
+
+def test_saved_masks_of_0_and_255():
+    preds, masks = np.random.default_rng(0).integers(2, size=(2, 5, 4, 6), dtype=np.uint8) * 255
+    with pytest.raises(ValueError, match="--scores probabilities"):
+        gm.evaluate(preds, masks)
+    report = gm.evaluate(preds, masks, scores="probabilities")
+    assert (report.task, report.correct) == ("binary", (preds == masks).sum())

@@ -233,11 +233,6 @@ def test_operators_and_external_files_are_listed(tmp_path):
     assert model.external_files == [tmp_path / "w"]
 
 
-def test_a_model_in_memory_is_described_and_probed():
-    model = read_model("archive/model.onnx", data=zoo.segmenter(output="float[]").SerializeToString())
-    assert read_head(model).count == 4
-
-
 def test_describing_does_not_import_onnx(tmp_path):
     code = "import sys, graphmetrics.model as m; m.read_head(m.read_model(sys.argv[1])); print(*sys.modules)"
     path = zoo.save(zoo.argmax(), tmp_path)
