@@ -1,10 +1,11 @@
 """One tally behind a lock: reads a batch's shapes, and spreads a large batch over threads."""
 
+import os
 import threading
 from collections.abc import Sequence
-from functools import partial
+from functools import cache
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from graphmetrics.statistics.arrangement import BULK, Feed
 from graphmetrics.statistics.programs import Form, readings
 from graphmetrics.statistics.reading import Dims, label_shape, layout_of
 from graphmetrics.statistics.statistic import SAW_LOGITS, Statistic
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
 
 PIECE = 2**16
 
@@ -49,6 +53,7 @@ class Accumulator(Home):
         self._device = device
         self._readings = readings(statistics)
         self._forms: dict[tuple[Any, ...], Form] = {}
+        self._helpers: list[Tally] = []
         self._cells = sum(prod(slot.shape) for each in statistics for slot in each.slots().values())
         self._piece = PIECE * min(each.scores_per_entry for each in statistics)
 
@@ -92,13 +97,13 @@ class Accumulator(Home):
         if preds.size < 2 * size and not widens:
             return tally.run(form, preds, target, weight)
         statistics = tally.statistics
-        within_samples = len({layout for _, layout in form.layouts}) == 1 and all(
-            s.pointwise for s in statistics
-        )
-        pieces = list(cut(Piece(preds, target, weight), form, size, within_samples=within_samples))
-        form = form.fed(bulk=pieces[0].preds.size in BULK)
         # Copies of the state, for other threads and to go back to, must cost less than the batch.
-        copies = preds.size // (2 * self._cells)
+        copies, parts = preds.size // (2 * self._cells), preds.size // size
+        threads = max(1, min(self._device.cores, parts, copies))
+        size = preds.size // max(1, parts - parts % threads)
+        pointwise = len({layout for _, layout in form.layouts}) == 1 and all(s.pointwise for s in statistics)
+        pieces = list(cut(Piece(preds, target, weight), form, size, within_samples=pointwise))
+        form = form.fed(bulk=pieces[0].preds.size in BULK)
         if not (copies or widens or any(reading.examples for reading in self._readings)):
             _run(form, Tally([], [], self._device), pieces)  # checks every piece, and counts none
             return _run(form, tally, pieces)
@@ -106,31 +111,43 @@ class Accumulator(Home):
         try:
             if widens:
                 tally.restore(list(map(as_weighted, statistics, before)))
-            self._run_pieces(form, pieces, min(self._device.cores, len(pieces) // 3, copies))
+            self._run_pieces(form, pieces, min(threads, len(pieces)))
         except BaseException:
             tally.restore(before)
             raise
 
     def _run_pieces(self, form: Form, pieces: Sequence[Piece], threads: int) -> None:
-        if threads < 2:
+        if threads == 1:
             return _run(form, self.tally, pieces)
-
-        from concurrent.futures import ThreadPoolExecutor
-
-        helpers = [self._helper() for _ in range(threads - 1)]
-        with ThreadPoolExecutor(threads - 1) as pool:
-            runs = pool.map(partial(_run, form), helpers, (pieces[n::threads] for n in range(1, threads)))
-            _run(form, self.tally, pieces[::threads])
-            list(runs)
-        for helper in helpers:
+        # Taken out while in use, so that an interrupted update leaves none behind that is still running.
+        spare, self._helpers = self._helpers, []
+        helpers = [self._emptied(spare.pop() if spare else None) for _ in range(1, threads)]
+        runs = [
+            _pool(os.getpid()).submit(_run, form, h, pieces[n::threads]) for n, h in enumerate(helpers, 1)
+        ]
+        _run(form, self.tally, pieces[::threads])
+        for run, helper in zip(runs, helpers, strict=True):
+            run.result()
             self.add(helper.states())
+        self._helpers = helpers
 
-    def _helper(self) -> Tally:
+    def _emptied(self, helper: Tally | None) -> Tally:
         states = [empty_state(held.statistic, weighted=held.weighted) for held in self.tally.held]
         for held, state in zip(self.tally.held, states, strict=True):
             if held.saw_logits:
                 state[SAW_LOGITS] += 1
-        return Tally(self.tally.statistics, states, self._device)
+        if helper is None:
+            return Tally(self.tally.statistics, states, self._device)
+        helper.restore(states)
+        return helper
+
+
+@cache
+def _pool(process: int) -> "ThreadPoolExecutor":
+    """One for each process: a forked child has none of its parent's threads."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(thread_name_prefix="graphmetrics")
 
 
 def _run(form: Form, tally: Tally, pieces: Sequence[Piece]) -> None:

@@ -52,9 +52,17 @@ class Tally:
         self.statistics = statistics
         # Large batches are spread over threads piece by piece, which also spreads the segment sums.
         self._device = replace(device, threads=1)
-        self.restore(states)
+        self._bind(states)
 
     def restore(self, states: Sequence[Arrays]) -> None:
+        if self.held != tuple(map(held_in, self.statistics, states)):
+            return self._bind(states)
+        # The same graphs still serve, so their bindings are kept.
+        for own, state in zip(self.states(), states, strict=True):
+            for name, array in own.items():
+                np.copyto(array, state[name])
+
+    def _bind(self, states: Sequence[Arrays]) -> None:
         self.held = tuple(map(held_in, self.statistics, states))
         arrays, large = {}, set()
         for index, (held, state) in enumerate(zip(self.held, states, strict=True)):

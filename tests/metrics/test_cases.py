@@ -1,6 +1,8 @@
 """Small inputs of kinds that metric libraries have got wrong."""
 
 import itertools
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -142,6 +144,19 @@ def test_no_count_is_lost_to_threads(classes):
     metric, ones = gm.ConfusionMatrix(num_classes=classes, threads=4), np.ones(2_000_000, np.int64)
     for run in range(1, 4):
         assert value(metric, ones, ones)[1, 1] == run * 2_000_000
+
+
+def test_a_forked_process_has_threads_of_its_own():
+    script = """
+import os, numpy as np, graphmetrics as gm
+metric, ones = gm.StatScores(task="binary", threads=2), np.ones(1_000_000)
+metric.update(ones, ones)
+child = os.fork()
+metric.update(ones, ones)
+assert metric.compute()[0] == 2_000_000
+os._exit(child and os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 0
 
 
 def test_updates_from_several_threads_lose_nothing():
