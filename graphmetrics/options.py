@@ -11,7 +11,10 @@ def suggestion(word: object, choices: Iterable[object]) -> str:
     known = {str(choice).lower(): choice for choice in choices}
     for match in difflib.get_close_matches(str(word).lower(), known, n=1):
         return f"Did you mean {known[match]!r}?"
-    return f"Choose from {', '.join(map(repr, known.values()))}"
+    listed = [repr(choice) for choice in known.values()]
+    return (
+        f"Choose from {', '.join(listed[:40])}{', ...' * (len(listed) > 40)}" if listed else "There are none"
+    )
 
 
 def one_of(name: str, value: object, *choices: object) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from graphmetrics.cli.console import echo
 from graphmetrics.cli.options import pairs
 from graphmetrics.metrics.checkup import CASES, SAMPLES, Finding, examine
 from graphmetrics.reports.escaping import printable
@@ -34,7 +35,7 @@ def command(provider: str | None, provider_options: dict[str, Any]) -> None:
     level, exact, broken = log.level, True, []
     log.setLevel(logging.ERROR)  # the table tells what ran on the CPU
     try:
-        click.echo(f"onnxruntime {ort.__version__}, with {', '.join(providers.installed())}")
+        echo(f"onnxruntime {ort.__version__}, with {', '.join(providers.installed())}")
         for name in [provider] if provider else providers.installed():
             try:
                 exact &= _check(Device(name, provider_options))
@@ -45,23 +46,23 @@ def command(provider: str | None, provider_options: dict[str, Any]) -> None:
     if broken:
         raise ValueError("\n".join(broken))
     if not exact:
-        click.echo("\nMetrics refuse to use a provider for what it miscounts.")
+        echo("\nMetrics refuse to use a provider for what it miscounts.")
         raise click.exceptions.Exit(1)
 
 
 def _check(device: Device) -> bool:
     simulated = ", simulated on the CPU" if providers.is_simulated(device.kind) else ""
-    click.echo(f"\n{device.name} ({device.kind.profile} profile{simulated})")
-    click.echo(f"  {'statistic':<19}{'result':<8}{f'{SAMPLES:,} samples':>14}  ran on")
+    echo(f"\n{device.name} ({device.kind.profile} profile{simulated})")
+    echo(f"  {'statistic':<19}{'result':<8}{f'{SAMPLES:,} samples':>14}  ran on")
     exact, reasons = True, dict[str, None]()
     for name, case in CASES.items():
         finding = examine(case, device)
         exact &= not finding.failed
         reasons |= dict.fromkeys(finding.placement.on_cpu if finding.placement else ())
         time = "" if finding.seconds is None else f"{finding.seconds * 1000:,.2f} ms"
-        click.echo(f"  {name:<19}{'WRONG' if finding.failed else 'exact':<8}{time:>14}  {_where(finding)}")
+        echo(f"  {name:<19}{'WRONG' if finding.failed else 'exact':<8}{time:>14}  {_where(finding)}")
     for reason in reasons:
-        click.echo(f"  On the CPU because {printable(reason)}.")
+        echo(f"  On the CPU because {printable(reason)}.")
     return exact
 
 

@@ -99,7 +99,7 @@ class Accumulator(Home):
         statistics = tally.statistics
         # Copies of the state, for other threads and to go back to, must cost less than the batch.
         copies, parts = preds.size // (2 * self._cells), preds.size // size
-        threads = max(1, min(self._device.cores, parts, copies))
+        threads = max(1, min(self._device.cores, parts, copies * PIECE // self._piece))
         size = preds.size // max(1, parts - parts % threads)
         pointwise = len({layout for _, layout in form.layouts}) == 1 and all(s.pointwise for s in statistics)
         pieces = list(cut(Piece(preds, target, weight), form, size, within_samples=pointwise))

@@ -14,9 +14,10 @@ INPUT_KEYS = (
     *("x", "path", "image", "images", "file", "filename", "filepath", "imagepath", "img", "imgpath"),
     *("imagename", "imagefile", "input", "inputs"),
 )
+TRUTH_KEYS = "ytrue", "truth", "groundtruth", "gt", "truelabel", "trueclass", "actual"
 LABEL_KEYS = (
     # These come first, since beside one of them a plain "label" is a model's.
-    *("ytrue", "truth", "groundtruth", "gt", "truelabel", "trueclass", "actual"),
+    *TRUTH_KEYS,
     *("y", "label", "labels", "class", "classes", "classname", "classid", "target", "targets", "mask"),
     *("masks", "maskpath", "category", "tags"),
 )

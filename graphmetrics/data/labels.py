@@ -111,7 +111,9 @@ class Labeller:
         elif column.row_size == 1 and (is_text(column) or numbered):
             whole = {cell for part in column.scan() for cell in cells(part)}
             labels = {_key(label) for cell in whole for label in self._parts(cell)} - {str(self.ignore_index)}
+            unused = self._loose_mapping.keys() - set(map(fold, labels))
             labels = {label for label in labels if label and self._renamed(label) is None}
+            self._refuse_misspelt(unused, labels)
             if any(as_integer(label) is None and label.lower() not in _TRUTH for label in labels):
                 self.by_name = self.named and (not numbered or not self._are_indices(labels))
             elif numbered and not self.offset and labels <= set(map(_key, self.names)):
@@ -121,6 +123,16 @@ class Labeller:
                         f"the labels of {column.source} are integers, and so are the class names, in another "
                         "order; say which the labels are with --label-kind names or --label-kind indices"
                     )
+
+    def _refuse_misspelt(self, unused: set[str], unmapped: set[str]) -> None:
+        """A misspelt key would send its label on to `*`, or leave it as the class that it was."""
+        from difflib import get_close_matches
+
+        for key in self.mapping:
+            if fold(key) in unused and (near := get_close_matches(key, unmapped, n=1, cutoff=0.8)):
+                raise ValueError(
+                    f"no label is the map's {key!r}, but one is {near[0]!r}; correct or remove that key"
+                )
 
     def _are_indices(self, labels: set[str]) -> bool:
         return all(as_integer(label) in range(len(self.names)) for label in labels)

@@ -62,6 +62,12 @@ def open_manifest(path: Path) -> Dataset:
         header = rows[0][1]
         rows = [(line, row) for line, row in rows if row != header]
     else:
+        widths = {sum(map(bool, row)) for _, row in rows}
+        if separator != " " and len(widths) == 1 and min(widths) > 2:
+            raise ValueError(
+                f"{path} has {min(widths)} columns and no header, so any may hold the labels; add one "
+                "such as 'path,label,fold'. Several labels go in one cell, as cat|dog"
+            )
         header = ["path", "label"][: max(len(row) for _, row in rows)]
         rows = [(line, _path_and_label(row, separator)[: len(header)]) for line, row in rows]
     if not rows:

@@ -121,6 +121,10 @@ class Head:
         own = dataset.find(name) if self.options.output else None
         usual += [own] if own is not None and own.dtype.kind != "f" else []
         usual.sort(key=lambda column: isinstance(column, Files) != dense)
+        if len(usual) > 1 and usual[0] is dataset.find("y") and all(isinstance(c, Text) for c in usual[:2]):
+            raise ValueError(
+                f"the labels may be {usual[0].source} or {usual[1].source}; choose with --labels"
+            )
         return usual[0] if usual else _one_column_a_class(dataset, self._names)
 
     def _is_dense(self, column: Column) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphmetrics.data.arrays import in_memory
 from graphmetrics.data.columns import Array, Column, Values, file_sha256
-from graphmetrics.data.dataset import PREDICTION_KEYS, Dataset
+from graphmetrics.data.dataset import PREDICTION_KEYS, TRUTH_KEYS, Dataset
 from graphmetrics.data.labels import Labeller, cells, is_text
 from graphmetrics.data.sources import is_path, open_column, split_reference
 from graphmetrics.data.text import as_integer
@@ -29,8 +29,9 @@ class Saved(Source):
         self._key: str | None = None
         self._axis: int | None = None
         self._opened = False
+        self._unnamed = reference is None
         if is_path(reference) and (file := split_reference(reference)) is not None:
-            self._file = file[0]
+            self._file, self._unnamed = file[0], not file[1]
             self.column = _numeric(open_column(*file, PREDICTION_KEYS, "for the predictions", dataset))
         elif is_path(reference):
             self._key = str(reference)
@@ -38,6 +39,8 @@ class Saved(Source):
             self.column = in_memory("the predictions", reference)
 
     def columns(self, dataset: Dataset) -> list[Column]:
+        if self._unnamed:
+            self._refuse_confidences(dataset)
         if self.column is not None:
             return [self.column]
         column = dataset.find(*PREDICTION_KEYS, "x") if self._key is None else None
@@ -46,6 +49,19 @@ class Saved(Source):
         if not dataset.is_piece:
             self.column = column = _numeric(column)
         return [column]
+
+    def _refuse_confidences(self, dataset: Dataset) -> None:
+        """In `label,score,truth`, the score may be the positive class's, or the confidence in `label`."""
+        found, label = dataset.find(*PREDICTION_KEYS), dataset.find("label")
+        if found is None or label is None or dataset.find(*TRUTH_KEYS) is None or found.row_size > 1:
+            return
+        if (
+            found is dataset.find("score", "scores", "probability")
+            and (self.column or found).source == found.source
+        ):
+            raise ValueError(
+                f"the predictions may be {found.source} or {label.source}; give one of these two"
+            )
 
     def open_output(self, options: HeadOptions, sample: list[Array]) -> Output:
         if self._opened:

@@ -54,7 +54,7 @@ def test_two_saved_runs_must_hold_the_same_labels():
         "true_label,predicted_label\ncat,cat\ndog,cat\ndog,dog",
         "actual,predicted\ncat,cat\ndog,cat\ndog,dog",
         "label,predicted_class,score\n0,0,0.9\n1,0,0.4\n0,0,0.8",
-        "label,score,truth\n1,0.9,1\n0,0.1,1\n0,0.2,0",
+        "label,prediction,truth\n1,0.9,1\n0,0.1,1\n0,0.2,0",
         "label,prob_1,prob_0,prob_2\n0,0.1,0.8,0.1\n1,0.7,0.2,0.1\n2,0.5,0.3,0.2",
     ],
 )
@@ -162,3 +162,28 @@ def test_saved_masks_of_0_and_255():
         gm.evaluate(preds, masks)
     report = gm.evaluate(preds, masks, scores="probabilities")
     assert (report.task, report.correct) == ("binary", (preds == masks).sum())
+
+
+def test_a_score_beside_a_predicted_label_is_not_guessed_at():
+    Path("run.csv").write_text("label,score,truth\n0,0.99,0\n1,0.98,1\n0,0.6,1")
+    assert "run.csv:score or run.csv:label" in refusal("eval", "run.csv")
+    assert cli_json("eval", "run.csv:label")["correct"] == 2
+
+
+def test_two_columns_that_may_hold_the_labels_are_not_guessed_at():
+    Path("run.csv").write_text("prediction,y,label\n0,1,0\n1,0,1")
+    assert "--labels" in refusal("eval", "run.csv")
+    assert cli_json("eval", "run.csv", "--labels", "label")["correct"] == 2
+
+
+def test_several_columns_without_a_header_are_not_guessed_at():
+    for at in range(2):
+        save_image(f"{at}.png", paint(np.full((8, 8), at)))
+    Path("list.csv").write_text("0.png,0,1\n1.png,1,2")
+    assert "no header" in refusal("eval", toys.colours(), "list.csv")
+
+
+def test_a_misspelt_key_of_a_label_map_is_named():
+    Path("run.csv").write_text("prediction,label\n1,person\n0,street\n0,garden")
+    assert "one is 'person'" in refusal("eval", "run.csv", "--label-map", "persn=1,*=0")
+    assert cli_json("eval", "run.csv", "--label-map", "person=1,bicycle=1,*=0")["correct"] == 3
