@@ -1,18 +1,28 @@
 """Rebuild the package's graphs from the torch modules: `python export/build_graphs.py [STEP ...]`."""
 
-import sys
 from pathlib import Path
+
+import click
 
 from graphmetrics import graphs
 from graphmetrics.export.author import package_graphs
 
-if __name__ == "__main__":
-    folder, steps = Path(graphs.__file__).parent, sys.argv[1:]
+PACKAGE = Path(graphs.__file__).parent
+
+
+@click.command()
+@click.argument("steps", nargs=-1)
+@click.option("--out", type=Path, default=PACKAGE, help="The folder to write to.")
+def main(steps, out):
     built = dict(package_graphs(steps))
-    if not steps:
-        for stale in folder.rglob("*.onnx"):
+    if not steps and out == PACKAGE:
+        for stale in out.rglob("*.onnx"):
             stale.unlink()
     for name, model in built.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_bytes(model)
-    print(f"wrote {len(built)} graphs to {folder}")
+        (out / name).parent.mkdir(exist_ok=True)
+        (out / name).write_bytes(model)
+    print(f"wrote {len(built)} graphs to {out}")
+
+
+if __name__ == "__main__":
+    main()

@@ -11,7 +11,7 @@ from graphmetrics import modules
 from graphmetrics.counting.tally import empty_state
 from graphmetrics.graphs.link import Fragment, Graph, Operand, Value
 from graphmetrics.metrics.metric import Metric
-from graphmetrics.statistics.arrangement import Feed
+from graphmetrics.statistics.arrangement import BULK, Feed
 from graphmetrics.statistics.batch import Batch
 from graphmetrics.statistics.reading import layout_of
 
@@ -37,7 +37,7 @@ class EagerMetric(torch.nn.Module):
     ) -> Tensors:
         run, reading = _Run(preds.device), self._statistic.reading
         layout = layout_of(reading, tuple(preds.shape), tuple(target.shape))
-        feed = Feed(None if weight is None else "sample", masking=True)
+        feed = Feed(None if weight is None else "sample", bulk=preds.numel() >= BULK.start, masking=True)
         weights = None if weight is None else run.hold(weight)
         batch = Batch(run, reading, layout, feed, run.hold(preds), run.hold(target), weights)
         changed = self._statistic.update(batch, self._working(run, state), saw_logits=False)

@@ -1,5 +1,7 @@
 """The graphs in the package are the exports of the torch modules, and use only operators known to be safe."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -7,11 +9,14 @@ import onnx
 import pytest
 
 from graphmetrics import graphs
-from graphmetrics.export.author import package_graphs
 from graphmetrics.graphs import link, wire
 
-FOLDER = Path(graphs.__file__).parent
-SHIPPED = {path.relative_to(FOLDER).as_posix(): path.read_bytes() for path in FOLDER.rglob("*.onnx")}
+
+def graphs_in(folder):
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*.onnx")}
+
+
+SHIPPED = graphs_in(Path(graphs.__file__).parent)
 
 # ScatterND is absent on purpose: with a reduction, onnxruntime loses counts on several threads.
 ALLOWED = """
@@ -22,8 +27,9 @@ ALLOWED = """
 """
 
 
-def test_the_graphs_are_fresh():
-    built = dict(package_graphs())
+def test_the_graphs_are_fresh(root, tmp_path):
+    subprocess.run([sys.executable, root / "export" / "build_graphs.py", "--out", tmp_path], check=True)
+    built = graphs_in(tmp_path)
     stale = [name for name in built.keys() | SHIPPED.keys() if built.get(name) != SHIPPED.get(name)]
     assert not stale, "run `make graphs`"
 

@@ -3,9 +3,11 @@
 import numpy as np
 import onnxruntime as ort
 import pytest
+import torch
 
 import graphmetrics as gm
 from graphmetrics.counting import accumulator
+from graphmetrics.eager import EagerMetric
 from graphmetrics.metrics import contract
 
 EDGES = np.float32([0, 0.25, 0.5, 0.75, 1])
@@ -103,3 +105,13 @@ def test_exported(seed):
     }
     *_, outcomes, matrix, _ = session.run(None, batch | state)
     assert_counts({"outcomes": outcomes, "matrix": matrix}, draw.expected())
+
+
+@pytest.mark.parametrize("seed", range(180, 280))
+def test_in_eager_torch(seed):
+    draw, values = Draw(seed), {}
+    batch = [torch.tensor(each.copy()) for each in (*draw.batch().values(), draw.weight) if each is not None]
+    for key, metric in draw.suite().members.items():
+        module = EagerMetric(metric)
+        values[key] = module.summary(module(module.empty(weighted=len(batch) == 3), *batch)).numpy()
+    assert_counts(values, draw.expected())
