@@ -76,7 +76,7 @@ class Cell:
                 if theirs:
                     peer = theirs(**options)
                     moved = p.movedim(-1, 1) if self.channels_last else p
-                    found[name] = Contestant(partial(_with_floats, peer, moved, t), peer.compute)
+                    found[name] = Contestant(partial(_with_floats, peer.update, moved, t), peer.compute)
             if torcheval:
                 found["torcheval"] = torcheval(p, t)
         w = (
@@ -84,7 +84,9 @@ class Cell:
             if weight is None
             else torch.from_numpy(np.repeat(weight, target[0].size)).float().view(t.shape)
         )
-        found["Keras"] = Contestant(partial(in_keras.update_state, t, p, w), in_keras.result)
+        found["Keras"] = Contestant(
+            partial(_with_floats, lambda p, t: in_keras.update_state(t, p, w), p, t), in_keras.result
+        )
         if plain:
             found["numpy"] = plain
         return found
@@ -194,8 +196,9 @@ class Cell:
         )
 
 
-def _with_floats(peer, p, t):
-    peer.update(p if p.is_floating_point() else p.float(), t)  # torchmetrics refuses integer scores
+def _with_floats(update, p, t):
+    # torchmetrics refuses int8 scores, and Keras casts the labels to their dtype, where they wrap.
+    update(p if p.is_floating_point() else p.float(), t)
 
 
 def _torcheval(peer, p, t):
