@@ -32,8 +32,8 @@ class Feed:
 class Arrangement:
     """Columns have the labels on axis 1: they are rows `[N, L]`, or planes `[A, L, S]`.
 
-    A is the batch where the input is spatial. A multiclass reading's labels are flat, and its scores are
-    `[N, C]` or `[B, C, S]` until they are made columns.
+    A is the batch where the input is spatial and has a class axis, else 1. A multiclass reading's labels
+    are flat, and its scores are `[N, C]` or `[B, C, S]` until they are made columns.
     """
 
     def __init__(self, graph: Graph, reading: Reading, layout: Layout, feed: Feed, target: Value) -> None:
@@ -46,7 +46,7 @@ class Arrangement:
         if axis is None:
             if self.multiclass:
                 return values if rank == 1 else graph.reshape(values, -1)
-            return graph.reshape(values, 0 if spatial else 1, 1, -1)
+            return graph.reshape(values, 1, 1, -1)
         last = axis == (rank if self.multiclass else self.layout.preds_rank) - 1
         if not spatial or (last and self.multiclass):
             rows = values if rank == 2 else graph.reshape(values, -1, count)

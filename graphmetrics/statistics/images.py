@@ -31,8 +31,9 @@ class ImageScores(Decisions):
         if not batch.layout.spatial:
             raise ValueError("per-image means need masks [B, ...], but got one label a sample. Pool instead")
         graph, samples = batch.graph, [self.decide(batch, logits=logits), batch.target, batch.weight(float)]
-        if self.multiclass:
+        if self.reading.task != "multilabel":
             samples = [batch.by_sample(flat) for flat in samples]
+        if self.multiclass:
             outcomes = graph.steps("ClassesByImage", *samples, np.zeros(self.count))
         else:
             outcomes = graph.steps("LabelsByImage", *samples)

@@ -172,8 +172,10 @@ def channel_pixels(score):
 
 def image_means(score, pool):
     def oracle(p, y, w):
-        images = [score(truth, guess, average=None) for truth, guess in zip(y, decided(p, y), strict=True)]
-        w = np.ones(len(y)) if w is None else w
+        w, guesses = np.ones(len(y)) if w is None else w, decided(p, y)
+        if p.ndim == 2:  # a binary image with nothing in it has no score
+            y, guesses, w = (each[(y + guesses).any(1)] for each in (y, guesses, w))
+        images = [score(truth, guess, average=None) for truth, guess in zip(y, guesses, strict=True)]
         if pool:
             return np.average(np.concatenate(images), weights=np.repeat(w, [len(each) for each in images]))
         return np.average([each.mean() for each in images], weights=w)
@@ -313,6 +315,9 @@ def rows():
     yield row("DiceScore", oracle=image_means(sk.f1_score, pool=False), options=samplewise, data="masks")
     foreground = pixels(sk.f1_score, average="macro", labels=range(1, C))
     yield row("DiceScore", oracle=foreground, options={"include_background": False}, data="masks")
+
+    oracle = image_means(partial(sk.f1_score, labels=[1]), pool=False)
+    yield Row("DiceScore", "binary", oracle, samplewise, data="masks")
 
     row = partial(Row, task="multilabel")
     yield row("ExactMatch", oracle=of_decisions(sk.accuracy_score))
