@@ -1,5 +1,7 @@
 """The `graphmetrics` command. Exit 0: passed. 1: a gate failed. 2: the run is invalid."""
 
+import atexit
+import gc
 import importlib
 import os
 from typing import Any
@@ -64,3 +66,5 @@ def main() -> None:
 
     Exit 0: passed. 1: a gate failed. 2: the run is invalid.
     """
+    # Spares the interpreter's last collections, which take 40 ms over the modules loaded here.
+    atexit.register(gc.freeze)

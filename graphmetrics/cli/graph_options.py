@@ -94,7 +94,9 @@ def collect(
 ) -> MetricCollection:
     """The metrics of `--metric`, else those of the configuration, else the default ones."""
     # The commands print the task themselves.
-    logging.getLogger("graphmetrics").addFilter(_is_news)
+    log = logging.getLogger("graphmetrics")
+    log.addFilter(_is_news)
+    click.get_current_context().call_on_close(lambda: log.removeFilter(_is_news))
     defaults = {key: options[key] for key in (*_SHARED, "num_classes") if key in options}
     if "classes" in defaults:
         defaults["classes"] = read_names(defaults["classes"])
