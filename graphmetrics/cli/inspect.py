@@ -27,7 +27,7 @@ def command(path: Path, output: str | None, class_axis: int | None) -> None:
     _section("Outputs", [_row(port) for port in model.outputs if not port.name.startswith(_STATE)])
     if model.external_files:
         _section("External data", [(str(f), "" if f.exists() else "missing") for f in model.external_files])
-    if "graphmetrics.format" in model.metadata:
+    if model.has_metrics:
         show_metrics(model)
         return
 

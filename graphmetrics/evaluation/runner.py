@@ -39,7 +39,7 @@ class Runner(Source):
             if path.suffix != ".onnx" or not path.is_file():
                 raise ValueError(f"{self.name} holds no ONNX model: its config.json names {path.name!r}")
         self._model = read_model(path)
-        if "graphmetrics.format" in self._model.metadata:
+        if self._model.has_metrics:
             raise ValueError(
                 f"{self.name} has metrics attached, or is a metric; evaluate the model it was made from"
             )

@@ -60,9 +60,7 @@ def attach(
     _refuse_to_overwrite(source, [path])
     second = f"{path.stem}.metrics.onnx"
     # Where it took two files, the first is a plain copy of the model.
-    if not is_replaceable(
-        path, lambda old: "graphmetrics.format" in old.metadata or path.with_name(second).exists()
-    ):
+    if not is_replaceable(path, lambda old: old.has_metrics or path.with_name(second).exists()):
         raise ValueError(
             f"attach would write over {path}, which it did not make; name a new file, or delete that one"
         )
@@ -97,7 +95,7 @@ def attach(
 
 def read_original(model: str | os.PathLike[str]) -> Model:
     source = read_model(model)
-    if "graphmetrics.format" in source.metadata:
+    if source.has_metrics:
         raise ValueError(f"{source.path} already holds metrics; attach to the original model")
     return source
 

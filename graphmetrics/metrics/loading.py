@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from graphmetrics.counting.tally import held_in
 from graphmetrics.metrics.catalogue import create
 from graphmetrics.metrics.collection import MetricCollection
 from graphmetrics.metrics.contract import first_holders
@@ -65,5 +66,6 @@ def _state(metric: Metric, arrays: Arrays, prefix: str) -> Arrays:
             raise ValueError(f"it lacks the tensor {prefix + name!r} of shape {list(slot.shape)}")
         if np.isnan(array).any() or (slot.holds != "reals" and (array < 0).any()):
             raise ValueError(f"its tensor {prefix + name!r} holds NaN or a negative count, so it is damaged")
-    weighted = any(s.holds == "counts" and arrays[prefix + n].dtype.kind == "f" for n, s in slots.items())
-    return {name: arrays[prefix + name].astype(slot.dtype(weighted=weighted)) for name, slot in slots.items()}
+    state = {name: arrays[prefix + name] for name in slots}
+    weighted = held_in(metric.statistic, state).weighted
+    return {name: state[name].astype(slot.dtype(weighted=weighted)) for name, slot in slots.items()}

@@ -15,14 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphmetrics.graphs import wire
+from graphmetrics.graphs.link import DTYPES
+from graphmetrics.runtime.stored import FORMAT_KEY
 
 # A size, the name of a free size, or None for a free size with no name.
 Shape = tuple[int | str | None, ...]
 
-_DTYPES = {
-    1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 8: "string",
-    9: "bool", 10: "float16", 11: "float64", 12: "uint32", 13: "uint64", 16: "bfloat16",
-}  # fmt: skip
+_DTYPES = {code: dtype.name for code, dtype in DTYPES.items()} | {8: "string", 16: "bfloat16"}
 _CONTAINERS = {4: "sequence", 5: "map", 8: "sparse tensor", 9: "optional"}
 _LOOKALIKES = {
     b"version https://git-lfs": "it is a Git LFS pointer; fetch the file itself with `git lfs pull`",
@@ -98,6 +97,7 @@ class Model:
         # A graph of ai.onnx.ml operators alone may import no standard opset.
         self.opset: int | None = opsets.get("", opsets.get("ai.onnx"))
         self.metadata = _entries(model[14])
+        self.has_metrics = FORMAT_KEY in self.metadata
         self._graph = wire.decode(model[7][0] if len(model[7]) == 1 else b"".join(model[7]))
         self._functions = model[25]
         self._initializers = {_text(tensor, 8): tensor for tensor in map(wire.decode, self._graph[5])}

@@ -26,7 +26,7 @@ from graphmetrics.statistics.arrangement import Feed
 from graphmetrics.statistics.batch import Batch
 from graphmetrics.statistics.histograms import FixedHistogram
 from graphmetrics.statistics.programs import Form, Held
-from graphmetrics.statistics.reading import Dims, Layout, Reading, layout_of
+from graphmetrics.statistics.reading import Dims, Layout, Reading, holds_indices, layout_of
 from graphmetrics.statistics.statistic import Statistic
 
 # Every shape is compiled anew, so batches are padded or split to one of a few sizes.
@@ -146,7 +146,7 @@ class NpuCounter(Counter):
                 return self._after(self.progress, trials, preds, labels)
 
         values, axis = on_host(preds), layout.preds_axis
-        indices = npu.holds_indices(reading, layout)
+        indices = holds_indices(reading, layout)
         trials = self.trials(preds.shape, target.shape)
         values = _as_indices(values) if indices else self._as_held(values, trials, form, on_host(target))
         values = _as_rows(values, axis)
@@ -159,7 +159,7 @@ class NpuCounter(Counter):
     def trials(self, preds: Dims, target: Dims) -> Trials:
         reading = self.statistic.reading
         layout = layout_of(reading, preds, target)
-        indices = npu.holds_indices(reading, layout)
+        indices = holds_indices(reading, layout)
         rows = prod(preds) // (1 if layout.preds_axis is None else layout.count)
         size = min(next((n for n in _ROWS if 2 * n >= rows), _ROWS[-1]), _LARGEST // 4 // self._row_size)
         preds, target = _shapes(reading, layout.count, (size,), indices=indices)
@@ -173,7 +173,7 @@ class NpuCounter(Counter):
             or preds.memory != self.device.kind.memory
             or preds.memory == "cpu"
             or preds.dtype not in (np.float16, np.float32)
-            or npu.holds_indices(reading, layout)
+            or holds_indices(reading, layout)
             or preds.size // layout.count * self._row_size > _LARGEST
         ):
             return None

@@ -12,8 +12,8 @@ from graphmetrics.graphs import NPU_SCORE_LIMIT, PROBABILITY_RANGE
 from graphmetrics.offload.device_graphs import DeviceGraph, DeviceState
 from graphmetrics.runtime.resident import Tensor
 from graphmetrics.statistics.edges import edges
-from graphmetrics.statistics.npu import CAPACITY, PADDING, holds_indices, most_added
-from graphmetrics.statistics.reading import Dims, layout_of
+from graphmetrics.statistics.npu import CAPACITY, PADDING, most_added
+from graphmetrics.statistics.reading import Dims, holds_indices, layout_of
 
 _FEWEST_SAMPLES = 64
 _MOST_RUNS = 32

@@ -8,11 +8,11 @@ from graphmetrics.graphs.wire import decode, texts
 from graphmetrics.runtime.buffers import Arrays
 
 FORMAT = 1
-_FORMAT_KEY, _CONFIG_KEY = "graphmetrics.format", "graphmetrics.config"
+FORMAT_KEY, _CONFIG_KEY = "graphmetrics.format", "graphmetrics.config"
 
 
 def describe(config: Mapping[str, Any]) -> dict[str, str]:
-    return {_FORMAT_KEY: str(FORMAT), _CONFIG_KEY: json.dumps(config, allow_nan=False)}
+    return {FORMAT_KEY: str(FORMAT), _CONFIG_KEY: json.dumps(config, allow_nan=False)}
 
 
 def pack_state(config: Mapping[str, Any], arrays: Arrays) -> bytes:
@@ -27,12 +27,12 @@ def unpack(data: bytes | memoryview) -> tuple[dict[str, Any], Arrays | None]:
         metadata, arrays = _read_safetensors(bytes(data))
     else:
         metadata, arrays = _read_onnx(data), None
-    if _FORMAT_KEY not in metadata:
+    if FORMAT_KEY not in metadata:
         kind = "an ONNX model with no metrics attached" if arrays is None else "another program's safetensors"
         raise ValueError(f"it is {kind}, not a graphmetrics state or graph")
-    if metadata[_FORMAT_KEY] != str(FORMAT):
+    if metadata[FORMAT_KEY] != str(FORMAT):
         raise ValueError(
-            f"it has format {metadata[_FORMAT_KEY]}, newer than the {FORMAT} that this release reads. "
+            f"it has format {metadata[FORMAT_KEY]}, newer than the {FORMAT} that this release reads. "
             "Upgrade graphmetrics"
         )
     try:

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from graphmetrics.graphs import PROBABILITY_RANGE
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.statistics.arrangement import Arrangement, Feed
-from graphmetrics.statistics.reading import Layout, Reading
+from graphmetrics.statistics.reading import Layout, Reading, holds_indices
 
 
 class Check(NamedTuple):
@@ -47,7 +47,7 @@ class Batch(Arrangement):
     ) -> None:
         super().__init__(graph, reading, layout, feed, target)
         self.checks: list[Check] = []
-        self._drops = self._gated = False
+        self._drops = False
         self._scores: Value | None = None
         self._indices: Value | None = None
         self._admitted: Value | None = None
@@ -83,7 +83,7 @@ class Batch(Arrangement):
         """Makes every step pass over the samples outside `mask`, whatever they hold."""
         if mask != self.keep:
             self.keep = self.graph.step("Both", self.keep, mask)
-        self._drops = self._gated = True
+        self._drops = True
 
     def refuse_unless(self, verdict: Value) -> None:
         """For state that is updated in place: after a bad verdict, the steps add nothing to it."""
@@ -106,7 +106,7 @@ class Batch(Arrangement):
             ones = self.graph.cast(self.keep, dtype)
         if self._weight is None:
             return ones
-        if self._gated:
+        if self.feed.masking or self._admitted is not None:  # a dropped weight may be NaN
             return self.graph.step("Blank", self._weight, self.keep)
         return self.graph.step("Multiply", self._weight, ones) if self._drops else self._weight
 
@@ -206,7 +206,7 @@ class Batch(Arrangement):
     def _read_preds(self, preds: Value) -> None:
         graph, layout = self.graph, self.layout
         values = self._arrange(preds, layout.preds_rank, layout.preds_axis)
-        if self.reading.scores == "labels" or (self.multiclass and layout.preds_axis is None):
+        if holds_indices(self.reading, layout):
             values = graph.cast(values, _label_dtype(values.dtype, None))
             self._indices, good = self._read_indices(values).values()
             complaint = f"preds were read as labels and hold {{}}, but {self._expected}"

@@ -13,7 +13,7 @@ from graphmetrics.statistics.arrangement import Feed
 from graphmetrics.statistics.batch import Batch
 from graphmetrics.statistics.counts import ClassCounts, LabelCounts, PairCounts
 from graphmetrics.statistics.histograms import FixedHistogram
-from graphmetrics.statistics.reading import Dims, Layout, Reading, layout_of
+from graphmetrics.statistics.reading import Dims, holds_indices, layout_of
 from graphmetrics.statistics.statistic import Statistic
 
 PADDING = -1
@@ -39,11 +39,6 @@ def uncovered(statistic: Statistic) -> str | None:
 
 def cells(statistic: Statistic) -> int:
     return max(prod(slot.shape) for slot in statistic.slots().values())
-
-
-def holds_indices(reading: Reading, layout: Layout) -> bool:
-    """Whether `preds` are labels, not scores."""
-    return reading.scores == "labels" or (reading.task == "multiclass" and layout.preds_axis is None)
 
 
 def most_added(statistic: Statistic, preds: Dims, target: Dims) -> int:

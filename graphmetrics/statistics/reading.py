@@ -104,6 +104,11 @@ def layout_of(reading: Reading, preds: Dims, target: Dims) -> Layout:
     return Layout(count, len(preds), preds_axis, len(target), target_axis, prod(positions[1:]) > 1)
 
 
+def holds_indices(reading: Reading, layout: Layout) -> bool:
+    """Whether `preds` are labels, not scores."""
+    return reading.scores == "labels" or (reading.task == "multiclass" and layout.preds_axis is None)
+
+
 def label_shape(reading: Reading, layout: Layout, target: Dims) -> Dims:
     """The shape with one entry for each thing counted: a one-hot target's, less its class axis."""
     return _without(target, layout.target_axis) if reading.task == "multiclass" else target
