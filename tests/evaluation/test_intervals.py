@@ -6,11 +6,8 @@ import toys
 from scipy import stats
 
 import graphmetrics as gm
-from graphmetrics.evaluation.counting import outcomes
-from graphmetrics.evaluation.intervals import Bootstrap
-from graphmetrics.evaluation.plan import Plan
-from graphmetrics.evaluation.tally import Groups, scramble
-from graphmetrics.metrics.samples import ratios
+
+RATIOS = "precision", "recall", "f1", "iou"
 
 
 def classifiers(random, count):
@@ -30,41 +27,27 @@ def segmenters(random, count):
     return labels, before, before * (random.random((count, 100)) > random.beta(1, 6, (count, 1)))
 
 
+def estimates(simulate, random, count, classes, seed=0):
+    """Each figure of a comparison that has an interval, as (value, interval), under its kind and place."""
+    labels, *models = simulate(random, count)
+    report = gm.compare(*models, labels, classes=list("abc")[:classes], scores="labels", seed=seed)
+    found = {}
+    for role in ("baseline", "candidate"):
+        side = report[role]
+        for place, row in enumerate([side["metrics"] | {"intervals": side["intervals"]}, *side["classes"]]):
+            found |= {(name, role, place): (row[name], bounds) for name, bounds in row["intervals"].items()}
+    changes = [(entry["metric"], None, entry) for entry in report["changes"]]
+    changes += [(name, row["name"], row[name]) for row in report["class_changes"] for name in RATIOS]
+    return found | {(f"change of {name}", at): (e["change"], e["interval"]) for name, at, e in changes}
+
+
 def coverage(simulate, count, classes, trials):
-    plan = Plan(
-        "y",
-        "multiclass",
-        list("abc")[:classes],
-        ["labels"] * 2,
-        simulate is segmenters,
-        True,
-        0.5,
-        -1,
-        False,
-        {},
-    )
-
-    def counted(random, count):
-        labels, *models = simulate(random, count)
-        groups = Groups.empty(plan, 1 << 17, 32, 512)
-        views = [outcomes(plan, predicted, labels, "labels").counts for predicted in models]
-        groups.add(scramble(np.arange(count, dtype=np.uint64)), [*views, views[0]])
-        return groups.counts[:2]
-
     random = np.random.default_rng(0)
-    whole = counted(random, 400_000 if simulate is classifiers else 40_000).sum(1)
-    truth = ratios(whole, "multiclass", None, means=True) | ratios(whole, "multiclass", None, means=False)
+    truth = estimates(simulate, random, 400_000 if simulate is classifiers else 40_000, classes)
     hits = {}
     for trial in range(trials):
-        bootstrap = Bootstrap(plan, counted(random, count), trial)
-        for found in (bootstrap.headline(), bootstrap.by_class()):
-            for name, value in ((name, truth[name]) for name in found.values):
-                pairs = {
-                    name: (value, found.intervals[name]),
-                    f"change of {name}": (value[1] - value[0], found.changes[name]),
-                }
-                for key, (true, bounds) in pairs.items():
-                    hits.setdefault(key, []).append((bounds[..., 0] <= true) & (true <= bounds[..., 1]))
+        for key, (_, (low, high)) in estimates(simulate, random, count, classes, trial).items():
+            hits.setdefault(key[0], []).append(low <= truth[key][0] <= high)
     return {key: np.mean(each) for key, each in hits.items()}
 
 

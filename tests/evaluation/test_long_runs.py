@@ -1,3 +1,4 @@
+import contextlib
 import json
 import shutil
 import signal
@@ -11,9 +12,7 @@ import toys
 from toys import cli, cli_json, counts_of, refusal
 
 import graphmetrics as gm
-from graphmetrics.evaluation import checkpoint
-
-GOLDEN = Path(__file__).parent.parent / "golden"
+from graphmetrics.evaluation import merge
 
 
 def comparison(count):
@@ -25,9 +24,11 @@ def comparison(count):
 
 def wait_for_samples(path):
     deadline = time.monotonic() + 60
-    while not (Path(path).exists() and checkpoint.read(Path(path)).samples):
-        assert time.monotonic() < deadline
+    while time.monotonic() < deadline:
+        with contextlib.suppress(ValueError):  # there is no file yet, or no sample in it
+            return merge(path)
         time.sleep(0.005)
+    pytest.fail("the run saved no sample")
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)])
@@ -180,29 +181,6 @@ def test_a_binary_metrics_state_has_two_rows():
     ]
 
 
-def test_the_golden_state_still_gives_the_golden_report():
-    golden = json.loads((GOLDEN / "report-1.json").read_text())
-    found = cli_json("report", GOLDEN / "run-1.safetensors", "--max-class-drop", "recall=0.05", code=1)
-
-    def flat(value, path=()):
-        entries = (
-            value.items()
-            if isinstance(value, dict)
-            else enumerate(value)
-            if isinstance(value, list)
-            else None
-        )
-        if entries is None:
-            return {path: value}
-        return {key: leaf for name, entry in entries for key, leaf in flat(entry, (*path, name)).items()}
-
-    found = flat(found)
-    for path, value in flat(golden).items():
-        # Intervals are random draws, and numpy does not promise the same draws in every release.
-        drawn = "interval" in path or "intervals" in path
-        assert found[path] == pytest.approx(value, abs=0.1 if drawn else 1e-9), path
-
-
 @pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_plain_runs_report():
     distributed = pytest.importorskip("distributed")
@@ -218,7 +196,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_plain_runs_report():
         ) as run:
             wait_for_samples("state")
             psutil.Process(victim.pid).kill()
-            assert checkpoint.read(Path("state")).samples < 120_000
+            assert merge("state").samples < 120_000
             assert run.wait(120) == 0, run.stderr.read()
         assert counts_of(json.loads(Path("out.json").read_text())) == counts_of(cli_json(*arguments))
 

@@ -1,0 +1,57 @@
+"""Run states of format 1, written at commit 79dac11, open, merge with new ones and resume.
+
+`golden/runs-1` holds their inputs and, in `reports.json.gz`, each one's command, the report of the saved
+state, and that of the whole run. All but "unfinished" are shard 1/2.
+"""
+
+import gzip
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from toys import cli, cli_json
+
+GOLDEN = Path(__file__).parent.parent / "golden"
+RUNS = json.loads(gzip.decompress((GOLDEN / "runs-1" / "reports.json.gz").read_bytes()))
+
+
+def flat(value, path=()):
+    if not isinstance(value, dict | list):
+        return {path: value}
+    entries = value.items() if isinstance(value, dict) else enumerate(value)
+    return {key: leaf for name, entry in entries for key, leaf in flat(entry, (*path, name)).items()}
+
+
+def assert_holds(report, golden):
+    found = flat(report)
+    for path, value in flat(golden).items():
+        # Intervals are random draws, and numpy does not promise the same draws in every release.
+        drawn = "interval" in path or "intervals" in path
+        assert found[path] == pytest.approx(value, abs=0.1 if drawn else 1e-9), path
+
+
+def opened(name):
+    shutil.copytree(GOLDEN / "runs-1", ".", dirs_exist_ok=True)
+    Path("old").write_bytes(gzip.decompress(Path(f"{name}.state.gz").read_bytes()))
+    assert_holds(cli_json("report", "old"), RUNS[name]["saved"])
+    return RUNS[name]["command"].split()
+
+
+def test_a_comparison_still_gives_its_report():
+    found = cli_json("report", GOLDEN / "run-1.safetensors", "--max-class-drop", "recall=0.05", code=1)
+    assert_holds(found, json.loads((GOLDEN / "report-1.json").read_text()))
+
+
+@pytest.mark.parametrize("name", [name for name in RUNS if name != "unfinished"])
+def test_an_old_shard_merges_with_a_new_one(name):
+    cli(*opened(name), "--shard", "2/2", "--state", "new")
+    for states in (("old", "new"), ("new", "old")):
+        merged = cli_json("report", *states)
+        assert_holds(merged, RUNS[name]["whole"])
+        assert merged["data"]["complete"]
+
+
+def test_an_unfinished_run_resumes():
+    resumed = cli_json(*opened("unfinished"), "--state", "old", "--resume")
+    assert_holds(resumed, RUNS["unfinished"]["whole"])
