@@ -23,7 +23,6 @@ def test_members_give_what_they_give_alone_and_share_a_statistic():
     for each in (*alone.values(), suite):
         each.update(*BATCH)
     assert suite.compute() == {key: metric.compute() for key, metric in alone.items()}
-    assert suite["acc"].home == suite["f1"].home != suite["auc"].home
     assert {name.split(".")[0] for name in suite.state()} == {"0", "2"}
 
 

@@ -10,7 +10,6 @@ import torch
 from table import DISTINCT, C, flat
 
 import graphmetrics as gm
-from graphmetrics.counting import accumulator
 from graphmetrics.eager import EagerMetric
 from graphmetrics.metrics import contract
 
@@ -47,16 +46,20 @@ def test_batching_order_merging_and_storing_change_nothing(row, tmp_path):
             assert_same(other, whole)
 
 
-def test_pieces_and_threads_change_nothing(row, monkeypatch):
+def test_pieces_and_threads_change_nothing(row):
     preds, target = row.batch(0, size=9000, logits=row.takes_logits)
     for weight in (None, weights(9000)):
         expected = fed(row.make(), preds[:100], target[:100], weight if weight is None else weight[:100])
         for part in np.split(np.arange(100, 9000), 20):
             expected.update(preds[part], target[part], weight if weight is None else weight[part])
         assert_same(fed(row.make(), preds, target, weight), expected)
-        with monkeypatch.context() as patch:
-            patch.setattr(accumulator, "PIECE", 200)
-            assert_same(fed(row.make(threads=3), preds, target, weight), expected)
+        repeats, total = -(-800_000 // preds.size), row.make()
+        for _ in range(repeats):
+            total.merge(expected)
+        large = [
+            each if each is None else np.concatenate([each] * repeats) for each in (preds, target, weight)
+        ]
+        assert_same(fed(row.make(threads=3), *large), total)
 
 
 def test_a_weight_is_a_repeat_and_a_copy_is_its_own(row):

@@ -6,7 +6,6 @@ import pytest
 import torch
 
 import graphmetrics as gm
-from graphmetrics.counting import accumulator
 from graphmetrics.eager import EagerMetric
 from graphmetrics.metrics import contract
 
@@ -16,12 +15,12 @@ EDGES = np.float32([0, 0.25, 0.5, 0.75, 1])
 class Draw:
     """A batch with its classes last, and the options that go with it."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, scale=1):
         self.rng = rng = np.random.default_rng(seed)
         self.task = ["binary", "multiclass", "multiclass", "multilabel"][seed % 4]
         self.count = 1 if self.task == "binary" else int(rng.choice([2, 3, 31, 33, 70, 131, 256]))
         inner = [(), (), (1,), (7,), (5, 9), (1, 1), (40, 53)][rng.integers(7)]
-        size = rng.choice([1, 300, 9000, 40_000]) // self.count // np.prod(inner, dtype=int) + 1
+        size = scale * rng.choice([1, 300, 9000, 40_000]) // self.count // np.prod(inner, dtype=int) + 1
         self.positions = (int(size), *inner)
         self.axis = int(rng.choice([1, -1, len(self.positions)]))
         self.scores = (rng.integers(0, 9, (*self.positions, self.count)) / 8).astype(
@@ -80,9 +79,8 @@ def assert_counts(values, expected):
 
 
 @pytest.mark.parametrize("seed", range(120))
-def test_in_python(seed, monkeypatch):
-    monkeypatch.setattr(accumulator, "PIECE", 2**16 if seed % 3 else 2**12)
-    draw = Draw(seed)
+def test_in_python(seed):
+    draw = Draw(seed, scale=1 if seed % 3 else 16)
     suite, expected = draw.suite(), draw.expected()
     suite.update(*draw.batch().values(), draw.weight)
     values = suite.compute()

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import graphmetrics as gm
-from graphmetrics.counting import accumulator
 
 
 @pytest.mark.parametrize(
@@ -122,17 +121,20 @@ def test_every_form_of_a_mask_counts_alike():
 
 @pytest.mark.parametrize("axis", [1, -1])
 @pytest.mark.parametrize("options", [{"num_classes": 3}, {"num_labels": 3}, {"task": "binary"}], ids=str)
-def test_a_large_image_is_cut_into_strips(options, axis, monkeypatch):
+def test_a_large_image_is_cut_into_strips(options, axis):
     rng = np.random.default_rng(0)
-    preds = np.moveaxis(rng.random((2, 3, 9, 40), "f4"), 1, axis)
+    preds = np.moveaxis(rng.random((2, 3, 90, 1600), "f4"), 1, axis)
     target = (
-        rng.integers(0, 3, (2, 1, 9, 40)) if "num_classes" in options else rng.integers(0, 2, preds.shape)
+        rng.integers(0, 3, (2, 1, 90, 1600)) if "num_classes" in options else rng.integers(0, 2, preds.shape)
     )
-    weights = None, [1, 2], rng.integers(0, 9, target.shape)
-    expected = [matrix(preds, target, weight, class_axis=axis, **options) for weight in weights]
-    monkeypatch.setattr(accumulator, "PIECE", 20)
-    for weight, counts in zip(weights, expected, strict=True):
-        np.testing.assert_array_equal(matrix(preds, target, weight, class_axis=axis, **options), counts)
+    for weight in (None, np.array([1, 2]), rng.integers(0, 9, target.shape)):
+        small = gm.ConfusionMatrix(class_axis=axis, **options)
+        for rows in np.split(np.arange(90), 30):
+            batch = preds, target, weight
+            small.update(*(x.take(rows, x.shape.index(90)) if np.ndim(x) == 4 else x for x in batch))
+        np.testing.assert_array_equal(
+            matrix(preds, target, weight, class_axis=axis, **options), small.compute()
+        )
 
 
 @pytest.mark.parametrize("threads", [1, 4])
