@@ -51,7 +51,7 @@ class EagerMetric(torch.nn.Module):
     def summary(self, state: Tensors) -> torch.Tensor:
         """The value that an exported graph gives."""
         run = _Run(state["invalid"].device)
-        decided = self._statistic.decided(run, {n: run.hold(x) for n, x in state.items()}, saw_logits=None)
+        decided = self._statistic.decided(run, {n: run.hold(x) for n, x in state.items()})
         return run.tensor(self.metric.summarize(run, decided)["value"])
 
     def _working(self, run: "_Run", state: Tensors) -> dict[str, Value]:

@@ -27,6 +27,10 @@ def held_in(statistic: Statistic, state: Arrays) -> Held:
     return Held(statistic, weighted, SAW_LOGITS in state and bool(state[SAW_LOGITS][0]))
 
 
+def copied(states: Sequence[Arrays]) -> list[Arrays]:
+    return [{name: array.copy() for name, array in state.items()} for state in states]
+
+
 def as_weighted(statistic: Statistic, state: Arrays) -> Arrays:
     return {name: state[name].astype(slot.dtype(weighted=True)) for name, slot in statistic.slots().items()}
 
@@ -50,20 +54,85 @@ class Tally:
     def __init__(self, statistics: Sequence[Statistic], states: Sequence[Arrays], device: Device) -> None:
         """Takes the arrays over, without a copy."""
         self.statistics = statistics
+        # How many runs have counted, which tells whether an interrupted one did.
+        self.runs = 0
         # Large batches are spread over threads piece by piece, which also spreads the segment sums.
         self._device = replace(device, threads=1)
-        self._bind(states)
+        self._bound = _Bound(statistics, states, self._device)
+
+    @property
+    def held(self) -> tuple[Held, ...]:
+        return self._bound.held
 
     def restore(self, states: Sequence[Arrays]) -> None:
+        """Copies the arrays. An interrupt can leave a mix of both states."""
         if self.held != tuple(map(held_in, self.statistics, states)):
-            return self._bind(states)
+            self._bound = _Bound(self.statistics, copied(states), self._device)
+            return
         # The same graphs still serve, so their bindings are kept.
         for own, state in zip(self.states(), states, strict=True):
             for name, array in own.items():
                 np.copyto(array, state[name])
 
-    def _bind(self, states: Sequence[Arrays]) -> None:
-        self.held = tuple(map(held_in, self.statistics, states))
+    def state(self, index: int) -> Arrays:
+        """Views, good until the next run."""
+        arrays = self._bound.buffers.arrays
+        return {name: arrays[f"{index}.{name}"] for name in self.statistics[index].slots()}
+
+    def states(self) -> list[Arrays]:
+        return [self.state(index) for index in range(len(self.statistics))]
+
+    def run(self, form: Form, preds: Any, target: Any, weight: Any) -> None:
+        """Counts one contiguous batch, or raises `ValueError` and changes nothing."""
+        bound = self._bound
+        last, run, bindings = bound.last
+        if form is not last:
+            _, run, bindings = bound.select(form)
+        buffers, runs = bound.buffers, self.runs
+        side, verdict = buffers.side, buffers.verdict
+        binding = bindings[side]
+        binding.bind_cpu_input("preds", preds)
+        binding.bind_cpu_input("target", target)
+        if weight is not None:
+            binding.bind_cpu_input("weight", weight.reshape(-1))
+        verdict[0] = 0
+        try:
+            run(binding)
+            buffers.side, self.runs = side ^ verdict[0], runs + verdict[0]
+        except RuntimeError as error:
+            _explain(error, form, Piece(preds, target, weight))
+            raise
+        except BaseException:
+            # An interrupt after the run: tensors that are updated in place already hold the batch.
+            buffers.side, self.runs = side ^ verdict[0], runs + verdict[0]
+            raise
+        if not verdict[0]:
+            if not bound.in_range:
+                complain(form, Piece(preds, target, weight))
+                raise RuntimeError("the update graph refused a batch in which no check finds a fault")
+            self._bound = _Bound(self.statistics, self.states(), self._device, in_range=False)
+            return self.run(form, preds, target, weight)
+        for flag in bound.open_flags:
+            if buffers.arrays[flag][0]:
+                self._bound = _Bound(self.statistics, self.states(), self._device)
+                break
+
+
+class _Bound:
+    """States in buffers, and the update graphs that fit what they have seen so far.
+
+    "auto" scores are first taken to be `in_range`, which spares counting where they lie.
+    """
+
+    def __init__(
+        self,
+        statistics: Sequence[Statistic],
+        states: Sequence[Arrays],
+        device: Device,
+        *,
+        in_range: bool = True,
+    ) -> None:
+        self.held, self._device = tuple(map(held_in, statistics, states)), device
         arrays, large = {}, set()
         for index, (held, state) in enumerate(zip(self.held, states, strict=True)):
             for name, slot in held.statistic.slots().items():
@@ -71,55 +140,31 @@ class Tally:
                 arrays[f"{index}.{name}"] = np.zeros(slot.shape, state[name].dtype) if spent else state[name]
                 if slot.in_place:
                     large.add(f"{index}.{name}")
-        self._buffers = Buffers(arrays, large)
-        self._open_flags = [
-            f"{index}.{SAW_LOGITS}"
-            for index, h in enumerate(self.held)
-            if h.statistic.undecided and not h.saw_logits
-        ]
+        self.buffers = Buffers(arrays, large)
+        flags = {f"{n}.{SAW_LOGITS}": h.saw_logits for n, h in enumerate(self.held) if h.statistic.undecided}
+        self.in_range = in_range and bool(flags) and not any(flags.values())
+        self.open_flags = [name for name, raised in flags.items() if not raised and not self.in_range]
+        # For each form, how to run its graph and a binding for each side; and the same for the last one used.
         self._runs: dict[Form, tuple[Any, list[Any]]] = {}
-        self._last_form: Form | None = None
+        self.last: tuple[Form | None, Any, list[Any]] = None, None, []
 
-    def state(self, index: int) -> Arrays:
-        """Views, good until the next run."""
-        return {name: self._buffers.arrays[f"{index}.{name}"] for name in self.statistics[index].slots()}
+    def select(self, form: Form) -> tuple[Form | None, Any, list[Any]]:
+        if form not in self._runs:
+            session = shared_session(update_graph(self.held, form, in_range=self.in_range), self._device)
+            self._runs[form] = session.run_with_iobinding, self.buffers.bind(session)
+        self.last = form, *self._runs[form]
+        return self.last
 
-    def states(self) -> list[Arrays]:
-        return [self.state(index) for index in range(len(self.statistics))]
 
-    def run(self, form: Form, preds: Any, target: Any, weight: Any) -> None:
-        """Counts one contiguous batch, or raises `ValueError` and changes nothing."""
-        buffers = self._buffers
-        if form is not self._last_form:
-            if form not in self._runs:
-                session = shared_session(update_graph(self.held, form), self._device)
-                self._runs[form] = session.run_with_iobinding, buffers.bind(session)
-            self._last_form, self._last_run = form, self._runs[form]
-        run, bindings = self._last_run
-        binding = bindings[buffers.side]
-        binding.bind_cpu_input("preds", preds)
-        binding.bind_cpu_input("target", target)
-        if weight is not None:
-            binding.bind_cpu_input("weight", weight.reshape(-1))
-        try:
-            run(binding)
-        except RuntimeError as error:
-            # The bucket of a NaN is out of range, which stops the run before its verdict.
-            complain(form, Piece(preds, target, weight))
-            if any(sign in str(error) for sign in _OUT_OF_RANGE):
-                raise ValueError(
-                    "this batch gives the metric's update an index that is out of range. Check the labels "
-                    "and the class count"
-                ) from None
-            raise
-        if not buffers.verdict:
-            complain(form, Piece(preds, target, weight))
-            raise RuntimeError("the update graph refused a batch in which no check finds a fault")
-        buffers.commit()
-        for flag in self._open_flags:
-            if buffers.arrays[flag][0]:
-                self.restore(self.states())
-                break
+def _explain(error: RuntimeError, form: Form, batch: Piece) -> None:
+    """Raises `ValueError` if the batch caused the error."""
+    # The bucket of a NaN is out of range, which stops the run before its verdict.
+    complain(form, batch)
+    if any(sign in str(error) for sign in _OUT_OF_RANGE):
+        raise ValueError(
+            "this batch gives the metric's update an index that is out of range. Check the labels and the "
+            "class count"
+        ) from None
 
 
 def complain(form: Form, batch: Piece) -> None:

@@ -3,5 +3,8 @@
 # Scores in this range may be probabilities: exported and quantized sigmoids overshoot [0, 1] a little.
 PROBABILITY_RANGE = (-0.01, 1.01)
 
+# A probability that passes 0 or 1 by no more than this has only been rounded.
+ROUNDING_ERROR = 2.0**-20
+
 # In the npu profile, a score is a number if its magnitude is below this. fp16 ends at 65,504.
 NPU_SCORE_LIMIT = 60000.0

@@ -18,6 +18,7 @@ from graphmetrics.runtime.stored import describe
 from graphmetrics.statistics.arrangement import BULK, Feed
 from graphmetrics.statistics.programs import Form, Held, batches, readings
 from graphmetrics.statistics.reading import FREE_SIZE, Dims, Reading, layout_of
+from graphmetrics.statistics.statistic import Scale
 
 if TYPE_CHECKING:
     from graphmetrics.metrics.measure import Measure
@@ -106,7 +107,7 @@ def graph(
         state |= {
             name: built.reshape(state[name], *slot.shape) for name, slot in slots.items() if slot.scattered
         }
-        after[index] = statistic.decided(built, state, saw_logits=None)
+        after[index] = statistic.decided(built, state)
         for name, slot in slots.items():
             outputs[f"next_state.{index}.{name}"], shapes[f"next_state.{index}.{name}"] = (
                 state[name],
@@ -204,6 +205,6 @@ def _example(shape: Shape) -> Dims:
 def _value_shape(metric: Metric) -> Dims:
     graph = Graph()
     state = Held(metric.statistic).declare(graph, "", working=False)
-    value = metric.summarize(graph, metric.statistic.decided(graph, state, saw_logits=False))["value"]
+    value = metric.summarize(graph, metric.statistic.decided(graph, state, Scale(False, False)))["value"]
     (result,) = open_session(graph.serialize({"value!": value}), CPU).run(None, empty_state(metric.statistic))
     return tuple(result.shape)

@@ -15,6 +15,7 @@ from graphmetrics.metrics.measure import REGROUPING
 from graphmetrics.metrics.metric import Metric
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.stored import unpack
+from graphmetrics.statistics.statistic import RANGES
 
 
 def load(path: str | os.PathLike[str], **device: Any) -> Any:
@@ -60,6 +61,8 @@ def _metric(config: dict[str, Any], device: dict[str, Any]) -> Metric:
 
 def _state(metric: Metric, arrays: Arrays, prefix: str) -> Arrays:
     slots = metric.statistic.slots()
+    if metric.statistic.undecided:  # earlier releases did not count ranges
+        arrays = {prefix + RANGES: np.zeros(slots[RANGES].shape), **arrays}
     for name, slot in slots.items():
         array = arrays.get(prefix + name)
         if array is None or array.shape != slot.shape:

@@ -19,7 +19,7 @@ from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.session import Device, shared_session
 from graphmetrics.statistics.programs import Held
 from graphmetrics.statistics.reading import Dims
-from graphmetrics.statistics.statistic import INVALID, State, Statistic
+from graphmetrics.statistics.statistic import INVALID, Scale, State, Statistic
 
 STATE_LIMIT = 2**32  # bytes
 
@@ -68,7 +68,7 @@ class Metric(Measure):
             self.classes = [str(name) for name in self.classes]
         self.device = Device(self.provider, self.provider_options, self.threads)
         self.home: tuple[Home, int] | None = None
-        self._summaries: dict[tuple[bool, bool, str], bytes] = {}
+        self._summaries: dict[tuple[bool, Scale, str], bytes] = {}
         self._statistic = self._configure()
         if self._statistic is not None:
             size = 8 * sum(prod(slot.shape) for slot in self._statistic.slots().values())
@@ -108,7 +108,10 @@ class Metric(Measure):
         return type(self).__name__
 
     def compute(self) -> Any:
-        """The value for all samples so far; NaN before the first."""
+        """The value for all samples so far; NaN before the first.
+
+        Raises `ValueError` if `scores` is "auto", and the scores fit both probabilities and logits.
+        """
         return self._present(self._results())
 
     @property
@@ -121,22 +124,19 @@ class Metric(Measure):
         """Runs the summary, for one of its results or for all whose names do not start with `_`."""
         with REGROUPING, self._reading():
             state = self.view()
-            held = held_in(self.statistic, state)
-            key = held.weighted, held.saw_logits, only
+            key = held_in(self.statistic, state).weighted, self.statistic.scale_of(state), only
             if key not in self._summaries:
-                self._summaries[key] = self._summary_graph(held, only)
+                self._summaries[key] = self._summary_graph(*key)
             session = shared_session(self._summaries[key], seldom=sum(a.size for a in state.values()) > 2**20)
             results = session.run(None, {f"state.{name}": array for name, array in state.items()})
             if dropped := int(state[INVALID][0]):
                 log.warning("%s leaves out %d bad samples that an exported graph dropped", self.name, dropped)
         return {port.name: result for port, result in zip(session.get_outputs(), results, strict=True)}
 
-    def _summary_graph(self, held: Held, only: str) -> bytes:
+    def _summary_graph(self, weighted: bool, scale: Scale, only: str) -> bytes:
         graph = Graph()
-        state = self.statistic.decided(
-            graph, held.declare(graph, "state.", working=False), saw_logits=held.saw_logits
-        )
-        results = self.summarize(graph, state)
+        state = Held(self.statistic, weighted).declare(graph, "state.", working=False)
+        results = self.summarize(graph, self.statistic.decided(graph, state, scale))
         return graph.serialize({n: v for n, v in results.items() if (n == only if only else n[0] != "_")})
 
     # Configuration.

@@ -14,6 +14,7 @@ from graphmetrics.modules import (
     ratios,
     regression,
     scales,
+    score_kind,
     screening,
     segmentation,
 )
@@ -38,6 +39,7 @@ __all__ = [
     "ratios",
     "regression",
     "scales",
+    "score_kind",
     "screening",
     "segmentation",
 ]

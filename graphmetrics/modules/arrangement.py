@@ -104,7 +104,7 @@ class Maximum(Step):
 
 
 class Choose(Step):
-    """The state for logits if the flag is up, else the state for probabilities."""
+    """The first values if the flag is up, else the second."""
 
     example = "i64[1] f64[N] f64[N]"
 

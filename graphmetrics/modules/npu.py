@@ -12,7 +12,7 @@ from graphmetrics.modules.primitives import Primitives, _operator
 
 # The steps that an update in this profile links, and that use a primitive below.
 NPU_STEPS = (
-    *("Ignore", "IsNumber", "IsWithin", "EveryInRow", "CountFalse", "SawLogits"),
+    *("Ignore", "IsNumber", "IsWithin", "EveryInRow", "CountFalse", "SawLogits", "CountRanges"),
     *("Exceeds", "TopKHits", "CeilBucket", "CountClasses", "CountPairs", "SegmentSum"),
 )
 

@@ -146,17 +146,6 @@ class Mute(Step):
         return self.ops.clip(values, -3e38, 3e38) * self.ops.cast_like(keep, values)
 
 
-class SawLogits(Step):
-    """Raises the flag, for good, once a score lies outside the range of probabilities."""
-
-    example = "i64[1] f32[N]"
-
-    def forward(self, flag: Tensor, scores: Tensor) -> Tensor:
-        low, high = (constant(end, scores) for end in PROBABILITY_RANGE)
-        outside = self.ops.any_outside(scores, low, high)
-        return torch.maximum(flag, self.ops.cast_like(outside, flag))
-
-
 class Some(Step):
     example = "b[N]"
 

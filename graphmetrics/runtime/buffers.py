@@ -14,7 +14,7 @@ VERDICT = "good"
 
 
 class Buffers:
-    """Each tensor has two buffers: a run reads one and writes the other, and `commit` swaps them.
+    """Each tensor has two buffers: a run reads one and writes the other, and a change of `side` commits it.
 
     So a run that is not committed changes nothing. The tensors named `in_place` are too large to copy for
     each batch and have one buffer; the graph itself must leave them alone when its verdict is bad.
@@ -24,27 +24,22 @@ class Buffers:
         other = {name: array if name in in_place else array.copy() for name, array in arrays.items()}
         self._sides = dict(arrays), other
         self.side = 0
-        self.verdict = np.zeros((), bool)
+        self.verdict = bytearray(1)
 
     @property
     def arrays(self) -> Arrays:
         return self._sides[self.side]
 
-    def commit(self) -> None:
-        self.side ^= 1
-
     def bind(self, session: ort.InferenceSession) -> list[ort.IOBinding]:
         """For each side, a binding of the session's `state.*`, `next_state.*` and verdict."""
-        bindings = []
+        bindings, verdict = [], np.frombuffer(self.verdict, bool)
         for reads, writes in (self._sides, self._sides[::-1]):
             binding = session.io_binding()
             for port in session.get_inputs():
                 if port.name.startswith("state."):
                     binding.bind_input(*_where(port, reads[port.name.removeprefix("state.")]))
             for port in session.get_outputs():
-                array = (
-                    self.verdict if port.name == VERDICT else writes[port.name.removeprefix("next_state.")]
-                )
+                array = verdict if port.name == VERDICT else writes[port.name.removeprefix("next_state.")]
                 binding.bind_output(*_where(port, array))
             bindings.append(binding)
         return bindings

@@ -1,6 +1,8 @@
 """What users store: state files, which are safetensors, and exported graphs. See docs/formats.md."""
 
 import json
+import re
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +11,8 @@ from graphmetrics.runtime.buffers import Arrays
 
 FORMAT = 1
 FORMAT_KEY, _CONFIG_KEY = "graphmetrics.format", "graphmetrics.config"
+_CHECKSUM_KEY, _BLANK = "graphmetrics.crc32", b"00000000"
+_CHECKSUM = re.compile(rb'"graphmetrics\.crc32"\s*:\s*"(.{8})', re.DOTALL)
 
 
 def describe(config: Mapping[str, Any]) -> dict[str, str]:
@@ -16,9 +20,33 @@ def describe(config: Mapping[str, Any]) -> dict[str, str]:
 
 
 def pack_state(config: Mapping[str, Any], arrays: Arrays) -> bytes:
+    return seal(arrays, describe(config))
+
+
+def seal(arrays: Arrays, metadata: Mapping[str, str]) -> bytes:
+    """A safetensors file with a checksum in its metadata."""
     from safetensors.numpy import save
 
-    return save(arrays, describe(config))
+    data = save(arrays, {**metadata, _CHECKSUM_KEY: _BLANK.decode()})
+    found = _find_checksum(data)
+    assert found is not None
+    return b"".join([data[: found.start(1)], _checksum(data, found), memoryview(data)[found.end(1) :]])
+
+
+def require_intact(data: bytes) -> None:
+    """Raises `ValueError` if a safetensors file has a checksum, and does not match it."""
+    if (found := _find_checksum(data)) and found[1] != _checksum(data, found):
+        raise ValueError("it is cut short or damaged: its contents do not match its checksum")
+
+
+def _find_checksum(data: bytes) -> re.Match[bytes] | None:
+    return _CHECKSUM.search(data, 8, min(len(data), 8 + int.from_bytes(data[:8], "little")))
+
+
+def _checksum(data: bytes, found: re.Match[bytes]) -> bytes:
+    """The CRC-32 of the whole file, with zeros in the place of its own digits."""
+    start = zlib.crc32(data[: found.start(1)] + _BLANK)
+    return b"%08x" % zlib.crc32(memoryview(data)[found.end(1) :], start)
 
 
 def unpack(data: bytes | memoryview) -> tuple[dict[str, Any], Arrays | None]:
@@ -45,6 +73,7 @@ def _read_safetensors(data: bytes) -> tuple[dict[str, str], Arrays]:
     from safetensors import SafetensorError
     from safetensors.numpy import load
 
+    require_intact(data)
     try:
         arrays = load(data)
     except SafetensorError as error:

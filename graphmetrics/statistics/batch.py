@@ -58,6 +58,11 @@ class Batch(Arrangement):
         if feed.masking:
             self.keep = self._aligned(self.keep)
             self.keep_only(self.good)
+        # The samples that are not ignored, bad or of weight 0. None stands for all.
+        self.counted = self.keep if self._drops else None
+        if self._weight is not None:
+            weighs = graph.cast(graph.step("Exceeds", self._weight, np.float64(0)), bool)
+            self.counted = graph.step("Both", self.keep, weighs)
 
     @property
     def good(self) -> Value:
@@ -78,6 +83,14 @@ class Batch(Arrangement):
         if masks := [check.good for check in self.checks if check.verdict is None]:
             verdicts.append(self.graph.step("Every", reduce(both, masks)))
         return reduce(both, verdicts)
+
+    def require_probabilities(self) -> None:
+        """Makes the verdict bad, with no complaint, for a counted score outside [0, 1]."""
+        scores = self.counted_scores
+        verdict = self.graph.step("AllProbabilities", scores)
+        # This finds NaN too, so it can stand in for the check of the same values.
+        self.checks = [check for check in self.checks if check.values != scores]
+        self.checks.append(Check(verdict, scores, "", verdict))
 
     def keep_only(self, mask: Value) -> None:
         """Makes every step pass over the samples outside `mask`, whatever they hold."""
@@ -139,6 +152,16 @@ class Batch(Arrangement):
         truth = self.graph.step("Matches", self.with_class_axis(self.target), self._classes)
         keep = self.with_class_axis(self.keep)
         return Columns(self.cleaned(self._as_columns(self.raw_scores), keep), truth, keep)
+
+    @property
+    def counted_scores(self) -> Value:
+        """The scores in any arrangement, with 0 for the samples that are not `counted`."""
+        if self.counted is None:
+            return self.raw_scores
+        scores, counted = self.raw_scores, self.counted
+        if self.multiclass:
+            scores, counted = self._as_columns(scores), self.with_class_axis(counted)
+        return self.graph.step("Blank" if self.feed.masking else "Mute", scores, counted)
 
     def column_weight(self, dtype: DTypeLike) -> Value:
         """`weight`, for every entry of `columns`."""

@@ -8,7 +8,7 @@ from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.statistics.batch import Batch
 from graphmetrics.statistics.counts import add, cells
 from graphmetrics.statistics.edges import bucket
-from graphmetrics.statistics.statistic import SAW_LOGITS, Slot, State, Statistic
+from graphmetrics.statistics.statistic import SAW_LOGITS, UNCLIPPED, Slot, State, Statistic
 
 # Raw scores are resolved relative to their size down to about this, and evenly below it.
 _UNIT = np.float64(2.0**-12)
@@ -31,7 +31,7 @@ class Histogram(Statistic):
     def ordered(self, graph: Graph, state: State, *, as_scores: bool = False) -> tuple[Value, Value]:
         """Float64 counts from the lowest bucket up, and each bucket's lower edge as a probability.
 
-        With `as_scores`, the edges of a stream of logits are logits.
+        With `as_scores`, the edges of a stream of logits are logits. Scores of no known kind stay as given.
         """
         raise NotImplementedError
 
@@ -69,6 +69,11 @@ class FixedHistogram(Histogram):
 @dataclass(frozen=True)
 class AdaptiveHistogram(Histogram):
     """See `graphmetrics.modules.adaptive`."""
+
+    @property
+    def only_ranks(self) -> bool:
+        # Multiclass logits rank as their softmax would.
+        return self.reading.task != "multiclass"
 
     @property
     def buckets(self) -> int:
@@ -118,9 +123,10 @@ class AdaptiveHistogram(Histogram):
         grid = self._grid(graph, state["reach"]).values()
         counts = graph.cast(state["counts"], float)
         counts, log_scale = graph.steps("Unroll", counts, *grid, np.float64(self.buckets)).values()
-        logits = log_scale if self.reading.task == "multiclass" else graph.step("SignedExp", log_scale, _UNIT)
-        edges = logits if as_scores else graph.step("Sigmoid", logits)
-        return counts, graph.step("Choose", state[SAW_LOGITS], edges, graph.step("Sigmoid", log_scale))
+        scores = log_scale if self.reading.task == "multiclass" else graph.step("SignedExp", log_scale, _UNIT)
+        if not as_scores:
+            scores = graph.step("Choose", state[SAW_LOGITS], graph.step("Sigmoid", scores), scores)
+        return counts, graph.step("Choose", state[UNCLIPPED], scores, graph.step("Sigmoid", log_scale))
 
     def _grid(self, graph: Graph, reach: Value) -> dict[str, Value]:
         return graph.steps("Grid", reach, np.float64(self.buckets))

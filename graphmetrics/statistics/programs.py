@@ -70,10 +70,16 @@ def batches(
 
 
 @lru_cache(maxsize=256)
-def update_graph(held: tuple[Held, ...], form: Form) -> bytes:
-    """Gives the `next_state.*` that a batch changes, and the verdict on the batch."""
+def update_graph(held: tuple[Held, ...], form: Form, *, in_range: bool = False) -> bytes:
+    """Gives the `next_state.*` that a batch changes, and the verdict on the batch.
+
+    With `in_range` it is quicker, and also refuses "auto" scores that lie outside [0, 1].
+    """
     graph = Graph()
     fed = declare_batch(graph, form)
+    if in_range:
+        for reading in readings([each.statistic for each in held if each.statistic.undecided]):
+            fed[reading].require_probabilities()
     outputs = {VERDICT: reduce(partial(graph.step, "Both"), dict.fromkeys(b.verdict for b in fed.values()))}
     if any(slot.in_place for each in held for slot in each.statistic.slots().values()):
         for batch in fed.values():
@@ -81,7 +87,8 @@ def update_graph(held: tuple[Held, ...], form: Form) -> bytes:
     shapes: dict[str, Sequence[int]] = {VERDICT: ()}
     for index, each in enumerate(held):
         state, slots = each.declare(graph, f"state.{index}.", working=True), each.statistic.slots()
-        changed = each.statistic.update(fed[each.statistic.reading], state, saw_logits=each.saw_logits)
+        batch = fed[each.statistic.reading]
+        changed = each.statistic.update(batch, state, saw_logits=each.saw_logits, in_range=in_range)
         for name, value in changed.items():
             outputs[f"next_state.{index}.{name}"] = value
             shapes[f"next_state.{index}.{name}"] = slots[name].working_shape

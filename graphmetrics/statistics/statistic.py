@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from graphmetrics.graphs.link import Graph, Value
+from graphmetrics.runtime.buffers import Arrays
+from graphmetrics.statistics import score_kind
 from graphmetrics.statistics.batch import Batch
 from graphmetrics.statistics.reading import Dims, Reading
 
@@ -16,7 +18,10 @@ State = dict[str, Value]
 
 # How many bad samples an exported graph has dropped. Every state has this tensor.
 INVALID = "invalid"
-SAW_LOGITS = "saw_logits"
+# The evidence of what the scores are, where `scores` is "auto".
+SAW_LOGITS, RANGES = "saw_logits", "ranges"
+# Beside the tensors of `Statistic.decided`: whether they hold the scores as given, not clipped to [0, 1].
+UNCLIPPED = "unclipped"
 
 # Copying this many cells costs about as much as the nodes that guard an update in place.
 _SMALL = 4096
@@ -48,12 +53,19 @@ class Slot:
         return np.dtype(np.float64 if real else np.int64)
 
 
+class Scale(NamedTuple):
+    """Which of its two sets of tensors a state is read from, and whether its scores are logits."""
+
+    unclipped: bool
+    logits: bool
+
+
 @dataclass(frozen=True)
 class Statistic:
     """Subclasses describe one scale of scores, probabilities or logits.
 
     Where the scale matters and `scores` is "auto", both are counted side by side, under the prefixes
-    `probabilities.` and `logits.`, until a score shows that the stream is logits.
+    `probabilities.` and `logits.`, until a score lies outside the range of probabilities.
     """
 
     reading: Reading
@@ -63,6 +75,11 @@ class Statistic:
 
     @property
     def scale_matters(self) -> bool:
+        return False
+
+    @property
+    def only_ranks(self) -> bool:
+        """Whether the order of the scores is enough, so that their kind may stay unknown."""
         return False
 
     def scale_slots(self) -> dict[str, Slot]:
@@ -99,14 +116,21 @@ class Statistic:
             **self._common_slots,
         }
 
-    def update(self, batch: Batch, state: State, *, saw_logits: bool) -> State:
-        """The tensors that a batch changes. With `saw_logits`, probabilities are no longer counted."""
+    def update(self, batch: Batch, state: State, *, saw_logits: bool, in_range: bool = False) -> State:
+        """The tensors that a batch changes. With `saw_logits`, probabilities are no longer counted.
+
+        With `in_range`, the caller discards the result unless it passes `Batch.require_probabilities`.
+        """
         changed: State = {}
         for prefix, logits in self._scales.items():
             if logits or not saw_logits:
                 changed |= _under(prefix, self._updated(batch, _part(prefix, state), logits=logits))
-        if self.undecided and not saw_logits:
-            changed[SAW_LOGITS] = batch.graph.step("SawLogits", state[SAW_LOGITS], batch.columns.scores)
+        if self.undecided and in_range:
+            changed[RANGES] = score_kind.count_probabilities(batch, state[RANGES])
+        elif self.undecided:
+            changed[RANGES] = score_kind.count_ranges(batch, state[RANGES])
+            if not saw_logits:
+                changed[SAW_LOGITS] = batch.graph.step("SawLogits", state[SAW_LOGITS], batch.counted_scores)
         if batch.feed.masking:
             changed[INVALID] = batch.graph.step("CountFalse", state[INVALID], batch.good)
         return changed
@@ -117,14 +141,44 @@ class Statistic:
             merged |= _under(prefix, self.scale_merge(graph, _part(prefix, first), _part(prefix, second)))
         return merged
 
-    def decided(self, graph: Graph, state: State, *, saw_logits: bool | None) -> State:
-        """The state on the stream's scale, and its flag. With None, the graph chooses as it runs."""
-        if self.undecided and saw_logits is None:
-            logits, other = _part("logits.", state), _part("probabilities.", state)
-            flag = state[SAW_LOGITS]
-            return {SAW_LOGITS: flag} | {n: graph.step("Choose", flag, logits[n], other[n]) for n in logits}
-        prefix = ("logits." if saw_logits else "probabilities.") if self.undecided else ""
-        return _part(prefix, state) | {SAW_LOGITS: graph.value(np.array([self._scales[prefix]], np.int64))}
+    def kind_of(self, state: Arrays) -> tuple[str | None, str]:
+        """`score_kind.kind_of`, for the state of an undecided statistic."""
+        return score_kind.kind_of(state[RANGES], bool(state[SAW_LOGITS][0]), self._classes)
+
+    def scale_of(self, state: Arrays) -> Scale:
+        """Raises `ValueError` if the result depends on a kind of scores that the stream does not show."""
+        if not self.undecided:
+            return Scale(self._scales[""], self._scales[""])
+        kind = score_kind.judged(state[RANGES], bool(state[SAW_LOGITS][0]), self._classes)
+        if not kind["known"] and not self.only_ranks:
+            raise ValueError(
+                f"cannot tell whether preds are probabilities or logits: {self.kind_of(state)[1]}. Set "
+                'scores="probabilities" to clip them to [0, 1], or scores="logits", and count them again. '
+                "Percentages and quantized codes must be scaled to [0, 1] first"
+            )
+        unclipped = kind["clipping_matters"] if self.only_ranks else state[SAW_LOGITS]
+        return Scale(bool(unclipped[0]), bool(kind["spread_as_logits"][0]))
+
+    def decided(self, graph: Graph, state: State, scale: Scale | None = None) -> State:
+        """The tensors of one scale, with the flags `UNCLIPPED` and `SAW_LOGITS` for the fields of `Scale`.
+
+        Without a `scale` the graph judges as it runs. It cannot raise: an unknown stream reads as empty.
+        """
+        if not self.undecided:
+            scale = self.scale_of({})
+        if scale is not None:
+            prefix = ("logits." if scale.unclipped else "probabilities.") if self.undecided else ""
+            unclipped, logits = (graph.value(np.array([flag], np.int64)) for flag in scale)
+            return {UNCLIPPED: unclipped, SAW_LOGITS: logits} | _part(prefix, state)
+        kind = score_kind.judge(graph, state[RANGES], state[SAW_LOGITS], np.float64(self._classes))
+        unclipped = kind["clipping_matters"] if self.only_ranks else state[SAW_LOGITS]
+        chosen = {}
+        for name in self.scale_slots():
+            both = state[f"logits.{name}"], state[f"probabilities.{name}"]
+            chosen[name] = graph.step("Choose", unclipped, *both)
+            if not self.only_ranks:
+                chosen[name] = graph.step("Multiply", chosen[name], graph.cast(kind["known"], both[0].dtype))
+        return chosen | {UNCLIPPED: unclipped, SAW_LOGITS: kind["spread_as_logits"]}
 
     def _updated(self, batch: Batch, state: State, *, logits: bool) -> State:
         """Weights are summed from zero and then added: one by one, a large total would round each alike."""
@@ -145,8 +199,15 @@ class Statistic:
 
     @property
     def _common_slots(self) -> dict[str, Slot]:
-        flag = {SAW_LOGITS: Slot((1,), "integers", "Maximum")} if self.undecided else {}
-        return {**flag, INVALID: Slot((1,), "integers")}
+        evidence = {
+            SAW_LOGITS: Slot((1,), "integers", "Maximum"),
+            RANGES: Slot(score_kind.RANGES_SHAPE, "integers"),
+        }
+        return {**(evidence if self.undecided else {}), INVALID: Slot((1,), "integers")}
+
+    @property
+    def _classes(self) -> int:
+        return self.count if self.reading.task == "multiclass" else 1
 
 
 def _merge_slots(graph: Graph, slots: Mapping[str, Slot], first: State, second: State) -> State:

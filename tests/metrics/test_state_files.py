@@ -1,6 +1,9 @@
+import contextlib
 import gzip
 import json
 import os
+import re
+import zlib
 
 import numpy as np
 import pytest
@@ -71,3 +74,28 @@ def test_samples_that_a_device_dropped_are_reported(metric, caplog):
     metric.compute()
     assert metric.invalid == 3
     assert "3 bad samples" in caplog.text
+
+
+@pytest.mark.parametrize("weight", [None, 0.5])
+def test_a_flipped_bit_or_a_zeroed_tail_is_refused_or_harmless(weight):
+    metric = gm.Accuracy(task="binary", threshold=0.25)
+    metric.update([0.1, 0.7, 0.9], [0, 0, 1], weight)
+    whole = metric.to_bytes()
+    flipped = (
+        whole[:at] + bytes([byte ^ 1 << bit]) + whole[at + 1 :]
+        for at, byte in enumerate(whole)
+        for bit in range(8)
+    )
+    for damaged in (*flipped, *(whole[:at].ljust(len(whole), b"\0") for at in range(len(whole)))):
+        with contextlib.suppress(ValueError):
+            loaded = gm.from_bytes(damaged)
+            assert loaded.config() == metric.config()
+            np.testing.assert_equal(loaded.state(), metric.state())
+    with pytest.raises(ValueError, match="damaged"):
+        gm.from_bytes(whole[:-1] + b"\1")
+
+
+def test_the_checksum_is_that_of_the_file_with_zeros_for_its_digits(metric):
+    whole = metric.to_bytes()
+    digits = re.search(rb'"graphmetrics.crc32":"(\w{8})"', whole)[1]
+    assert int(digits, 16) == zlib.crc32(whole.replace(b'"%b"' % digits, b'"00000000"'))

@@ -1,0 +1,91 @@
+"""Whether a stream of scores is probabilities or logits. See `graphmetrics.modules.score_kind`."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphmetrics.graphs.link import Graph, Operand, Value
+from graphmetrics.runtime.buffers import Arrays
+from graphmetrics.runtime.session import shared_session
+from graphmetrics.statistics.batch import Batch
+
+RANGES_SHAPE = (5,)
+
+
+def count_ranges(batch: Batch, total: Operand) -> Value:
+    """Adds the batch's kept scores to the five counts of `total`."""
+    total = batch.graph.value(total)
+    counted = batch.counted_scores, _kept(batch, total), _summand(batch, total)
+    return batch.graph.step("CountRanges", total, *counted)
+
+
+def count_probabilities(batch: Batch, total: Value) -> Value:
+    """`count_ranges` at a fraction of its cost, for a batch that passes `Batch.require_probabilities`."""
+    graph = batch.graph
+    return graph.step(
+        "Add", total, graph.concatenate(_kept(batch, total), graph.value(np.zeros(4, np.int64)))
+    )
+
+
+def judge(graph: Graph, ranges: Value, saw_logits: Value, classes: Operand) -> dict[str, Value]:
+    return graph.steps("JudgeScores", graph.cast(ranges, float), saw_logits, classes)
+
+
+def judged(ranges: NDArray[Any], saw_logits: bool, classes: int) -> Arrays:
+    """The results of `judge`, for counts at hand."""
+    session = shared_session(_judging_graph())
+    feeds = {"ranges": ranges, "saw_logits": [saw_logits], "classes": [classes]}
+    results = session.run(None, {name: np.asarray(values, np.int64) for name, values in feeds.items()})
+    return {port.name: result for port, result in zip(session.get_outputs(), results, strict=True)}
+
+
+def kind_of(ranges: NDArray[Any], saw_logits: bool, classes: int) -> tuple[str | None, str]:
+    """The kind, "probabilities", "logits" or None where both fit, and the evidence as a phrase.
+
+    `classes` is the class count of a multiclass stream, and 1 for any other.
+    """
+    known = judged(ranges, saw_logits, classes)["known"]
+    return ("logits" if saw_logits else "probabilities") if known else None, _evidence(ranges, saw_logits)
+
+
+def _evidence(ranges: NDArray[Any], saw_logits: bool) -> str:
+    kept, negative, below, above, far = ranges.tolist()
+    outside = negative + above
+    if saw_logits and not below + above:
+        return "an earlier release saw a score outside [-0.01, 1.01]"
+    if not outside:
+        counted = {0: "the", 1: "the one"}.get(kept, f"all {kept:,}")
+        return f"{counted} {'score lies' if kept == 1 else 'scores lie'} in [0, 1]"
+    phrase = f"{outside:,} of {kept:,} scores {'lies' if outside == 1 else 'lie'} outside [0, 1]"
+    if not saw_logits:
+        return f"{phrase}, by 0.01 at most"
+    if outside > 1 and not far:
+        return f"{phrase}, by 0.5 at most"
+    return f"{phrase}, and none is negative" if outside > 1 and not negative else phrase
+
+
+def _kept(batch: Batch, total: Value) -> Value:
+    graph = batch.graph
+    if batch.counted is None:
+        return graph.cast(graph.step("Length", graph.reshape(batch.raw_scores, -1)), total.dtype)
+    rows = graph.cast(graph.step("CountTrue", batch.counted, _summand(batch, total)), total.dtype)
+    return (
+        graph.step("Multiply", rows, np.array(batch.layout.count, total.dtype)) if batch.multiclass else rows
+    )
+
+
+def _summand(batch: Batch, total: Value) -> NDArray[Any]:
+    """A number of the quickest dtype that counts this batch exactly."""
+    if total.dtype == np.int32:  # the npu profile
+        return np.zeros((), np.int32)
+    return np.zeros((), np.float32 if batch.feed.bulk and not batch.feed.masking else np.float64)
+
+
+@cache
+def _judging_graph() -> bytes:
+    graph = Graph()
+    ranges = graph.input("ranges", np.int64, RANGES_SHAPE)
+    saw_logits, classes = (graph.input(name, np.int64, [1]) for name in ("saw_logits", "classes"))
+    return graph.serialize(judge(graph, ranges, saw_logits, graph.cast(classes, float)))
