@@ -1,27 +1,24 @@
 """One tally behind a lock: reads a batch's shapes, and spreads a large batch over threads."""
 
-import os
 import threading
 from collections.abc import Sequence
-from functools import cache
+from functools import partial
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from graphmetrics.counting.inputs import Array, as_array, as_weight
 from graphmetrics.counting.pieces import Piece, cut
 from graphmetrics.counting.placement import Placement
-from graphmetrics.counting.tally import Tally, as_weighted, empty_state, merged
+from graphmetrics.counting.tally import Tally, as_weighted, copied, empty_state, merged
+from graphmetrics.counting.threads import side_by_side
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.session import Device
 from graphmetrics.statistics.arrangement import BULK, Feed
 from graphmetrics.statistics.programs import Form, readings
 from graphmetrics.statistics.reading import Dims, label_shape, layout_of
 from graphmetrics.statistics.statistic import SAW_LOGITS, Statistic
-
-if TYPE_CHECKING:
-    from concurrent.futures import ThreadPoolExecutor
 
 PIECE = 2**16
 
@@ -30,10 +27,11 @@ class Home:
     """Holds states. Call every method with `lock` held. Once `retired`, it may be read but not written."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         self.retired = False
 
     def update(self, preds: Any, target: Any, given_weight: Any) -> None:
+        """Counts all of the batch or none of it, whatever interrupts it."""
         raise NotImplementedError
 
     def state(self, index: int) -> Arrays:
@@ -53,21 +51,23 @@ class Accumulator(Home):
         self._device = device
         self._readings = readings(statistics)
         self._forms: dict[tuple[Any, ...], Form] = {}
-        self._helpers: list[Tally] = []
+        self._spares: list[Tally] = []
         self._cells = sum(prod(slot.shape) for each in statistics for slot in each.slots().values())
         self._piece = PIECE * min(each.scores_per_entry for each in statistics)
 
     def state(self, index: int) -> Arrays:
         return self.tally.state(index)
 
+    @property
+    def version(self) -> object:
+        """Changes when a batch is counted."""
+        return self.tally, self.tally.runs
+
     def snapshot(self) -> list[Arrays]:
-        return [{name: array.copy() for name, array in state.items()} for state in self.tally.states()]
+        return copied(self.tally.states())
 
     def restore(self, states: Sequence[Arrays]) -> None:
-        self.tally.restore(states)
-
-    def add(self, states: Sequence[Arrays]) -> None:
-        self.restore(list(map(merged, self.tally.statistics, self.tally.states(), states)))
+        self.tally = Tally(self.tally.statistics, states, self._device)
 
     def update(self, preds: Any, target: Any, given_weight: Any) -> None:
         preds, target = as_array("preds", preds), as_array("target", target)
@@ -105,54 +105,58 @@ class Accumulator(Home):
         pieces = list(cut(Piece(preds, target, weight), form, size, within_samples=pointwise))
         form = form.fed(bulk=pieces[0].preds.size in BULK)
         if not (copies or widens or any(reading.examples for reading in self._readings)):
-            _run(form, Tally([], [], self._device), pieces)  # checks every piece, and counts none
-            return _run(form, tally, pieces)
-        before = self.snapshot()
-        try:
-            if widens:
-                tally.restore(list(map(as_weighted, statistics, before)))
-            self._run_pieces(form, pieces, min(threads, len(pieces)))
-        except BaseException:
-            tally.restore(before)
-            raise
+            checker = Tally([], [], self._device)
+            for piece in pieces:
+                _run(form, checker, piece)
+            return _run_to_the_end(form, tally, pieces)
+        # Other tallies count the batch, and one of them then takes this one's place.
+        spares, self._spares = self._spares, []
+        states = list(map(as_weighted, statistics, tally.states())) if widens else tally.states()
+        total = self._holding(states, spares)
+        helpers = [self._holding(_emptied(total), spares) for _ in range(1, min(threads, len(pieces)))]
+        tallies = [total, *helpers]
+        side_by_side(
+            [
+                [partial(_run, form, t, piece) for piece in pieces[n :: len(tallies)]]
+                for n, t in enumerate(tallies)
+            ]
+        )
+        for helper in helpers:
+            total.restore(list(map(merged, statistics, total.states(), helper.states())))
+        self.tally, self._spares = total, [*helpers, tally] if copies else []
 
-    def _run_pieces(self, form: Form, pieces: Sequence[Piece], threads: int) -> None:
-        if threads == 1:
-            return _run(form, self.tally, pieces)
-        # Taken out while in use, so that an interrupted update leaves none behind that is still running.
-        spare, self._helpers = self._helpers, []
-        helpers = [self._emptied(spare.pop() if spare else None) for _ in range(1, threads)]
-        runs = [
-            _pool(os.getpid()).submit(_run, form, h, pieces[n::threads]) for n, h in enumerate(helpers, 1)
-        ]
-        _run(form, self.tally, pieces[::threads])
-        for run, helper in zip(runs, helpers, strict=True):
-            run.result()
-            self.add(helper.states())
-        self._helpers = helpers
-
-    def _emptied(self, helper: Tally | None) -> Tally:
-        states = [empty_state(held.statistic, weighted=held.weighted) for held in self.tally.held]
-        for held, state in zip(self.tally.held, states, strict=True):
-            if held.saw_logits:
-                state[SAW_LOGITS] += 1
-        if helper is None:
-            return Tally(self.tally.statistics, states, self._device)
-        helper.restore(states)
-        return helper
+    def _holding(self, states: Sequence[Arrays], spares: list[Tally]) -> Tally:
+        """A tally with a copy of the states; a spare one if there is any, whose graphs are bound already."""
+        if not spares:
+            return Tally(self.tally.statistics, copied(states), self._device)
+        spares[-1].restore(states)
+        return spares.pop()
 
 
-@cache
-def _pool(process: int) -> "ThreadPoolExecutor":
-    """One for each process: a forked child has none of its parent's threads."""
-    from concurrent.futures import ThreadPoolExecutor
+def _emptied(tally: Tally) -> list[Arrays]:
+    states = [empty_state(held.statistic, weighted=held.weighted) for held in tally.held]
+    for held, state in zip(tally.held, states, strict=True):
+        if held.saw_logits:
+            state[SAW_LOGITS] += 1
+    return states
 
-    return ThreadPoolExecutor(thread_name_prefix="graphmetrics")
+
+def _run(form: Form, tally: Tally, piece: Piece) -> None:
+    tally.run(form, *(None if each is None else np.ascontiguousarray(each) for each in piece))
 
 
-def _run(form: Form, tally: Tally, pieces: Sequence[Piece]) -> None:
-    for piece in pieces:
-        tally.run(form, *(None if each is None else np.ascontiguousarray(each) for each in piece))
+def _run_to_the_end(form: Form, tally: Tally, pieces: Sequence[Piece]) -> None:
+    """For good pieces, and a state too large to copy: what cannot be undone is finished."""
+    start = tally.runs
+    try:
+        for piece in pieces:
+            _run(form, tally, piece)
+    except BaseException as error:
+        done = tally.runs - start
+        # An error that recurs before any progress is the update's own, and no interrupt.
+        if done or not isinstance(error, Exception):
+            _run_to_the_end(form, tally, pieces[done:])
+        raise
 
 
 def weighed(form: Form, target: Dims, given: Any) -> tuple[Form, Array]:

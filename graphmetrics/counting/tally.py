@@ -70,14 +70,12 @@ class Tally:
             self._bound = _Bound(self.statistics, copied(states), self._device)
             return
         # The same graphs still serve, so their bindings are kept.
-        for own, state in zip(self.states(), states, strict=True):
-            for name, array in own.items():
-                np.copyto(array, state[name])
+        self._bound.buffers.fill(_live(self.held, states))
 
     def state(self, index: int) -> Arrays:
         """Views, good until the next run."""
-        arrays = self._bound.buffers.arrays
-        return {name: arrays[f"{index}.{name}"] for name in self.statistics[index].slots()}
+        self._follow_flags()
+        return self._bound.state(index)
 
     def states(self) -> list[Arrays]:
         return [self.state(index) for index in range(len(self.statistics))]
@@ -112,10 +110,15 @@ class Tally:
                 raise RuntimeError("the update graph refused a batch in which no check finds a fault")
             self._bound = _Bound(self.statistics, self.states(), self._device, in_range=False)
             return self.run(form, preds, target, weight)
-        for flag in bound.open_flags:
-            if buffers.arrays[flag][0]:
-                self._bound = _Bound(self.statistics, self.states(), self._device)
-                break
+        if bound.open_flags:
+            self._follow_flags()
+
+    def _follow_flags(self) -> None:
+        """Stops counting probabilities where `saw_logits` has been raised."""
+        bound = self._bound
+        if any(bound.buffers.arrays[flag][0] for flag in bound.open_flags):
+            states = list(map(bound.state, range(len(self.statistics))))
+            self._bound = _Bound(self.statistics, states, self._device)
 
 
 class _Bound:
@@ -133,14 +136,9 @@ class _Bound:
         in_range: bool = True,
     ) -> None:
         self.held, self._device = tuple(map(held_in, statistics, states)), device
-        arrays, large = {}, set()
-        for index, (held, state) in enumerate(zip(self.held, states, strict=True)):
-            for name, slot in held.statistic.slots().items():
-                spent = held.saw_logits and name.startswith("probabilities.")
-                arrays[f"{index}.{name}"] = np.zeros(slot.shape, state[name].dtype) if spent else state[name]
-                if slot.in_place:
-                    large.add(f"{index}.{name}")
-        self.buffers = Buffers(arrays, large)
+        slots = {f"{n}.{name}": slot for n, s in enumerate(statistics) for name, slot in s.slots().items()}
+        large = {name for name, slot in slots.items() if slot.in_place}
+        self.buffers = Buffers(_live(self.held, states), large)
         flags = {f"{n}.{SAW_LOGITS}": h.saw_logits for n, h in enumerate(self.held) if h.statistic.undecided}
         self.in_range = in_range and bool(flags) and not any(flags.values())
         self.open_flags = [name for name, raised in flags.items() if not raised and not self.in_range]
@@ -148,12 +146,26 @@ class _Bound:
         self._runs: dict[Form, tuple[Any, list[Any]]] = {}
         self.last: tuple[Form | None, Any, list[Any]] = None, None, []
 
+    def state(self, index: int) -> Arrays:
+        return {name: self.buffers.arrays[f"{index}.{name}"] for name in self.held[index].statistic.slots()}
+
     def select(self, form: Form) -> tuple[Form | None, Any, list[Any]]:
         if form not in self._runs:
             session = shared_session(update_graph(self.held, form, in_range=self.in_range), self._device)
             self._runs[form] = session.run_with_iobinding, self.buffers.bind(session)
         self.last = form, *self._runs[form]
         return self.last
+
+
+def _live(held: Sequence[Held], states: Sequence[Arrays]) -> Arrays:
+    """Every tensor by its name in the graph, with zeros for probabilities that are no longer counted."""
+    return {
+        f"{index}.{name}": np.zeros(array.shape, array.dtype)
+        if each.saw_logits and name.startswith("probabilities.")
+        else array
+        for index, (each, state) in enumerate(zip(held, states, strict=True))
+        for name, array in state.items()
+    }
 
 
 def _explain(error: RuntimeError, form: Form, batch: Piece) -> None:

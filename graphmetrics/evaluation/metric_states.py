@@ -14,7 +14,8 @@ from graphmetrics.evaluation.summary import FORMAT, LOW_SUPPORT, right_of
 from graphmetrics.metrics.classifier import ClassifierMetric
 from graphmetrics.metrics.decisions import ConfusionMatrix, DecisionMetric
 from graphmetrics.metrics.loading import load
-from graphmetrics.metrics.measure import REGROUPING, Measure
+from graphmetrics.metrics.locks import REGROUPING
+from graphmetrics.metrics.measure import Measure
 from graphmetrics.metrics.ratios import StatScores
 from graphmetrics.metrics.samples import FN, RATIOS, TP, ratios
 

@@ -11,7 +11,7 @@ import numpy as np
 from graphmetrics.counting.inputs import Array
 from graphmetrics.counting.placement import Placement
 from graphmetrics.metrics.catalogue import METRICS
-from graphmetrics.metrics.measure import REGROUPING
+from graphmetrics.metrics.locks import REGROUPING
 from graphmetrics.metrics.metric import Metric
 from graphmetrics.offload.counters import Declined, counter_for
 from graphmetrics.runtime.session import Device

@@ -11,7 +11,7 @@ from graphmetrics.metrics.catalogue import create
 from graphmetrics.metrics.collection import MetricCollection
 from graphmetrics.metrics.contract import first_holders
 from graphmetrics.metrics.custom import CustomMetric
-from graphmetrics.metrics.measure import REGROUPING
+from graphmetrics.metrics.locks import REGROUPING
 from graphmetrics.metrics.metric import Metric
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.stored import unpack

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import os
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,6 +14,7 @@ from graphmetrics.counting.inputs import as_tensor
 from graphmetrics.counting.placement import Placement
 from graphmetrics.counting.tally import empty_state, merged
 from graphmetrics.metrics import contract
+from graphmetrics.metrics.locks import ACCUMULATORS, FORKING, REGROUPING, while_locked
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.files import write_atomically
 from graphmetrics.runtime.session import Device
@@ -24,8 +23,7 @@ from graphmetrics.runtime.stored import pack_state
 if TYPE_CHECKING:
     from graphmetrics.metrics.metric import Metric
 
-# Held while metrics move between accumulators, which is rare.
-REGROUPING = threading.RLock()
+_Result = TypeVar("_Result")
 
 
 class Measure:
@@ -47,16 +45,21 @@ class Measure:
         raise NotImplementedError
 
     def update(self, preds: Any, target: Any, sample_weight: Any = None) -> None:
-        """Counts one batch of arrays, lists or tensors. A bad one raises `ValueError` and changes nothing."""
-        if (accumulator := self._accumulator) is not None:
+        """Counts one batch of arrays, lists or tensors. A bad one raises `ValueError` and changes nothing.
+
+        After an interrupt, the state holds all of the batch or none of it.
+        """
+        if (accumulator := self._accumulator) is not None and not FORKING:
             with accumulator.lock:
                 if not accumulator.retired:
                     return accumulator.update(preds, target, sample_weight)
         preds, target = as_tensor("preds", preds), as_tensor("target", target)
         if not preds.size and not target.size and any(m.waits_for_shape for m in self.members.values()):
             return None
-        with self._sized(lambda key, metric: metric.size_in(preds.shape)), self._writing() as accumulator:
-            accumulator.update(preds, target, sample_weight)
+        self._write(
+            lambda key, metric: metric.size_in(preds.shape),
+            lambda accumulator: accumulator.update(preds, target, sample_weight),
+        )
 
     def reset(self) -> None:
         with REGROUPING:
@@ -68,15 +71,17 @@ class Measure:
         if not isinstance(other, type(self)) or not isinstance(self, type(other)):
             raise ValueError(f"cannot merge a {type(other).__name__} into a {type(self).__name__}")
         mine, theirs = self._paired(other)
-        with self._sized(lambda key, metric: theirs[key].size):
+
+        def add(accumulator: Home) -> None:
             for key, metric in mine.items():
                 metric.require_same(theirs[key], key)
             adding = {key: metric.snapshot() for key, metric in theirs.items() if not metric.waits_for_shape}
-            with self._writing() as accumulator:
-                states = {key: metric.view() for key, metric in mine.items()}
-                states |= {key: merged(mine[key].statistic, states[key], adding[key]) for key in adding}
-                accumulator.retired = True
-                self._gather([states[key] for key in mine], metrics=list(mine.values()))
+            states = {key: metric.view() for key, metric in mine.items()}
+            states |= {key: merged(mine[key].statistic, states[key], adding[key]) for key in adding}
+            accumulator.retired = True
+            self._gather([states[key] for key in mine], metrics=list(mine.values()))
+
+        self._write(lambda key, metric: theirs[key].size, add)
 
     def state(self) -> Arrays:
         """A copy of every state tensor, named `<member's index>.<tensor>`, as in a state file.
@@ -84,7 +89,8 @@ class Measure:
         A member whose state is that of the first member with its statistic is left out.
         """
         metrics = list(self.members.values())
-        with REGROUPING, self._reading():
+
+        def copy() -> Arrays:
             states = [metric.view() for metric in metrics]
             return {
                 f"{index}.{name}": array.copy()
@@ -93,14 +99,13 @@ class Measure:
                 for name, array in states[index].items()
             }
 
+        return self._read(copy)
+
     def placement(self) -> dict[str, Placement]:
         """Where each member's batches were really counted."""
-        with REGROUPING, self._reading():
-            device = self._device()
-            idle = Placement() if device.is_cpu else Placement(device.name, 0)
-            return {
-                key: m.home[0].placement(m.home[1]) if m.home else idle for key, m in self.members.items()
-            }
+        device, members = self._device(), self.members.items()
+        idle = Placement() if device.is_cpu else Placement(device.name, 0)
+        return self._read(lambda: {k: m.home[0].placement(m.home[1]) if m.home else idle for k, m in members})
 
     def to_bytes(self) -> bytes:
         """The contents of a state file, for `graphmetrics.from_bytes`."""
@@ -165,41 +170,32 @@ class Measure:
             )
         return mine, theirs
 
-    @contextmanager
-    def _sized(self, size: Callable[[str, Metric], int | None]) -> Iterator[None]:
-        """Gives a size to the members that wait for one, and takes it back if the block fails."""
+    def _write(self, size: Callable[[str, Metric], int | None], write: Callable[[Home], None]) -> None:
+        """Calls `write` with this object's own accumulator, locked.
+
+        Members that wait for a `size` get it first, and lose it again if `write` fails and counts nothing.
+        """
         with REGROUPING:
             waiting = [(key, m, m.resized(None)) for key, m in self.members.items() if m.waits_for_shape]
             try:
                 for key, metric, _ in waiting:
                     metric.become(metric.resized(size(key, metric)))
-                yield
+                if self._accumulator is None or self._accumulator.retired:
+                    metrics = list(self.members.values())
+                    self._gather([metric.move_out() for metric in metrics], metrics=metrics)
+                assert self._accumulator is not None
+                with self._accumulator.lock:
+                    write(self._accumulator)
             except BaseException:
                 for _, metric, unsized in waiting:
-                    metric.become(unsized)
+                    if not metric.has_samples:
+                        metric.become(unsized)
                 raise
 
-    @contextmanager
-    def _writing(self) -> Iterator[Home]:
-        """This object's own accumulator, locked. Needs `REGROUPING`."""
-        if self._accumulator is None or self._accumulator.retired:
-            metrics = list(self.members.values())
-            self._gather([metric.move_out() for metric in metrics], metrics=metrics)
-        assert self._accumulator is not None
-        with self._accumulator.lock:
-            yield self._accumulator
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        """Locks every accumulator that a member lives in. Needs `REGROUPING`."""
-        homes = {metric.home[0] for metric in self.members.values() if metric.home}
-        for accumulator in homes:
-            accumulator.lock.acquire()
-        try:
-            yield
-        finally:
-            for accumulator in homes:
-                accumulator.lock.release()
+    def _read(self, read: Callable[[], _Result]) -> _Result:
+        """Calls `read` with every accumulator locked that a member lives in."""
+        with REGROUPING:
+            return while_locked(list({m.home[0] for m in self.members.values() if m.home}), read)
 
     def _device(self) -> Device:
         metrics = list(self.members.values())
@@ -230,6 +226,7 @@ class Measure:
             accumulator = Offloader(statistics, arrays, device, earlier)
         # Only an update can give a size to a member that waits for one, so it must not take the quick path.
         accumulator.retired = any(metric.waits_for_shape for metric in metrics)
+        ACCUMULATORS.add(accumulator)
         for metric, place in zip(metrics, places, strict=True):
             metric.home = accumulator, place
         self._accumulator = accumulator

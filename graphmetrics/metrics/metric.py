@@ -13,7 +13,8 @@ import numpy as np
 from graphmetrics.counting.accumulator import Home
 from graphmetrics.counting.tally import empty_state, held_in
 from graphmetrics.graphs.link import Graph, Value
-from graphmetrics.metrics.measure import REGROUPING, Measure
+from graphmetrics.metrics.locks import REGROUPING
+from graphmetrics.metrics.measure import Measure
 from graphmetrics.options import one_of, plain, whole_number
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.session import Device, shared_session
@@ -117,20 +118,20 @@ class Metric(Measure):
     @property
     def invalid(self) -> int:
         """How many bad samples an exported graph dropped, in the states that were loaded or merged here."""
-        with REGROUPING, self._reading():
-            return int(self.view()[INVALID][0])
+        return self._read(lambda: int(self.view()[INVALID][0]))
 
     def _results(self, only: str = "") -> Arrays:
         """Runs the summary, for one of its results or for all whose names do not start with `_`."""
-        with REGROUPING, self._reading():
-            state = self.view()
-            key = held_in(self.statistic, state).weighted, self.statistic.scale_of(state), only
-            if key not in self._summaries:
-                self._summaries[key] = self._summary_graph(*key)
-            session = shared_session(self._summaries[key], seldom=sum(a.size for a in state.values()) > 2**20)
-            results = session.run(None, {f"state.{name}": array for name, array in state.items()})
-            if dropped := int(state[INVALID][0]):
-                log.warning("%s leaves out %d bad samples that an exported graph dropped", self.name, dropped)
+        return self._read(lambda: self._summarized(self.view(), only))
+
+    def _summarized(self, state: Arrays, only: str) -> Arrays:
+        key = held_in(self.statistic, state).weighted, self.statistic.scale_of(state), only
+        if key not in self._summaries:
+            self._summaries[key] = self._summary_graph(*key)
+        session = shared_session(self._summaries[key], seldom=sum(a.size for a in state.values()) > 2**20)
+        results = session.run(None, {f"state.{name}": array for name, array in state.items()})
+        if dropped := int(state[INVALID][0]):
+            log.warning("%s leaves out %d bad samples that an exported graph dropped", self.name, dropped)
         return {port.name: result for port, result in zip(session.get_outputs(), results, strict=True)}
 
     def _summary_graph(self, weighted: bool, scale: Scale, only: str) -> bytes:
@@ -190,7 +191,7 @@ class Metric(Measure):
         options = self.given | self._from_model(count, names, task)
         if options["class_axis"] is None and class_axis != 1:
             options["class_axis"] = class_axis
-        counted = self._has_samples
+        counted = self.has_samples
         if options["scores"] == "auto":
             options["scores"] = self.scores if counted else scores
         fitted = type(self)(**options)
@@ -206,10 +207,9 @@ class Metric(Measure):
 
     def become(self, other: Metric) -> None:
         """Takes another metric's options, and keeps this one's samples where the states are alike."""
-        alike = other._statistic and self._has_samples and other.statistic.slots() == self.statistic.slots()
-        state, given = self.move_out(), self.given
-        self.__dict__.update(other.__dict__)
-        self.given = given
+        alike = other._statistic and self.has_samples and other.statistic.slots() == self.statistic.slots()
+        state = self.move_out()
+        self.__dict__.update(other.__dict__, given=self.given)
         self.restore(state if alike else None)
 
     @property
@@ -236,8 +236,7 @@ class Metric(Measure):
         return self.home[0].state(self.home[1]) if self.home else empty_state(self.statistic)
 
     def snapshot(self) -> Arrays:
-        with REGROUPING, self._reading():
-            return {name: array.copy() for name, array in self.view().items()}
+        return self._read(lambda: {name: array.copy() for name, array in self.view().items()})
 
     def move_out(self) -> Arrays | None:
         """A copy of the state, after which nothing more is counted into the old one."""
@@ -256,8 +255,8 @@ class Metric(Measure):
                 self.home[0].retired = True
 
     @property
-    def _has_samples(self) -> bool:
-        return self.home is not None and any(np.any(array) for array in self.snapshot().values())
+    def has_samples(self) -> bool:
+        return self.home is not None and self._read(lambda: any(map(np.any, self.view().values())))
 
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any], Arrays | None]:
         with REGROUPING:

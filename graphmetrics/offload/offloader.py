@@ -3,13 +3,13 @@
 import logging
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 from graphmetrics.counting.accumulator import Accumulator, Home
 from graphmetrics.counting.inputs import as_tensor
 from graphmetrics.counting.placement import Placement
+from graphmetrics.counting.tally import merged
 from graphmetrics.offload.counters import Counter, Declined, Progress, counter_for
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.session import Device
@@ -18,7 +18,7 @@ from graphmetrics.statistics.statistic import Statistic
 log = logging.getLogger("graphmetrics")
 
 # Metrics share sessions, and WebGPU's copies and runs are not safe across threads.
-_ON_A_DEVICE = threading.Lock()
+_ON_A_DEVICE = threading.RLock()
 
 
 class Offloader(Home):
@@ -32,7 +32,7 @@ class Offloader(Home):
         earlier: Sequence[Placement | None],
     ) -> None:
         super().__init__()
-        self._statistics = statistics
+        self._statistics, self._cpu = statistics, Device(threads=device.threads)
         self._placements = [
             placement if placement and placement.provider == device.name else Placement(device.name, 0)
             for placement in earlier
@@ -48,7 +48,7 @@ class Offloader(Home):
         self._on_cpu: dict[int, tuple[Accumulator, int]] = {}
         for group in filter(None, [*([index] for index in self._counters), list(self._uncovered)]):
             members = [statistics[index] for index in group], [states[index] for index in group]
-            accumulator = Accumulator(*members, Device(threads=device.threads))
+            accumulator = Accumulator(*members, self._cpu)
             self._on_cpu |= {index: (accumulator, place) for place, index in enumerate(group)}
 
     def update(self, preds: Any, target: Any, given_weight: Any) -> None:
@@ -64,41 +64,53 @@ class Offloader(Home):
             except Declined as reason:
                 declined[index] = str(reason)
         declined |= self._uncovered
+        placements = [
+            _declining(so_far, declined[index]) if index in declined else _counting(so_far, proposed[index])
+            for index, so_far in enumerate(self._placements)
+        ]
+        # The batch is counted once the last accumulator has it. Until then, the others can go back.
         accumulators = list(dict.fromkeys(self._on_cpu[index][0] for index in declined))
-        with ExitStack() as undo:
+        versions = [accumulator.version for accumulator in accumulators[-1:]]
+        snapshots = [accumulator.snapshot() for accumulator in accumulators[:-1]]
+        try:
             for accumulator in accumulators:
-                if accumulator is not accumulators[-1]:
-                    undo.callback(accumulator.restore, accumulator.snapshot())
                 accumulator.update(preds, target, given_weight)
-            undo.pop_all()
-        for index, progress in proposed.items():
-            with _ON_A_DEVICE:  # this frees the old state
-                self._counters[index].progress = progress
-            self._note_counted(index, progress)
-        for index, why in declined.items():
-            self._note_declined(index, why)
+            self._store(proposed, placements)
+        except BaseException:
+            if accumulators and accumulators[-1].version in versions:
+                for accumulator, snapshot in zip(accumulators, snapshots, strict=False):
+                    accumulator.restore(snapshot)
+            else:
+                self._store(proposed, placements)
+            raise
 
     def state(self, index: int) -> Arrays:
         accumulator, place = self._on_cpu[index]
         with _ON_A_DEVICE:
             if (counter := self._counters.get(index)) and (totals := counter.progress.totals()):
-                accumulator.add([totals])
-                counter.progress = Progress()
+                state = merged(counter.statistic, accumulator.state(place), totals)
+                accumulator = Accumulator([counter.statistic], [state], self._cpu)
+                self._on_cpu[index], counter.progress = (accumulator, place), Progress()
         return accumulator.state(place)
 
     def placement(self, index: int) -> Placement:
         return self._placements[index]
 
-    def _note_counted(self, index: int, progress: Progress) -> None:
-        so_far = self._placements[index]
-        operators = {*so_far.cpu_operators, *(progress.graph.cpu_operators if progress.graph else ())}
-        batches = (so_far.batches or 0) + 1
-        self._placements[index] = replace(so_far, batches=batches, cpu_operators=tuple(sorted(operators)))
+    def _store(self, proposed: dict[int, Progress], placements: list[Placement]) -> None:
+        with _ON_A_DEVICE:  # this frees the old states
+            for index, progress in proposed.items():
+                self._counters[index].progress = progress
+        before, self._placements = self._placements, placements
+        for statistic, old, new in zip(self._statistics, before, placements, strict=True):
+            for why in new.on_cpu.keys() - old.on_cpu.keys():
+                name = type(statistic).__name__
+                log.warning("%s counted a batch on the CPU, not on %s: %s", name, new.provider, why)
 
-    def _note_declined(self, index: int, why: str) -> None:
-        so_far = self._placements[index]
-        if why not in so_far.on_cpu:
-            name = type(self._statistics[index]).__name__
-            log.warning("%s counted a batch on the CPU, not on %s: %s", name, so_far.provider, why)
-        on_cpu = {**so_far.on_cpu, why: so_far.on_cpu.get(why, 0) + 1}
-        self._placements[index] = replace(so_far, on_cpu=on_cpu)
+
+def _counting(so_far: Placement, progress: Progress) -> Placement:
+    operators = {*so_far.cpu_operators, *(progress.graph.cpu_operators if progress.graph else ())}
+    return replace(so_far, batches=(so_far.batches or 0) + 1, cpu_operators=tuple(sorted(operators)))
+
+
+def _declining(so_far: Placement, why: str) -> Placement:
+    return replace(so_far, on_cpu={**so_far.on_cpu, why: so_far.on_cpu.get(why, 0) + 1})

@@ -30,6 +30,14 @@ class Buffers:
     def arrays(self) -> Arrays:
         return self._sides[self.side]
 
+    def fill(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        """Copies into both buffers, since a graph writes only the tensors that it changes."""
+        for name, array in arrays.items():
+            first, second = (side[name] for side in self._sides)
+            np.copyto(first, array)
+            if second is not first:
+                np.copyto(second, array)
+
     def bind(self, session: ort.InferenceSession) -> list[ort.IOBinding]:
         """For each side, a binding of the session's `state.*`, `next_state.*` and verdict."""
         bindings, verdict = [], np.frombuffer(self.verdict, bool)

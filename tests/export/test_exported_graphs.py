@@ -109,9 +109,9 @@ def test_every_other_metric(tmp_path, name, weighted):
     check(metric, arrays | ({"weight": weights()} if weighted else {}), tmp_path / "m.onnx", shape=shape)
 
 
-def few(task):
+def few(task, **options):
     kinds = gm.Accuracy, gm.ConfusionMatrix, gm.AUROC, gm.LogLoss
-    return gm.MetricCollection([kind(task=task, **COUNTS[task]) for kind in kinds])
+    return gm.MetricCollection([kind(task=task, **COUNTS[task], **options) for kind in kinds])
 
 
 DTYPES = [
@@ -132,7 +132,9 @@ def typed(task, dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("task", ["binary", "multiclass"])
 def test_every_dtype(tmp_path, task, dtype):
-    check(few(task), typed(task, dtype), tmp_path / "m.onnx", target_dtype=dtype)
+    # Binary scores that pass 1 and are never negative may as well be quantized codes.
+    scores = "logits" if task == "binary" and dtype[0] == "u" else "auto"
+    check(few(task, scores=scores), typed(task, dtype), tmp_path / "m.onnx", target_dtype=dtype)
 
 
 @pytest.mark.parametrize("shape", [(SAMPLES,), (SAMPLES, 3, 5), (SAMPLES, CLASSES, 5)])

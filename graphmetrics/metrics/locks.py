@@ -1,0 +1,50 @@
+"""The locks around metrics' states: first `REGROUPING`, then those of the accumulators.
+
+Take them with plain `with` statements. A context manager written in Python can be interrupted with one held.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
+from weakref import WeakSet
+
+from graphmetrics.counting.accumulator import Home
+
+_Result = TypeVar("_Result")
+
+# Held while states are read, or move between accumulators.
+REGROUPING = threading.RLock()
+# Those that metrics live in. Needs `REGROUPING`.
+ACCUMULATORS: WeakSet[Home] = WeakSet()
+# Those that a fork has locked, or waits for. Meanwhile, updates queue at `REGROUPING` and let it go first.
+FORKING: list[Home] = []
+
+
+def while_locked(accumulators: Sequence[Home], call: Callable[[], _Result]) -> _Result:
+    """Needs `REGROUPING`."""
+    if not accumulators:
+        return call()
+    with accumulators[0].lock:
+        return while_locked(accumulators[1:], call)
+
+
+def _before_fork() -> None:
+    """The child gets only this thread, so it must not inherit another's lock or half-counted batch."""
+    REGROUPING.acquire()
+    FORKING.extend(ACCUMULATORS)
+    for accumulator in FORKING:
+        accumulator.lock.acquire()
+
+
+def _after_fork() -> None:
+    while FORKING:
+        # An interrupt of the wait leaves the later locks untaken, and the fork goes on.
+        with suppress(RuntimeError):
+            FORKING.pop().lock.release()
+    REGROUPING.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
