@@ -1,12 +1,12 @@
 """A report from the states that metrics and device hosts save: totals, which allow no intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from graphmetrics.data.columns import Array, digest
+from graphmetrics.data.columns import Array
 from graphmetrics.evaluation import gates, suites
 from graphmetrics.evaluation.ledger import Json, software_versions
 from graphmetrics.evaluation.report import Report, assemble
@@ -16,6 +16,7 @@ from graphmetrics.metrics.decisions import ConfusionMatrix, DecisionMetric
 from graphmetrics.metrics.loading import load
 from graphmetrics.metrics.locks import REGROUPING
 from graphmetrics.metrics.measure import Measure
+from graphmetrics.metrics.metric import Metric
 from graphmetrics.metrics.ratios import StatScores
 from graphmetrics.metrics.samples import FN, RATIOS, TP, ratios
 
@@ -24,16 +25,24 @@ _SHARED = ("task", "num_classes", "num_labels", "ignore_index", "threshold", "sc
 
 def _merged(paths: Sequence[Path]) -> Measure:
     total: Measure | None = None
-    seen: dict[str, Path] = {}
+    streams: dict[str, Path] = {}
+    models: dict[frozenset[str], Path] = {}
     for path in paths:
         measure = load(path)
-        state = measure.state()
-        key = digest([measure.config(), *(state[name].tobytes() for name in sorted(state))])
-        if key in seen and any(array.any() for array in state.values()):
+        provenance = measure.provenance()
+        if shared := provenance.streams & streams.keys():
             raise ValueError(
-                f"{seen[key]} and {path} are the same state twice, which would count double; give one"
+                f"{streams[min(shared)]} and {path} share samples, which would count twice: they are saves "
+                "of one running metric, or a total and its part. Give only the one that holds the most"
             )
-        seen[key] = path
+        streams |= dict.fromkeys(provenance.streams, path)
+        if provenance.models:
+            models.setdefault(provenance.models, path)
+        if len(models) > 1:
+            first, second = (
+                f"{file} ({', '.join(sorted(m[:12] for m in ids))})" for ids, file in models.items()
+            )
+            raise ValueError(f"{first} and {second} are states of different models; report on them apart")
         if total is None:
             total = measure
             continue
@@ -43,6 +52,23 @@ def _merged(paths: Sequence[Path]) -> Measure:
             raise ValueError(f"{paths[0]} and {path} do not match: {error}") from None
     assert total is not None
     return total
+
+
+def _read_as(metric: Metric) -> Iterator[tuple[str, object, str]]:
+    statistic, given = metric.statistic, "the state's options"
+    reading = statistic.reading
+    yield "task", "regression" if reading.target == "real" else reading.task, given
+    if reading.target == "real" or reading.task == "custom":
+        return
+    if reading.task != "binary" and (reading.task, reading.scores) != ("multiclass", "labels"):
+        yield "class axis", reading.class_axis, given
+    if statistic.undecided:
+        kind, evidence = statistic.kind_of(metric.snapshot())
+        yield "scores", kind or "a ranking", evidence
+    elif reading.scores != "auto":
+        yield "scores", "probabilities" if reading.scores == "checked" else reading.scores, given
+    if isinstance(metric, DecisionMetric) and reading.task != "multiclass":
+        yield "threshold", metric.threshold, given
 
 
 def _counts(metric: Any) -> Array | None:
@@ -90,14 +116,20 @@ def report_on_metrics(paths: Sequence[Path], checks: Sequence[gates.Gate], min_s
     total = _merged(paths)
     members: list[Any] = list(total.members.values())
     values, invalid = suites.values(total), max(metric.invalid for metric in members)
-    unknown = dict.fromkeys(("sha256", "provider", "metrics_provider", "batch_size", "latency_ms"))
+    sha256, *others = total.provenance().models or [None]
+    unknown = dict.fromkeys(("provider", "metrics_provider", "batch_size", "latency_ms"))
     report: Json = {
         "format": FORMAT,
         "task": next((metric.task for metric in members if isinstance(metric, ClassifierMetric)), None),
         "samples": None,
         "output": "metrics",
         "dense": False,
-        "model": {"name": "Saved metrics", "preprocessing": [], **unknown},
+        "model": {
+            "name": "Saved metrics",
+            "sha256": None if others else sha256,
+            "preprocessing": [],
+            **unknown,
+        },
         "metrics": {},
         "intervals": {},
         "classes": [],
@@ -105,6 +137,14 @@ def report_on_metrics(paths: Sequence[Path], checks: Sequence[gates.Gate], min_s
         "counted": 0,
         "invalid": invalid,
         "slices": {},
+        "read_as": [
+            {"what": what, "value": value, "evidence": evidence}
+            for what, value, evidence in dict.fromkeys(
+                (what, str(value), evidence)
+                for metric in members
+                for what, value, evidence in _read_as(metric)
+            )
+        ],
         "warnings": [f"{invalid:,} bad samples were dropped on the devices, and are in no figure."]
         * (invalid > 0),
         **values.others,

@@ -1,5 +1,7 @@
 """Open a state file or an exported graph as a metric again."""
 
+import hashlib
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from graphmetrics.metrics.contract import first_holders
 from graphmetrics.metrics.custom import CustomMetric
 from graphmetrics.metrics.locks import REGROUPING
 from graphmetrics.metrics.metric import Metric
+from graphmetrics.metrics.provenance import Provenance
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.stored import unpack
 from graphmetrics.statistics.statistic import RANGES
@@ -31,7 +34,7 @@ def load(path: str | os.PathLike[str], **device: Any) -> Any:
 
 def from_bytes(data: bytes, **device: Any) -> Any:
     """`load`, for the contents of a file."""
-    config, arrays = unpack(data)
+    config, metadata, arrays = unpack(data)
     try:
         if "collection" in config:
             members = {key: _metric(each, device) for key, each in config["collection"].items()}
@@ -50,7 +53,20 @@ def from_bytes(data: bytes, **device: Any) -> Any:
             unread -= {f"{holder}.{name}" for name in metric.statistic.slots()}
         if unread:
             raise ValueError(f"it has a tensor {min(unread)!r} that its configuration does not explain")
+    provenance = Provenance.read(metadata)
+    if arrays is not None and not provenance.streams:
+        provenance = provenance.identified(_digest(measure.config(), arrays))
+    for metric in measure.members.values():
+        metric.known_provenance = provenance if metric.has_samples else provenance.without_samples()
     return measure
+
+
+def _digest(config: dict[str, Any], arrays: Arrays) -> str:
+    """Stands for the id of a file that has none, so that equal files are taken for one stream."""
+    digest = hashlib.sha256(json.dumps(config).encode())
+    for name in sorted(arrays):
+        digest.update(arrays[name].tobytes())
+    return digest.hexdigest()[:16]
 
 
 def _metric(config: dict[str, Any], device: dict[str, Any]) -> Metric:

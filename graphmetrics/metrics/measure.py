@@ -15,10 +15,11 @@ from graphmetrics.counting.placement import Placement
 from graphmetrics.counting.tally import empty_state, merged
 from graphmetrics.metrics import contract
 from graphmetrics.metrics.locks import ACCUMULATORS, FORKING, REGROUPING, while_locked
+from graphmetrics.metrics.provenance import Provenance, joined
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.files import write_atomically
 from graphmetrics.runtime.session import Device
-from graphmetrics.runtime.stored import pack_state
+from graphmetrics.runtime.stored import describe, seal
 
 if TYPE_CHECKING:
     from graphmetrics.metrics.metric import Metric
@@ -76,6 +77,8 @@ class Measure:
             for key, metric in mine.items():
                 metric.require_same(theirs[key], key)
             adding = {key: metric.snapshot() for key, metric in theirs.items() if not metric.waits_for_shape}
+            for key in adding:
+                mine[key].known_provenance = joined([mine[key].provenance(), theirs[key].provenance()])
             states = {key: metric.view() for key, metric in mine.items()}
             states |= {key: merged(mine[key].statistic, states[key], adding[key]) for key in adding}
             accumulator.retired = True
@@ -101,6 +104,10 @@ class Measure:
 
         return self._read(copy)
 
+    def provenance(self) -> Provenance:
+        """The streams and the models that the samples came from."""
+        return joined(metric.provenance() for metric in self.members.values())
+
     def placement(self) -> dict[str, Placement]:
         """Where each member's batches were really counted."""
         device, members = self._device(), self.members.items()
@@ -109,7 +116,9 @@ class Measure:
 
     def to_bytes(self) -> bytes:
         """The contents of a state file, for `graphmetrics.from_bytes`."""
-        return pack_state(self.config(), self.state())
+        with REGROUPING:
+            state, metadata = self.state(), describe(self.config()) | self.provenance().metadata()
+        return seal(state, metadata)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the configuration and the state to one safetensors file, for `graphmetrics.load`."""

@@ -15,6 +15,7 @@ from graphmetrics.counting.tally import empty_state, held_in
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.metrics.locks import REGROUPING
 from graphmetrics.metrics.measure import Measure
+from graphmetrics.metrics.provenance import Provenance
 from graphmetrics.options import one_of, plain, whole_number
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.session import Device, shared_session
@@ -69,6 +70,7 @@ class Metric(Measure):
             self.classes = [str(name) for name in self.classes]
         self.device = Device(self.provider, self.provider_options, self.threads)
         self.home: tuple[Home, int] | None = None
+        self.known_provenance = Provenance()
         self._summaries: dict[tuple[bool, Scale, str], bytes] = {}
         self._statistic = self._configure()
         if self._statistic is not None:
@@ -209,7 +211,8 @@ class Metric(Measure):
         """Takes another metric's options, and keeps this one's samples where the states are alike."""
         alike = other._statistic and self.has_samples and other.statistic.slots() == self.statistic.slots()
         state = self.move_out()
-        self.__dict__.update(other.__dict__, given=self.given)
+        provenance = self.known_provenance if alike else Provenance()
+        self.__dict__.update(other.__dict__, given=self.given, known_provenance=provenance)
         self.restore(state if alike else None)
 
     @property
@@ -246,8 +249,17 @@ class Metric(Measure):
     def restore(self, state: Arrays | None) -> None:
         self._retire()
         self.home = None
-        if state is not None:
+        if state is None:
+            self.known_provenance = self.known_provenance.without_samples()
+        else:
             self._gather([state], metrics=[self])
+
+    def provenance(self) -> Provenance:
+        # An id is drawn only once there are samples, so that each copy of an empty metric draws its own.
+        with REGROUPING:
+            if not self.known_provenance.streams and self.has_samples:
+                self.known_provenance = self.known_provenance.identified()
+            return self.known_provenance
 
     def _retire(self) -> None:
         if self.home:
@@ -258,16 +270,17 @@ class Metric(Measure):
     def has_samples(self) -> bool:
         return self.home is not None and self._read(lambda: any(map(np.any, self.view().values())))
 
-    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any], Arrays | None]:
+    def __getstate__(self) -> tuple[Any, ...]:
         with REGROUPING:
-            return self.options(), self.given, self.snapshot() if self.home else None
+            return self.options(), self.given, self.snapshot() if self.home else None, self.provenance()
 
-    def __setstate__(self, stored: tuple[dict[str, Any], dict[str, Any], Arrays | None]) -> None:
-        options, given, state = stored
+    def __setstate__(self, stored: tuple[Any, ...]) -> None:
+        # A pickle of an earlier release has no provenance, and lacks the tensor `ranges`.
+        options, given, state, provenance, *_ = *stored, Provenance()
         self.__init__(**options)  # type: ignore[misc]
-        self.given = given
+        self.given, self.known_provenance = given, provenance
         with REGROUPING:
-            self.restore(state and {name: array.copy() for name, array in state.items()})
+            self.restore(state and empty_state(self.statistic) | {n: a.copy() for n, a in state.items()})
 
     def __repr__(self) -> str:
         changed = (

@@ -19,10 +19,6 @@ def describe(config: Mapping[str, Any]) -> dict[str, str]:
     return {FORMAT_KEY: str(FORMAT), _CONFIG_KEY: json.dumps(config, allow_nan=False)}
 
 
-def pack_state(config: Mapping[str, Any], arrays: Arrays) -> bytes:
-    return seal(arrays, describe(config))
-
-
 def seal(arrays: Arrays, metadata: Mapping[str, str]) -> bytes:
     """A safetensors file with a checksum in its metadata."""
     from safetensors.numpy import save
@@ -49,8 +45,8 @@ def _checksum(data: bytes, found: re.Match[bytes]) -> bytes:
     return b"%08x" % zlib.crc32(memoryview(data)[found.end(1) :], start)
 
 
-def unpack(data: bytes | memoryview) -> tuple[dict[str, Any], Arrays | None]:
-    """The configuration in a state file or an exported graph, and the state file's tensors."""
+def unpack(data: bytes | memoryview) -> tuple[dict[str, Any], dict[str, str], Arrays | None]:
+    """The configuration and metadata of a state file or an exported graph, and a state file's tensors."""
     if len(data) > 8 and data[8] == ord("{") and not any(data[5:8]):
         metadata, arrays = _read_safetensors(bytes(data))
     else:
@@ -64,7 +60,7 @@ def unpack(data: bytes | memoryview) -> tuple[dict[str, Any], Arrays | None]:
             "Upgrade graphmetrics"
         )
     try:
-        return json.loads(metadata[_CONFIG_KEY]), arrays
+        return json.loads(metadata[_CONFIG_KEY]), metadata, arrays
     except (KeyError, ValueError) as error:
         raise ValueError("its configuration is damaged") from error
 

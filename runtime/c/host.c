@@ -80,13 +80,42 @@ static void print(const char *name, const Tensor *t, const void *data) {
   putchar('\n');
 }
 
-static void save(const char *path, char **about, size_t n, char **names, Tensor *inputs, OrtValue **values) {
-  FILE *out = fopen(path, "wb");
-  if (!out) FAIL("cannot write %s", path);
-  fprintf(out, "%8s{\"__metadata__\":{\"graphmetrics.format\":\"%s\",\"graphmetrics.config\":\"", "", about[0]);
-  for (const unsigned char *c = (unsigned char *)about[1]; *c; c++)
+static void put_string(FILE *out, const char *text) {
+  fputc('"', out);
+  for (const unsigned char *c = (const unsigned char *)text; *c; c++)
     fprintf(out, *c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
-  fputs("\"}", out);
+  fputc('"', out);
+}
+
+/* zlib's CRC-32 of the whole file. */
+static uint32_t checksum(FILE *file) {
+  uint32_t table[256], crc = 0xFFFFFFFF;
+  for (uint32_t i = 0; i < 256; i++) {
+    table[i] = i;
+    for (int bit = 0; bit < 8; bit++) table[i] = table[i] >> 1 ^ (table[i] & 1 ? 0xEDB88320 : 0);
+  }
+  fseek(file, 0, SEEK_SET);
+  for (int byte; (byte = getc(file)) != EOF;) crc = crc >> 8 ^ table[(crc ^ (uint32_t)byte) & 255];
+  return ~crc;
+}
+
+static void save(const char *path, OrtModelMetadata *metadata, size_t n, char **names, Tensor *inputs, OrtValue **values) {
+  unsigned long long stream; /* tells this run's samples from any other's */
+  FILE *random = fopen("/dev/urandom", "rb");
+  if (!random || !fread(&stream, sizeof stream, 1, random)) FAIL("cannot read /dev/urandom");
+  FILE *out = fopen(path, "w+b");
+  if (!out) FAIL("cannot write %s", path);
+  long digits = fprintf(out, "%8s{\"__metadata__\":{\"graphmetrics.crc32\":\"", "");
+  fprintf(out, "00000000\",\"graphmetrics.streams\":\"%016llx\"", stream);
+  char **keys, *value;
+  int64_t key_count;
+  ORT(ModelMetadataGetCustomMetadataMapKeys(metadata, allocator, &keys, &key_count));
+  for (int64_t k = 0; k < key_count; k++) {
+    if (strncmp(keys[k], "graphmetrics.", 13)) continue;
+    ORT(ModelMetadataLookupCustomMetadataMap(metadata, allocator, keys[k], &value));
+    fputc(',', out), put_string(out, keys[k]), fputc(':', out), put_string(out, value);
+  }
+  fputc('}', out);
   for (size_t i = 0, offset = 0; i < n; i++) {
     const Tensor *t = &inputs[i];
     if (t->file) continue;
@@ -101,7 +130,9 @@ static void save(const char *path, char **about, size_t n, char **names, Tensor 
     const Tensor *t = &inputs[i];
     if (!t->file) fwrite(t->totals ? t->totals : data_of(values[i]), item_size(t), t->count, out);
   }
-  if (fseek(out, 0, SEEK_SET) || !fwrite(&header_size, 8, 1, out) || ferror(out) || fclose(out))
+  if (fseek(out, 0, SEEK_SET) || !fwrite(&header_size, 8, 1, out)) FAIL("cannot write %s", path);
+  unsigned long crc = checksum(out);
+  if (fseek(out, digits, SEEK_SET) || fprintf(out, "%08lx", crc) != 8 || ferror(out) || fclose(out))
     FAIL("cannot write %s", path);
 }
 
@@ -206,6 +237,6 @@ int main(int argc, char **argv) {
     if (!t->file && ends_with(names[i], ".invalid"))
       print(names[i], t, t->totals ? t->totals : data_of(feed[i]));
   }
-  save(argv[2], about, n, names, inputs, feed);
+  save(argv[2], metadata, n, names, inputs, feed);
   return 0;
 }

@@ -18,6 +18,17 @@ const zeros = (type, shape) => new ort.Tensor(type, new TYPES[type][0](product(s
 const bytesOf = (array) => new Uint8Array(array.buffer, array.byteOffset, array.byteLength);
 const text = (bytes) => new TextDecoder().decode(bytes);
 
+const hex = (word) => (word >>> 0).toString(16).padStart(8, "0");
+
+// zlib's CRC-32.
+function crc32(bytes) {
+  const table = Uint32Array.from({ length: 256 }, (_, entry) => {
+    for (let bit = 0; bit < 8; bit++) entry = (entry >>> 1) ^ (entry & 1 ? 0xedb88320 : 0);
+    return entry;
+  });
+  return ~bytes.reduce((crc, byte) => (crc >>> 8) ^ table[(crc ^ byte) & 255], ~0);
+}
+
 // onnxruntime-web does not show a model's metadata, so this walks the fields of a protobuf message.
 function* fields(bytes) {
   let at = 0;
@@ -36,6 +47,7 @@ class Meter {
   state = {};
   totals = {}; // what has been drained from an int32 state
   values = {};
+  stream = Array.from(crypto.getRandomValues(new Uint32Array(2)), hex).join(""); // tells its samples from any other's
 
   static async open(bytes) {
     const session = await ort.InferenceSession.create(bytes, { logSeverityLevel: 3 });
@@ -69,8 +81,9 @@ class Meter {
 
   // The state as a safetensors file.
   async save() {
-    const about = ["graphmetrics.format", "graphmetrics.config"].map((key) => [key, this.metadata[key]]);
-    const [header, parts] = [{ __metadata__: Object.fromEntries(about) }, []];
+    const about = Object.entries(this.metadata).filter(([key]) => key.startsWith("graphmetrics."));
+    const own = { "graphmetrics.crc32": "00000000", "graphmetrics.streams": this.stream };
+    const [header, parts] = [{ __metadata__: { ...own, ...Object.fromEntries(about) } }, []];
     let end = 0;
     for (const [name, { type, dims, data }] of Object.entries({ ...this.state, ...this.totals })) {
       const data_offsets = [end, (end += data.byteLength)];
@@ -80,7 +93,10 @@ class Meter {
     const json = new TextEncoder().encode(JSON.stringify(header));
     const padding = " ".repeat(-json.length & 7);
     const file = new Blob([BigUint64Array.of(BigInt(json.length + padding.length)), json, padding, ...parts]);
-    return new Uint8Array(await file.arrayBuffer());
+    const bytes = new Uint8Array(await file.arrayBuffer());
+    const digits = 8 + '{"__metadata__":{"graphmetrics.crc32":"'.length;
+    bytes.set(new TextEncoder().encode(hex(crc32(bytes))), digits);
+    return bytes;
   }
 }
 

@@ -5,11 +5,14 @@ import subprocess
 
 import bare
 import numpy as np
+import onnx
 import pytest
 import zoo
+from safetensors import safe_open
 from sklearn.linear_model import LogisticRegression
 
 import graphmetrics as gm
+from graphmetrics.evaluation import merge
 
 SAMPLES = 101
 
@@ -190,3 +193,24 @@ def test_the_npu_profile_is_padded_and_drained(measure, tmp_path, attached):
     assert values == {"state.0.invalid": 0}
     assert loaded["matrix"].compute().tolist() == suite["matrix"].compute().tolist()
     assert loaded.state()["0.saw_logits"] == 1
+
+
+def test_a_state_is_sealed_and_names_its_run_and_its_model(measure, tmp_path):
+    preds, target = scores_and_labels(3)
+    for name, sha256 in {"first": "a" * 64, "second": "a" * 64, "other": "b" * 64}.items():
+        gm.Accuracy(task="multiclass", classes=["a", "b", "c"]).export(tmp_path / "graph.onnx")
+        graph = onnx.load(tmp_path / "graph.onnx")
+        metadata = {entry.key: entry.value for entry in graph.metadata_props} | {"graphmetrics.model": sha256}
+        onnx.helper.set_model_props(graph, metadata | {"author": "somebody"})
+        onnx.save(graph, tmp_path / "graph.onnx")
+        measure(tmp_path / "graph.onnx", preds=preds, target=target)
+        with safe_open((tmp_path / "state.safetensors").rename(tmp_path / name), "numpy") as file:
+            saved = file.metadata()
+        assert saved.keys() - metadata.keys() == {"graphmetrics.crc32", "graphmetrics.streams"}
+        assert metadata.items() <= saved.items()
+
+    assert merge(tmp_path / "first", tmp_path / "second")["samples"] == 2 * SAMPLES
+    with pytest.raises(ValueError, match="different models"):
+        merge(tmp_path / "first", tmp_path / "other")
+    with pytest.raises(ValueError, match="checksum"):
+        gm.from_bytes((tmp_path / "first").read_bytes()[:-1] + b"\1")

@@ -5,6 +5,7 @@ import sys
 import bare
 import numpy as np
 import pytest
+from safetensors.numpy import save
 from sklearn import metrics as oracle
 
 import graphmetrics as gm
@@ -64,3 +65,17 @@ def test_a_graph_of_format_1_still_runs_and_loads(root):
     assert loaded.compute()["recall"][1]["MulticlassRecall_cat"] == 0.5
     for name, tensor in loaded.state().items():
         np.testing.assert_array_equal(values[f"next_state.{name}"], tensor, strict=True)
+
+
+@pytest.mark.parametrize("preds", [[0.1, 0.7, 0.4, 0.9], [-2, 0.3, -0.1, 3]], ids=["probabilities", "logits"])
+def test_the_state_of_a_graph_without_ranges_merges_with_a_new_one(root, preds):
+    path = root / "tests" / "golden" / "exported_graph_without_ranges.onnx"
+    preds, target = np.float32(preds), np.array([0, 1, 1, 1])
+    values = bare.run(path, {"preds": preds, "target": target})[-1]
+    state = {name.removeprefix("next_state."): x for name, x in values.items() if name != "BinaryAccuracy"}
+    metadata = bare.open_graph(path).get_modelmeta().custom_metadata_map
+    saved, fresh = gm.from_bytes(save(state, metadata)), gm.load(path)
+    assert saved.compute() == values["BinaryAccuracy"] == 0.75
+    fresh.update(preds, target)
+    fresh.merge(saved)
+    assert fresh.compute() == 0.75

@@ -30,6 +30,16 @@ def test_the_golden_state_file_holds_every_kind_of_statistic(root, tmp_path):
     assert suite.compute() == pytest.approx(expected, rel=1e-12)
 
 
+def test_the_golden_state_file_with_a_checksum_ids_and_ranges(root):
+    whole = (root / "tests" / "golden" / "state-format-1-sealed.safetensors").read_bytes()
+    suite = gm.from_bytes(whole)
+    assert suite.compute()["accuracy"] == 0.75
+    assert suite.state()["0.ranges"].tolist() == [4, 1, 1, 1, 2]
+    assert suite.provenance() == ({"99ae0aef414bd7af"}, {"5eed" * 16})
+    with pytest.raises(ValueError, match="checksum"):
+        gm.from_bytes(whole[:-1] + b"\1")
+
+
 def test_a_cut_file_is_named_wherever_it_is_cut(metric, tmp_path):
     whole, path = metric.to_bytes(), tmp_path / "board3.safetensors"
     for length in range(len(whole)):
