@@ -76,8 +76,10 @@ STAND_INS = {
 
 @pytest.fixture(autouse=True)
 def stand_ins(monkeypatch):
-    kinds = {name: providers.Provider(name, profile=profile) for name, (profile, _) in STAND_INS.items()}
-    find = providers.find
+    installed = providers.find
+
+    def find(name):
+        return providers.Provider(name, profile=STAND_INS[name][0]) if name in STAND_INS else installed(name)
 
     def open_session(model, device, **options):
         if device.provider not in STAND_INS:
@@ -87,8 +89,24 @@ def stand_ins(monkeypatch):
             fault(proto.graph)
         return session.open_session(proto.SerializeToString(), session.CPU)
 
-    monkeypatch.setattr(providers, "find", lambda name: kinds.get(name) or find(name))
+    monkeypatch.setattr(providers, "find", find)
     monkeypatch.setattr(device_graphs, "open_session", open_session)
+
+
+@pytest.fixture
+def recorder(stand_ins, monkeypatch, request):
+    """The name of an exact provider that is new to every cache, and the models that get opened on it."""
+    name, models = f"recorder of {request.node.name}", []
+    monkeypatch.setitem(STAND_INS, name, ("exact", None))
+    opens = device_graphs.open_session
+
+    def open_session(model, device, **options):
+        if device.provider == name:
+            models.append(model)
+        return opens(model, device, **options)
+
+    monkeypatch.setattr(device_graphs, "open_session", open_session)
+    return name, models
 
 
 @pytest.fixture

@@ -3,20 +3,14 @@
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
 
 import graphmetrics as gm
 from graphmetrics.cli import main
-from graphmetrics.offload.device_graphs import exact_graph
 from graphmetrics.runtime import providers
-from graphmetrics.runtime.resident import Resident, run_resident
-from graphmetrics.runtime.session import CPU, Device, describe_where, ort, shared_session
-from graphmetrics.statistics.arrangement import Feed
-from graphmetrics.statistics.programs import Form, Held
-from graphmetrics.statistics.reading import layout_of
+from graphmetrics.runtime.session import Device, describe_where, ort
 
 THREE = {"task": "multiclass", "num_classes": 3}
 
@@ -130,17 +124,20 @@ def test_a_split_model_is_described():
     assert describe_where(where) == "QNNExecutionProvider, with Pad, Reshape on the CPU"
 
 
+class OnAGpu(torch.Tensor):
+    """Takes the path of CUDA tensors, as far as it goes without a GPU."""
+
+    is_cuda = True
+
+    def numpy(self, **options):
+        raise AssertionError("the tensor was copied to the host")
+
+
 def test_a_torch_tensor_is_bound_without_a_copy():
-    """The path of CUDA tensors, as far as it goes without a GPU."""
     preds, target = torch.eye(3, requires_grad=True), torch.tensor([[0, 9], [1, 9], [1, 9]])[:, 0]
-    feeds = {"preds": Resident(preds), "target": Resident(target)}
-    assert feeds["preds"].value.data_ptr() == preds.data_ptr()
-    statistic = gm.ConfusionMatrix(**THREE).statistic
-    layouts = ((statistic.reading, layout_of(statistic.reading, (3, 3), (3,))),)
-    model = exact_graph(Held(statistic), Form(layouts, feeds["preds"].dtype, feeds["target"].dtype, Feed()))
-    feeds |= {"state.counts": np.zeros(9, np.int64), "state.invalid": np.zeros(1, np.int64)}
-    counts = run_resident(shared_session(model), CPU, feeds)["next_state.counts"].host
-    assert counts.tolist() == [1, 0, 0, 0, 1, 1, 0, 0, 0]
+    metric = gm.ConfusionMatrix(**THREE, provider="exact stand-in")
+    metric.update(preds.as_subclass(OnAGpu), target.as_subclass(OnAGpu))
+    assert metric.compute().tolist() == [[1, 0, 0], [0, 1, 1], [0, 0, 0]]
 
 
 def test_the_cpu_imports_no_provider_code():

@@ -5,6 +5,7 @@ types of each operator's data at opset 18. That list is older than the releases 
 """
 
 import itertools
+from functools import partial
 
 import numpy as np
 import onnx
@@ -13,10 +14,6 @@ import pytest
 import graphmetrics as gm
 from graphmetrics.graphs.link import DTYPES
 from graphmetrics.metrics.checkup import CASES
-from graphmetrics.offload.device_graphs import exact_graph
-from graphmetrics.statistics.arrangement import Feed
-from graphmetrics.statistics.programs import Form, Held
-from graphmetrics.statistics.reading import layout_of
 
 FLOATS, WIDE = "float16 float32 float64", "int32 int64"
 BY_TYPES = {
@@ -58,24 +55,25 @@ VARIANTS = [
 ]
 
 
-def statistics():
-    """Every statistic that a metric has under some of the options above, once."""
+def metrics():
+    """A maker of one metric for every statistic that some of the options above give."""
     found = {}
     for kind, task, variant in itertools.product(gm.METRICS.values(), [{}, *TASKS], VARIANTS):
+        make = partial(kind, **task, **variant)
         try:
-            found[kind(**task, **variant).statistic] = None
+            found.setdefault(make().statistic, make)
         except (TypeError, ValueError):
             continue  # not options of this metric
-    return list(found)
+    return found
 
 
-def forms(reading):
-    count = reading.count or 3
-    for positions, weight in itertools.product([(), (6, 7)], [None, "sample"]):
-        preds = (4, *positions) if reading.task == "binary" else (4, count, *positions)
+def batches(statistic):
+    reading = statistic.reading
+    shapes = [(6, 7)] if type(statistic).__name__ == "ImageScores" else [(), (6, 7)]
+    for positions, weight in itertools.product(shapes, [None, np.ones(4)]):
+        preds = (4, *positions) if reading.task == "binary" else (4, reading.count or 3, *positions)
         target = (4, *positions) if reading.task == "multiclass" else preds
-        labels = np.dtype("float32" if reading.target == "real" else "int64")
-        yield Form(((reading, layout_of(reading, preds, target)),), np.dtype("float32"), labels, Feed(weight))
+        yield np.ones(preds, "f4"), np.ones(target, "f4" if reading.target == "real" else "i8"), weight
 
 
 def needed(model):
@@ -85,17 +83,19 @@ def needed(model):
     return {(node.op_type, DTYPES[types[node.input[node.op_type == "Where"]]].name) for node in graph.node}
 
 
-@pytest.mark.parametrize("kind", sorted({type(each).__name__ for each in statistics()}))
-def test_cuda_has_a_kernel_for_every_node(kind):
-    used = set()
-    for statistic in (each for each in statistics() if type(each).__name__ == kind):
-        for form in forms(statistic.reading):
-            if kind != "ImageScores" or form.layouts[0][1].spatial:
-                used |= needed(exact_graph(Held(statistic, weighted=bool(form.feed.weight)), form))
+@pytest.mark.parametrize("kind", sorted({type(each).__name__ for each in metrics()}))
+def test_cuda_has_a_kernel_for_every_node(kind, recorder):
+    provider, models = recorder
+    for statistic, make in metrics().items():
+        for batch in batches(statistic) if type(statistic).__name__ == kind else ():
+            metric = make(provider=provider)
+            metric.update(*batch)
+            assert metric.placement()[metric.name].batches == 1
+    used = set().union(*map(needed, models))
     assert used
     assert used - KERNELS == set()
 
 
 def test_the_doctor_has_a_case_for_every_statistic():
     examined = {type(gm.METRICS[case.metric](**case.options).statistic) for case in CASES.values()}
-    assert examined == {type(statistic) for statistic in statistics()}
+    assert examined == {type(statistic) for statistic in metrics()}
