@@ -9,8 +9,8 @@ from graphmetrics.cli.console import echo
 from graphmetrics.cli.options import pairs
 from graphmetrics.metrics.checkup import CASES, SAMPLES, Finding, examine
 from graphmetrics.reports.escaping import printable
-from graphmetrics.runtime import providers
-from graphmetrics.runtime.session import Device, ort
+from graphmetrics.runtime import builds, providers
+from graphmetrics.runtime.session import Device, LibrariesAbsent, ort
 
 
 @click.command()
@@ -26,11 +26,14 @@ from graphmetrics.runtime.session import Device, ort
 def command(provider: str | None, provider_options: dict[str, Any]) -> None:
     """Check that a provider counts exactly.
 
-    Runs every statistic on inputs with known answers: duplicates in bulk, counts past 2,048, 2^24 and 2^31,
-    ties, scores on a threshold's edge, and NaN. Exit 1: a provider miscounts. 2: one fails to open.
+    Runs every statistic on inputs with known answers: duplicates in bulk, large counts, ties, scores on a
+    threshold's edge, infinities and NaN. Exit 1: a provider miscounts. 2: one fails to open, or one build
+    of onnxruntime has overwritten another.
     """
     if provider_options and not provider:
         raise ValueError("--provider-option needs --provider")
+    if problem := builds.damage():
+        raise ValueError(problem)
     log = logging.getLogger("graphmetrics")
     level, exact, broken = log.level, True, []
     log.setLevel(logging.ERROR)  # the table tells what ran on the CPU
@@ -40,7 +43,10 @@ def command(provider: str | None, provider_options: dict[str, Any]) -> None:
             try:
                 exact &= _check(Device(name, provider_options))
             except ValueError as error:
-                broken.append(str(error))
+                if isinstance(error, LibrariesAbsent) and not provider:
+                    echo(f"  Not checked: {error}.")
+                else:
+                    broken.append(str(error))
     finally:
         log.setLevel(level)
     if broken:

@@ -83,4 +83,10 @@ class _GpuGraph(Graph):
         if operator == "Clip" and inputs[0].dtype == np.int32:
             # CUDA has no kernel for this, so it would cost a trip to the host.
             return super()._add("Min", [*super()._add("Max", inputs[:2], ()), inputs[2]], ())
-        return super()._add(operator, inputs, *rest, **more)
+        results = super()._add(operator, inputs, *rest, **more)
+        if operator == "ArgMax":
+            # For a row that is all -inf, CUDA gives the largest int32, not the first of the ties. Clipping
+            # the scores instead would take another pass over them, and tie -inf with the least float.
+            (found,) = super()._add("Less", [*results, self.value(np.int64(2**31 - 1))], ())
+            return super()._add("Where", [found, *results, self.value(np.int64(0))], ())
+        return results

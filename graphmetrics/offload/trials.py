@@ -1,7 +1,8 @@
 """Inputs that accelerators get wrong. A provider must give the CPU's state on them, with the same graph."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import chain
 from math import prod
 from typing import Any
 
@@ -17,6 +18,7 @@ from graphmetrics.statistics.reading import Dims, holds_indices, layout_of
 
 _FEWEST_SAMPLES = 64
 _MOST_RUNS = 32
+_INFINITE = [-np.inf], [np.inf], [-np.inf, -np.inf, 0.5, np.inf]
 
 Feeds = dict[str, Tensor]
 
@@ -38,13 +40,18 @@ class Trials:
     def results(self) -> dict[str, bool]:
         """Whether each trial was exact. Their scores are ones that the profile promises to hold."""
         room = CAPACITY - most_added(self.graph.statistic, self.preds_shape, self._target)
-        starts = [0, max(room - 1, 0)] if self._is_npu else [0, 2**24 - 1, 2**31 - 1, 2**32 - 1]
-        return {
+        starts = [0, max(room - 1, 0)] if self._is_npu else [0, *(2**bits - 1 for bits in (24, 31, 32, 51))]
+        results = {
             "duplicates": all(self._agrees([self._same(0.75)], start) for start in starts),
             "ties": self._agrees(self._drawn([0.25, 0.5])),
             "edges": self._edges_agree(np.float16 if self._is_npu else np.float32),
             "bad input": all(self._agrees([feeds]) for feeds in self._bad()),
         }
+        if not self._is_npu:  # that profile has no adaptive buckets, and is given no infinite score
+            # Wider buckets take counts out of cells. CUDA before 1.30 can add negative integers wrongly.
+            results["widening"] = self._agrees(chain(self._drawn([0.5, 0.51]), self._drawn([0.01, 0.99])))
+            results["infinities"] = all(self._agrees(self._drawn(pool)) for pool in _INFINITE)
+        return results
 
     @cached_property
     def holds_float32(self) -> bool:
@@ -56,7 +63,8 @@ class Trials:
             device = self.graph.device
             raise ValueError(
                 f"{device.name} miscounts {type(self.graph.statistic).__name__} on {' and '.join(failed)}, "
-                f"so it is not used. Choose the provider 'cpu', or run `graphmetrics doctor --provider "
+                "so it is not used. Count with the provider 'cpu' (`--metrics-provider cpu` leaves the model "
+                "where it is), try a later onnxruntime, or run `graphmetrics doctor --provider "
                 f"{device.provider}` to see what it does count"
             )
 
@@ -74,7 +82,7 @@ class Trials:
             self._agrees([self._same(score)]) for score in (ends if judged else ())
         )
 
-    def _agrees(self, batches: Iterator[Feeds] | list[Feeds], start: int = 0) -> bool:
+    def _agrees(self, batches: Iterable[Feeds], start: int = 0) -> bool:
         """`start` is the count in every cell beforehand."""
         graphs = self.graph, self._reference
         states: list[DeviceState | None] = [self._filled(start)] * 2

@@ -6,16 +6,14 @@ import os
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
 
 from graphmetrics.options import suggestion
+from graphmetrics.runtime import builds
 from graphmetrics.runtime.session import CPU_PROVIDER, ort
-
-# Before this release, CUDA's ScatterElements could add integers as if their bits were floats.
-OLDEST_FOR_CUDA = (1, 30)
 
 _PROCESS_WIDE = threading.Lock()
 
@@ -32,23 +30,17 @@ class Provider:
     scatters: bool = False
     plugin: str | None = None
     options: Mapping[str, str] = field(default_factory=dict)
-
-
-def _in_place_of_onnxruntime(package: str) -> str:
-    return f"run `pip uninstall --yes onnxruntime && pip install {package}`"
+    # The package that has it in place of `onnxruntime`. Its command stands for the braces in `install`.
+    build: str | None = None
 
 
 PROVIDERS = {
     "cpu": Provider(CPU_PROVIDER, profile="exact"),
-    "cuda": Provider(
-        "CUDAExecutionProvider", _in_place_of_onnxruntime("'onnxruntime-gpu>=1.30'"), "exact", "cuda"
-    ),
+    "cuda": Provider("CUDAExecutionProvider", "run `{}`", "exact", "cuda", build="onnxruntime-gpu"),
     "tensorrt": Provider(
-        "TensorrtExecutionProvider",
-        f"install TensorRT, and {_in_place_of_onnxruntime('onnxruntime-gpu')}",
-        memory="cuda",
+        "TensorrtExecutionProvider", "install TensorRT, and run `{}`", memory="cuda", build="onnxruntime-gpu"
     ),
-    "openvino": Provider("OpenVINOExecutionProvider", _in_place_of_onnxruntime("onnxruntime-openvino")),
+    "openvino": Provider("OpenVINOExecutionProvider", "run `{}`", build="onnxruntime-openvino"),
     "qnn": Provider("QNNExecutionProvider", "run `pip install onnxruntime-qnn`", plugin="onnxruntime_qnn"),
     "webgpu": Provider(
         "WebGpuExecutionProvider",
@@ -60,9 +52,7 @@ PROVIDERS = {
     ),
     "coreml": Provider("CoreMLExecutionProvider", "use macOS, whose onnxruntime package has it"),
     "nnapi": Provider("NnapiExecutionProvider", "use an Android build of onnxruntime"),
-    "directml": Provider(
-        "DmlExecutionProvider", f"use Windows, and {_in_place_of_onnxruntime('onnxruntime-directml')}"
-    ),
+    "directml": Provider("DmlExecutionProvider", "use Windows, and run `{}`", build="onnxruntime-directml"),
 }
 
 
@@ -91,16 +81,18 @@ def find(wanted: str) -> Provider:
     elif provider.name not in ort.get_available_providers():
         raise ValueError(
             f"the provider {wanted!r} is not installed; this environment has {', '.join(installed())}. "
-            f"To get it, {provider.install}"
+            f"{_remedy(provider)}"
         )
-    if provider is PROVIDERS["cuda"]:
-        if tuple(map(int, ort.__version__.split(".")[:2])) < OLDEST_FOR_CUDA:
-            raise ValueError(
-                f"CUDA needs onnxruntime 1.30 or later, and this is {ort.__version__}: older releases can "
-                "add integers wrongly. Run `pip install --upgrade onnxruntime-gpu`"
-            )
+    if provider.memory == "cuda":
         _load_cuda()
     return provider
+
+
+def _remedy(provider: Provider) -> str:
+    present = builds.installed_builds()
+    command = builds.only(provider.build, present) if provider.build else ""
+    overwritten = f"{' and '.join(each.name for each in present)} have overwritten each other's files. "
+    return f"{overwritten * (len(present) > 1)}To get it, {provider.install.format(command)}"
 
 
 def session_arguments(
@@ -173,5 +165,8 @@ def _registration(name: str, plugin: str) -> str | None:
 
 @cache
 def _load_cuda() -> None:
-    # Finds CUDA and cuDNN where pip installs them, which is not on the loader's path.
-    ort.preload_dlls()
+    # Finds CUDA and cuDNN where pip installs them, which is not on the loader's path. Older releases
+    # cannot. It prints on stdout, where a JSON report may be going.
+    if hasattr(ort, "preload_dlls"):
+        with _PROCESS_WIDE, redirect_stdout(sys.stderr):
+            ort.preload_dlls()

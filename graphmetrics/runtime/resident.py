@@ -30,14 +30,24 @@ class Resident:
         self.size = prod(self.shape)
 
     @cached_property
-    def value(self) -> ort.OrtValue:
+    def value(self) -> Any:
+        """The OrtValue, or the torch tensor in C order and fully computed."""
         if isinstance(self._tensor, ort.OrtValue):
             return self._tensor
         tensor = self._tensor.detach().contiguous()
         if self.memory == "cuda":
             # onnxruntime reads on a stream of its own, which does not wait for torch's.
             sys.modules["torch"].cuda.current_stream(tensor.device).synchronize()
-        return ort.OrtValue.from_dlpack(tensor)
+        return tensor
+
+    def bind(self, binding: ort.IOBinding, name: str) -> None:
+        value = self.value
+        if isinstance(value, ort.OrtValue):
+            binding.bind_ortvalue_input(name, value)
+        else:
+            # By address, which every release takes: 1.23, the last for Python 3.10, has no `from_dlpack`.
+            index = value.device.index or 0
+            binding.bind_input(name, self.memory, index, self.dtype.type, self.shape, value.data_ptr())
 
     @cached_property
     def host(self) -> NDArray[Any]:
@@ -65,7 +75,7 @@ def run_resident(
     binding = session.io_binding()
     for name, tensor in feeds.items():
         if isinstance(tensor, Resident) and tensor.memory == memory:
-            binding.bind_ortvalue_input(name, tensor.value)
+            tensor.bind(binding, name)
         else:
             binding.bind_cpu_input(name, on_host(tensor))
     names = [port.name for port in session.get_outputs()]

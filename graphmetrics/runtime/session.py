@@ -1,5 +1,6 @@
 """Open onnxruntime sessions. Import onnxruntime from here, so that its telemetry is off."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Mapping
@@ -9,11 +10,22 @@ from typing import TYPE_CHECKING, Any
 
 from graphmetrics.graphs.link import Graph
 from graphmetrics.options import whole_number
+from graphmetrics.runtime.builds import damage
 
 # Official builds report usage over the network unless this is set before they load.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-import onnxruntime as ort
+try:
+    import onnxruntime as ort
+
+    ort.get_available_providers()  # what an uninstall leaves behind imports as an empty module
+except Exception:  # the files of two releases can fail in any way
+    if _problem := damage():
+        raise ImportError(_problem, name="onnxruntime") from None
+    raise
+
+if _problem := damage():
+    logging.getLogger("graphmetrics").warning(_problem)
 
 if os.environ["ORT_DISABLE_TELEMETRY"] == "1":
     # For a program that imported onnxruntime first.
@@ -26,6 +38,7 @@ __all__ = [
     "CPU",
     "CPU_PROVIDER",
     "Device",
+    "LibrariesAbsent",
     "Refused",
     "describe_where",
     "open_session",
@@ -39,6 +52,10 @@ CPU_PROVIDER = "CPUExecutionProvider"
 
 class Refused(ValueError):
     """A provider works, but will not take a graph."""
+
+
+class LibrariesAbsent(ValueError):
+    """onnxruntime-gpu lists TensorRT whether or not the machine has it."""
 
 
 @dataclass(frozen=True)
@@ -153,6 +170,11 @@ def _open_on_provider(
     except Exception as error:  # onnxruntime's errors share no narrower base
         if "fallback to CPU EP has been explicitly disabled" in str(error):
             raise Refused(f"{device.name} refuses some of the graph's operators") from None
+        if "install TensorRT libraries" in str(error):
+            raise LibrariesAbsent(
+                f"this build lists {device.name}, but TensorRT's libraries do not load. To use it, install "
+                "TensorRT and put its libraries on PATH or LD_LIBRARY_PATH"
+            ) from None
         if "EP_FAIL" in str(error):
             raise Refused(f"{device.name} failed to compile the graph: {str(error).strip()}") from None
         raise ValueError(

@@ -22,7 +22,7 @@ def only(monkeypatch):
     def claim(*names):
         monkeypatch.setattr(ort, "get_available_providers", lambda: [*names, "CPUExecutionProvider"])
         monkeypatch.setattr(providers, "_has_plugin", lambda provider: False)
-        monkeypatch.setattr(providers, "_load_cuda", lambda: None)
+        monkeypatch.delattr(ort, "preload_dlls")
 
     return claim
 
@@ -32,7 +32,9 @@ def test_a_missing_provider_lists_what_there_is_and_what_to_install(only, name):
     only("XnnpackExecutionProvider")
     with pytest.raises(ValueError, match=r"has cpu, XnnpackExecutionProvider\. To get it") as error:
         gm.Accuracy(**THREE, provider=name)
-    assert providers.PROVIDERS[name].install in str(error.value)
+    provider, pip = providers.PROVIDERS[name], f"{sys.executable} -m pip"
+    command = f"{pip} uninstall --yes onnxruntime && {pip} install {provider.build}"
+    assert provider.install.format(command) in str(error.value)
 
 
 def test_short_and_full_names_in_any_case(only):
@@ -58,13 +60,19 @@ def test_bad_choices_are_refused(options, message):
         gm.Accuracy(**THREE, **options)
 
 
-def test_cuda_needs_onnxruntime_1_30(only, monkeypatch):
+def test_cuda_needs_no_particular_release(only, monkeypatch):
     only("CUDAExecutionProvider")
-    monkeypatch.setattr(ort, "__version__", "1.29.1")
-    with pytest.raises(ValueError, match=r"needs onnxruntime 1\.30 or later, and this is 1\.29\.1"):
-        Device("cuda")
-    monkeypatch.setattr(ort, "__version__", "1.30.0")
+    monkeypatch.setattr(ort, "__version__", "1.17.0")
     assert Device("cuda").kind.memory == "cuda"
+
+
+def test_loading_cuda_prints_nothing_where_a_report_goes():
+    script = (
+        "import graphmetrics as gm, onnxruntime as ort; ort.preload_dlls = lambda: print('Failed to load');"
+        "ort.get_available_providers = lambda: ['CUDAExecutionProvider']; gm.AUROC(provider='cuda')"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert (result.stdout, result.stderr) == ("", "Failed to load\n")
 
 
 @pytest.mark.skipif("openvino" in providers.installed(), reason="needs a provider that cannot start")
@@ -82,6 +90,11 @@ def test_a_provider_that_does_not_start_is_an_error(only):
         ("NaN passes", lambda **on: gm.Accuracy(**THREE, **on), "bad input"),
         ("fp16 counts", lambda **on: gm.ConfusionMatrix(**THREE, **on), "duplicates"),
         ("32-bit counts", lambda **on: gm.ConfusionMatrix(**THREE, **on), "duplicates"),
+        ("48-bit counts", lambda **on: gm.ConfusionMatrix(**THREE, **on), "duplicates"),
+        ("sums as float bits", lambda **on: gm.AUROC(**THREE, **on), "widening"),
+        ("sums as float bits", lambda **on: gm.AUROC(task="binary", scores="logits", **on), "widening"),
+        ("lost in -inf", lambda **on: gm.ConfusionMatrix(**THREE, **on), "infinities"),
+        ("lost in +inf", lambda **on: gm.ConfusionMatrix(**THREE, **on), "infinities"),
         ("wrong side of edges", lambda **on: gm.F1Score(task="multilabel", num_labels=3, **on), "edges"),
     ],
 )
@@ -91,6 +104,16 @@ def test_a_provider_that_miscounts_is_never_used(provider, metric, trial):
         with pytest.raises(ValueError, match=f"miscounts .*{trial}.*graphmetrics doctor"):
             metric.update([[0, 0.25, 0.75]], [[0, 0, 1]])
     assert not any(array.any() for array in metric.state().values())
+
+
+@pytest.mark.parametrize("provider", ["like CUDA", "sums as float bits"])
+def test_a_flaw_that_changes_no_count_does_not_bar_a_provider(provider):
+    inf, least = float("inf"), torch.finfo(torch.float32).min
+    preds = torch.tensor([[-inf, -inf, -inf], [-inf, least, -inf], [0, inf, inf]])
+    metric = gm.ConfusionMatrix(**THREE, provider=provider)
+    metric.update(preds, [0, 1, 2])
+    assert metric.compute().tolist() == [[1, 0, 0], [0, 1, 0], [0, 1, 0]]
+    assert metric.placement()[metric.name].batches == 1
 
 
 def test_a_refused_graph_runs_on_the_cpu_and_says_so(caplog):
@@ -154,10 +177,36 @@ def test_the_cpu_imports_no_provider_code():
         (["--provider", "cpu"], 0, "class counts       exact"),
         (["--provider", "fp16 stand-in"], 0, "fp16 stand-in, in fp16"),
         (["--provider", "last of ties"], 1, "not used; fails: duplicates, ties"),
+        (["--provider", "like CUDA"], 0, "score histogram    exact"),
+        (["--provider", "sums as float bits"], 1, "not used; fails: widening"),
         (["--provider", "gpu"], 2, "there is no provider 'gpu'"),
         (["--provider-option", "a=b"], 2, "needs --provider"),
     ],
 )
 def test_the_doctor_command(arguments, code, text):
+    result = CliRunner().invoke(main, ["doctor", *arguments])
+    assert (result.exit_code, text in result.output) == (code, True), result.output
+
+
+@pytest.mark.parametrize(
+    ("failure", "arguments", "code", "text"),
+    [
+        ("Please install TensorRT libraries as mentioned", [], 0, "Not checked: this build lists Tensorrt"),
+        ("Please install TensorRT libraries as mentioned", ["--provider", "tensorrt"], 2, "do not load"),
+        ("CUDA failure 35: the driver is too old", [], 2, "the driver is too old"),
+    ],
+)
+def test_the_doctor_passes_over_tensorrt_only_where_it_is_absent(
+    only, monkeypatch, failure, arguments, code, text
+):
+    only("TensorrtExecutionProvider")
+    opens = ort.InferenceSession
+
+    def session(*given, providers, **options):
+        if providers != ["CPUExecutionProvider"]:
+            raise RuntimeError(failure)
+        return opens(*given, providers=providers, **options)
+
+    monkeypatch.setattr(ort, "InferenceSession", session)
     result = CliRunner().invoke(main, ["doctor", *arguments])
     assert (result.exit_code, text in result.output) == (code, True), result.output

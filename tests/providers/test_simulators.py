@@ -58,6 +58,39 @@ def test_the_oldest_onnxruntime_freezes_the_same_npu_graph(root, tmp_path):
     assert (tmp_path / "old.onnx").read_bytes() == (tmp_path / "new.onnx").read_bytes()
 
 
+AS_CUDA = """
+import dataclasses, types, numpy as np, onnxruntime as ort, graphmetrics as gm
+from graphmetrics.runtime import providers
+
+class Session(ort.InferenceSession):
+    def __init__(self, *given, providers, **options):
+        super().__init__(*given, providers=["CPUExecutionProvider"], **options)
+
+    def get_providers(self):
+        return ["CUDAExecutionProvider", "CPUExecutionProvider"]
+
+class Tensor:
+    is_cuda, dtype, shape, device = True, "float32", (4,), types.SimpleNamespace(type="cpu", index=None)
+    array = np.float32([0, 0.5, 0.5, 1])
+    detach = contiguous = lambda self: self
+    is_complex = is_floating_point = lambda self: False
+    data_ptr = lambda self: self.array.ctypes.data
+
+ort.InferenceSession, ort.get_available_providers = Session, lambda: Session.get_providers(None)
+providers.PROVIDERS["cuda"] = dataclasses.replace(providers.find("cuda"), memory="cpu")
+metric = gm.AUROC(task="binary", provider="cuda")
+metric.update(Tensor(), [0, 0, 1, 1])
+print(metric.compute(), metric.placement()[metric.name])
+"""
+
+
+def test_the_oldest_onnxruntime_has_all_that_cudas_path_calls(root):
+    """On the CPU, under CUDA's name. That release has neither `preload_dlls` nor `from_dlpack`."""
+    python = installed(root, "oldest-onnxruntime/bin/python", "oldest-onnxruntime")
+    output = subprocess.check_output([python, "-c", AS_CUDA], cwd=root, text=True)
+    assert output.startswith("0.875 CUDAExecutionProvider")
+
+
 def test_the_installed_package_runs_on_aarch64(root):
     installed(root, "aarch64/ready", "aarch64")
     result = subprocess.run([root / ".ci" / "aarch64.sh"], capture_output=True, text=True, check=False)
