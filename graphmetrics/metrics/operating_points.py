@@ -18,8 +18,8 @@ from graphmetrics.statistics.statistic import State
 class OperatingPoint(CurveMetric):
     """`(value, threshold)`: numbers for a binary task, else arrays with an entry for each class.
 
-    A score on the threshold is positive. Where no threshold gives a value above 0, the value is 0 and the
-    threshold NaN.
+    A score on the threshold is positive. Of the thresholds with the best value, it is the best by the other
+    rate, and then the highest. Where none finds a positive, the value is 0 and the threshold NaN.
 
     Args:
         raw_thresholds: Gives the thresholds of logits as logits, which never saturate, not as probabilities.
@@ -42,7 +42,9 @@ class OperatingPoint(CurveMetric):
         if "specificity" in (self.goal, self.constraint):
             rate = graph.step("Multiply", rate, points["fpr"])
         curves = points[self.goal], points[self.constraint], points["thresholds"]
-        best = graph.step("BestPoint", *curves, np.float64(self._least), rate)
+        # A specificity of 0 belongs to a real threshold. Any other 0 means that no positive is found.
+        void = np.float64(-1 if self.goal == "specificity" else 0)
+        best = graph.step("BestPoint", *curves, np.float64(self._least), void, rate)
         return {"value": graph.reshape(best, 2) if self.task == "binary" else best}
 
     def _present(self, results: Arrays) -> Any:

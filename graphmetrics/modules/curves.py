@@ -111,21 +111,22 @@ class EqualErrorRate(Step):
 class BestPoint(Step):
     """`[2, L]`: the largest `value` where `constraint >= floor`, and the threshold that gives it.
 
-    Among equals it takes the larger constraint, then the higher threshold. A label with no such point, or
-    with a best value of 0, gets 0 and a NaN threshold.
+    Among equals it takes the larger constraint, then the higher threshold. A label with no such point whose
+    value is above `void` gets 0 and a NaN threshold.
     """
 
-    example = "f64[L,P] f64[L,P] f64[L,P] f64[] f64[L,P]"
+    example = "f64[L,P] f64[L,P] f64[L,P] f64[] f64[] f64[L,P]"
 
     def forward(
-        self, value: Tensor, constraint: Tensor, thresholds: Tensor, floor: Tensor, rate: Tensor
+        self, value: Tensor, constraint: Tensor, thresholds: Tensor, floor: Tensor, void: Tensor, rate: Tensor
     ) -> Tensor:
-        allowed = torch.where((constraint >= floor) & (value > 0), value, 0)
+        allowed = torch.where((constraint >= floor) & (value > void), value, -1)
         best = allowed.amax(1, keepdim=True)
-        runner = torch.where((allowed == best) & (best > 0), constraint, -1)
+        runner = torch.where(allowed == best, constraint, -1)
         chosen = runner == runner.amax(1, keepdim=True)
         threshold = torch.where(chosen, thresholds, -torch.inf).amax(1, keepdim=True)
-        return defined(torch.cat([best, defined(threshold, best > 0)], 1), rate[:, :1] >= 0).T
+        point = torch.cat([self.ops.clip(best, 0, 1), defined(threshold, best >= 0)], 1)
+        return defined(point, rate[:, :1] >= 0).T
 
 
 class Curve(Step):
