@@ -19,11 +19,6 @@ from graphmetrics.metrics.collection import MetricCollection
 from graphmetrics.metrics.metric import Metric
 from graphmetrics.options import suggestion
 
-
-def _leaves(base: type[Metric]) -> list[type[Metric]]:
-    return [leaf for child in base.__subclasses__() for leaf in _leaves(child)] or [base]
-
-
 _MODULES = (
     areas,
     curves,
@@ -36,21 +31,33 @@ _MODULES = (
     thresholds,
 )
 
+# Only configurations and stored files name these.
+_LUXONIS = segmentation.DiceCoefficient, segmentation.MIoU
+
+
+def _leaves(base: type[Metric]) -> list[type[Metric]]:
+    children = (
+        child for child in base.__subclasses__() if not issubclass(child, segmentation.LuxonisOverlap)
+    )
+    return [leaf for child in children for leaf in _leaves(child)] or [base]
+
+
 METRICS: dict[str, type[Metric]] = {
     kind.__name__: kind for kind in _leaves(Metric) if kind.__module__ in {each.__name__ for each in _MODULES}
 }
 
-_LUXONIS_NAMES: dict[str, tuple[str, dict[str, Any]]] = {
-    "MIoU": ("MeanIoU", {}),
-    "DiceCoefficient": ("DiceScore", {"average": "micro"}),
-}
+
+def _named(name: object) -> type[Metric]:
+    kinds = {kind.__name__: kind for kind in (*METRICS.values(), *_LUXONIS)}
+    kind = {known.lower(): each for known, each in kinds.items()}.get(str(name).lower())
+    if kind is None:
+        raise ValueError(f"there is no metric {name!r}. {suggestion(name, kinds)}")
+    return kind
 
 
 def create(name: object, options: Mapping[str, Any], **defaults: Any) -> Metric:
     """A metric by name, in any letter case. A misspelt name or option gets the nearest valid one."""
-    kind = {known.lower(): each for known, each in METRICS.items()}.get(str(name).lower())
-    if kind is None:
-        raise ValueError(f"there is no metric {name!r}. {suggestion(name, METRICS)}")
+    kind = _named(name)
     known = {option.name: option.default for option in fields(kind)}
     for option in options.keys() - known.keys():
         raise ValueError(f"{kind.__name__} has no option {option!r}. {suggestion(option, known)}")
@@ -76,14 +83,22 @@ def from_config(entries: Sequence[Mapping[str, Any] | str], **defaults: Any) -> 
         known = "name", "params", "alias", "is_main_metric", "attached_to"
         for key in entry.keys() - set(known):
             raise ValueError(f"a metric's entry has no key {key!r}. {suggestion(key, known)}")
-        name, options = str(entry.get("name")), dict(entry.get("params") or {})
-        if name in _LUXONIS_NAMES:
-            # There it says how scores are handed on to torchmetrics, not what the model gives.
-            options.pop("input_format", None)
-        ours, usual = _LUXONIS_NAMES.get(name, (name, {}))
-        metric = create(ours, usual | options, **defaults)
-        key = str(entry.get("alias") or (name if name in _LUXONIS_NAMES else type(metric).__name__))
+        name = entry.get("name")
+        metric = create(name, _own_options(_named(name), entry.get("params") or {}), **defaults)
+        key = str(entry.get("alias") or type(metric).__name__)
         if key in metrics:
             raise ValueError(f"two metrics are named {key!r}. Give one an alias")
         metrics[key] = metric
     return MetricCollection(metrics)
+
+
+def _own_options(kind: type[Metric], params: Mapping[str, Any]) -> dict[str, Any]:
+    """luxonis-train's predefined models give two parameters to all their metrics, whichever can use them."""
+    options, known = dict(params), {option.name for option in fields(kind)}
+    for theirs, ours in ("per_class_metrics", "per_class"), ("torchmetrics_task", "task"):
+        if (value := options.pop(theirs, None)) is None or ours not in known:
+            continue
+        if ours == "task" and options.get(ours) not in (None, value):
+            raise ValueError(f"{kind.__name__} has task={options[ours]!r} and {theirs}={value!r}. Keep one")
+        options[ours] = value
+    return options

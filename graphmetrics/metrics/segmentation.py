@@ -1,16 +1,26 @@
 """Overlap of masks, pooled over the data set or averaged over its images."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from graphmetrics.graphs.link import Graph, Value
+from graphmetrics.metrics.metric import log
 from graphmetrics.metrics.ratios import RatioMetric
 from graphmetrics.options import one_of
+from graphmetrics.runtime.buffers import Arrays
+from graphmetrics.statistics.averaging import Averaging
 from graphmetrics.statistics.images import ImageScores
 from graphmetrics.statistics.reading import Reading
 from graphmetrics.statistics.statistic import State, Statistic
+
+
+class _WithinImage(Averaging):
+    def mean(self, graph: Graph, values: Value, support: Value) -> dict[str, Value]:
+        """Weighted by support, an image with only false positives scores 0. It does not drop out as 0/0."""
+        # onnxruntime drops the addition of a constant that is 0 in float32.
+        return super().mean(graph, values, graph.step("Add", support, np.float64(1e-37)))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -34,6 +44,10 @@ class OverlapMetric(RatioMetric):
         one_of("aggregation_level", self.aggregation_level, "global", "samplewise")
         one_of("input_format", self.input_format, None, "one-hot", "index", "mixed")
 
+    @property
+    def _size_option(self) -> str | None:
+        return "num_labels" if (self.task, self.input_format) == ("multilabel", "one-hot") else None
+
     def _ratio_options(self) -> dict[str, Any]:
         return {} if self.include_background or self.task == "binary" else {"left_out": (0,)}
 
@@ -43,7 +57,7 @@ class OverlapMetric(RatioMetric):
         counts = self._counts(reading, self.top_k)
         if self.aggregation_level == "global":
             return counts
-        averaging = self.averaging(reading)
+        averaging = _WithinImage(**asdict(self.averaging(reading)))
         return ImageScores(reading, counts.thresholds, counts.top_k, ratio=self.ratio, averaging=averaging)
 
     def summarize(self, graph: Graph, state: State) -> dict[str, Value]:
@@ -81,3 +95,46 @@ class MeanIoU(OverlapMetric):
         if self.average not in ("macro", "none"):
             return super()._image_mean(graph, state, each)
         return graph.steps("Average", each, state["class_weights"], np.ones(self.statistic.count))["mean"]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class LuxonisOverlap(OverlapMetric):
+    """What luxonis-train's configurations mean by a name: a mean over images, of the model's scores."""
+
+    aggregation_level: str = "samplewise"
+
+    def _check_options(self) -> None:
+        # There it says how scores are handed on to torchmetrics, not what the model gives.
+        one_of("input_format", self.input_format, None, "index", "one-hot")
+        self.input_format = None
+        super()._check_options()
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class DiceCoefficient(LuxonisOverlap, DiceScore):
+    average: str | None = "micro"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class MIoU(LuxonisOverlap, MeanIoU):
+    """With `per_class`, the mean is over the classes, and counts one that no image holds as -1."""
+
+    def summarize(self, graph: Graph, state: State) -> dict[str, Value]:
+        results = super().summarize(graph, state)
+        if "mean" not in results or self.aggregation_level == "global":
+            return results
+        each = graph.step("MarkAbsent", results["value"], state["class_weights"])
+        averaging = self.averaging(self.statistic.reading)
+        return self._averaged(averaging.mean(graph, each, state["class_weights"]), self.average)
+
+    def _present(self, results: Arrays) -> Any:
+        if absent := [self.class_names[index] for index in np.flatnonzero(results["value"] == -1)]:
+            log.warning(
+                "MIoU counts -1 for classes in no image, as luxonis-train does: %s. MeanIoU leaves them out",
+                ", ".join(absent),
+            )
+        return super()._present(results)

@@ -58,6 +58,15 @@ class SumImages(Step):
         return Scored(totals + (torch.where(known, values, 0) * share).sum(0), weights + share.sum(0))
 
 
+class MarkAbsent(Step):
+    """The `[C]` values, with -1 for each class that has no weight; NaN while none has any."""
+
+    example = "f64[C] f64[C]"
+
+    def forward(self, values: Tensor, weights: Tensor) -> Tensor:
+        return torch.where((weights == 0) & (weights.sum() > 0), -1, values)
+
+
 class Ties(Step):
     """How many kept samples have more than one class with the top score."""
 

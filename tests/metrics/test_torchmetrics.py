@@ -44,6 +44,14 @@ def both(theirs, *batch):
     return result[1] if per_class else result, theirs.compute()
 
 
+def lowered(thresholds, preds, target, task):
+    """Their thresholds, moved down over any positives that lie before the next negative."""
+    scores = preds.astype("f4").reshape(len(preds), -1)
+    truths = (np.eye(C)[target] if task == "multiclass" else target).reshape(scores.shape)
+    negative = np.where((truths == 0) & (scores < thresholds), scores, -np.inf).max(0)
+    return np.where(scores > negative, scores, np.inf).min(0)
+
+
 @pytest.mark.parametrize(("name", "task", "options"), CASES, ids=str)
 def test_classification(name, task, options):
     theirs = getattr(classification, name)(task=task, **TASK_OPTIONS[task], **options)
@@ -52,7 +60,7 @@ def test_classification(name, task, options):
         target.flat[::7] = -1
     ours, expected = both(theirs, preds, target)
     if name == "SpecificityAtSensitivity":
-        ours, expected = ours[0], expected[0]
+        expected = expected[0], lowered(expected[1].numpy(), preds, target, task)
     binned = "thresholds" not in options and ("At" in name or "Curve" in name)
     np.testing.assert_allclose(flat(ours), flat(expected), rtol=1e-5, atol=2e-3 if binned else 1e-6)
 
@@ -93,6 +101,23 @@ def test_segmentation(kind, options, input_format):
     )
     ours, expected = both(kind(num_classes=C, input_format=input_format, **options), *masks)
     np.testing.assert_allclose(flat(ours), flat(expected), rtol=1e-5)
+
+
+def test_one_hot_masks_tell_their_class_count():
+    masks = np.random.default_rng(0).integers(0, 2, (2, 5, C, 2, 2))
+    ours, expected = both(segmentation.MeanIoU(), *masks)
+    assert ours == pytest.approx(float(expected))
+    counted, merged = (gm.from_torchmetrics(segmentation.MeanIoU()) for _ in range(2))
+    counted.update(*masks)
+    merged.merge(counted)
+    assert merged.compute() == ours
+
+
+def test_the_classes_of_one_task_default_to_macro():
+    assert gm.from_torchmetrics(classification.MulticlassAccuracy(C)).average == "macro"
+    assert gm.from_torchmetrics(classification.MultilabelF1Score(C)).average == "macro"
+    dispatched = gm.from_torchmetrics(tm.Accuracy(task="multiclass", num_classes=C))
+    assert dispatched.average == gm.Accuracy().average == "micro"
 
 
 def test_a_collection_keeps_its_keys():
