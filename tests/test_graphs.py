@@ -22,8 +22,8 @@ SHIPPED = graphs_in(Path(graphs.__file__).parent)
 ALLOWED = """
     Abs Add And ArgMax ArgMin Cast CastLike Ceil Clip Concat ConstantOfShape CumSum Div Equal Exp Expand
     Gather GatherElements Greater GreaterOrEqual Less LessOrEqual Log MatMul Max Min Mul Neg NonZero Not Or
-    Pow Range Reciprocal ReduceL1 ReduceMax ReduceMean ReduceMin ReduceSum Reshape ScatterElements Shape
-    Sigmoid Sign Slice Softmax Sqrt Squeeze Sub Transpose Unsqueeze Where
+    Pow Range Reciprocal ReduceL1 ReduceMax ReduceMean ReduceMin ReduceSum Reshape Resize ScatterElements
+    Shape Sigmoid Sign Slice Softmax Sqrt Squeeze Sub Transpose Unsqueeze Where
 """
 
 

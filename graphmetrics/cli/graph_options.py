@@ -77,15 +77,17 @@ def settings(config: Path | None, output: str | None, given: Mapping[str, Any]) 
         listed = read_config(config)
         outputs = listed.pop("outputs", {})
         output = output or listed.get("output") or (next(iter(outputs)) if len(outputs) == 1 else None)
-        if outputs and output not in outputs:
+        # luxonis-train exports a node's output under a path that holds the node's name.
+        node = next((name for name in (output, *(output or "").split("/")) if name in outputs), None)
+        if outputs and node is None:
             raise ValueError(f"{config} describes the outputs {list(outputs)}; choose one with --output")
-        listed |= outputs.get(output, {})
+        listed |= outputs.get(node, {})
         for key in ("label_map", "label_offset"):
             if key in listed:
                 raise ValueError(
                     f"{config} sets {key}, but a graph takes class indices as they are. Remove it"
                 )
-    kept = {key: listed[key] for key in (*_SHARED, "metrics") if key in listed}
+    kept = {key: listed[key] for key in (*_SHARED, "metrics", "dequantize") if key in listed}
     return kept | {key: value for key, value in {**given, "output": output}.items() if value is not None}
 
 

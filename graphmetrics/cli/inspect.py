@@ -8,8 +8,9 @@ import click
 
 from graphmetrics.cli.console import echo
 from graphmetrics.metrics.loading import load
-from graphmetrics.model import Head, Model, Port, UnscorableError, format_shape, read_head, read_model
+from graphmetrics.model import Model, Port, format_shape, read_model
 from graphmetrics.reports.escaping import printable
+from graphmetrics.tasks import Head, UnscorableError, read_head
 
 _STATE = ("state.", "next_state.")
 
@@ -36,7 +37,9 @@ def command(path: Path, output: str | None, class_axis: int | None) -> None:
         try:
             heads.append(read_head(model, name, class_axis=class_axis))
         except UnscorableError as error:
-            _section(f"Output {name!r}", [("cannot be scored:", error.cause)])
+            _section(
+                f"Output {name!r}", [("open:" if error.is_ambiguous else "cannot be scored:", error.cause)]
+            )
         else:
             _section(f"Output {name!r}", _inferences(heads[-1]))
     if heads:

@@ -9,6 +9,7 @@ from graphmetrics.cli.run_options import drop_options, report_options
 
 @click.command("report")
 @click.argument("states", metavar="STATE...", nargs=-1, required=True)
+@click.option("--distinct", is_flag=True, help="Runs with equal inputs hold different samples.")
 @drop_options
 @report_options
 def command(states: tuple[str, ...], **options: Any) -> None:

@@ -10,7 +10,7 @@ from graphmetrics.cli.options import device_options, provider_option, together
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
-_SEVERAL = re.compile(r"--(scale|mean|std|resize|crop)(=|$)")
+_SEVERAL = re.compile(r"--(scale|mean|std|resize|crop|dequantize)(=|$)")
 _NUMBERS = re.compile(r"[-+.\d][-+.\d/,e]*(?<=[\d.,])\]?")
 
 
@@ -38,6 +38,18 @@ data_options = together(
     option(
         "--labels", "--masks", metavar="WHERE", help="The labels' column, array, file, or folder of masks."
     ),
+    option("--split", metavar="NAME", help="The part of a folder to score, such as val."),
+    option(
+        "--pair-by", metavar="HOW", help="How two files' rows pair up: COLUMN, OURS=THEIRS, order or number."
+    ),
+    option("--decimal", metavar="MARK", help="point or comma, where a table's numbers could have either."),
+    option(
+        "--mask-colors", metavar="FILE", help="The table of a colour mask's classes, with rows name,r,g,b."
+    ),
+    option("--mask-orientation", metavar="WAY", help="upright or stored: how masks lie on turned images."),
+    option(
+        "--score-at", metavar="SIZE", help="Score masks at the size of the labels (default) or the output."
+    ),
     option(
         "--label-map", metavar="MAP", help="Label to class: a file, or pairs such as '0=0,255=ignore,*=1'."
     ),
@@ -50,6 +62,7 @@ data_options = together(
     option("--output", metavar="NAME", help="The model's output to score."),
     option("--task", metavar="TASK", help="binary, multiclass, multilabel or regression."),
     option("--scores", metavar="KIND", help="What the output holds: logits, probabilities or labels."),
+    option("--dequantize", metavar="SCALE,ZERO_POINT", help="Turns integer codes, or percent, into scores."),
     option("--class-axis", type=int, metavar="N", help="The output's axis of classes."),
     option(
         "--threshold", type=float, metavar="P", help="The probability above which a label is predicted [0.5]."
@@ -59,11 +72,20 @@ data_options = together(
 
 preprocessing_options = together(
     option(
+        "--preprocess",
+        metavar="NAME|FILE",
+        help="imagenet, inception, clip, caffe, unit or raw; or preprocessor_config.json, or timm's config.json.",
+    ),
+    option(
         "--resize", metavar="N|HxW", help="Resize the shorter side, or both; then crop to the model's size."
     ),
     option("--crop", metavar="N|HxW", help="Crop the centre."),
     option("--letterbox", is_flag=True, default=None, help="Keep proportions, and pad with black."),
-    option("--interpolation", metavar="NAME", help="bilinear (default), bicubic, nearest, lanczos or box."),
+    option(
+        "--interpolation",
+        metavar="NAME",
+        help="bilinear (default), linear (OpenCV's), bicubic, nearest, lanczos or box.",
+    ),
     option("--color", metavar="ORDER", help="The model's channel order: rgb (default) or bgr."),
     option("--scale", metavar="S", help="Pixels become (pixel * scale - mean) / std. Takes 1/255."),
     option("--mean", metavar="M[,M,M]", help="One value, or one for each channel."),

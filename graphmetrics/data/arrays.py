@@ -25,7 +25,7 @@ def _reading(source: object) -> Iterator[None]:
         yield
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(
-            f"cannot read {source}: it is cut short, or numpy did not write it ({error}); "
+            f"cannot read {source}: it is cut short or damaged, or numpy did not write it ({error}); "
             "save or copy it again"
         ) from None
 
@@ -46,6 +46,7 @@ class StoredArray(Column):
             self._offset = file.tell()
         # An .npz may hold such extras as a version number, which matter only if they are asked for.
         super().__init__(source, shape or (1,), dtype)
+        self.is_readable = bool(shape) and not dtype.hasobject
 
     def read(self, start: int, stop: int) -> Array:
         if self.dtype.hasobject:
@@ -65,7 +66,7 @@ class StoredArray(Column):
         if size > MAX_READ_BYTES:
             raise ValueError(
                 f"{self.source} needs {size:,} bytes at once, over the limit of {MAX_READ_BYTES:,}; "
-                "save it in C order, with the samples along the first axis"
+                "save it in C order, with the samples along the first axis and in the data set's order"
             )
         with self._lock, _reading(self.source):
             self._file = self._file or self._opener()
@@ -74,6 +75,12 @@ class StoredArray(Column):
             if len(data) < size:
                 raise EOFError(f"its header promises {len(self):,} rows")
         return np.frombuffer(data, self.dtype).astype(self.dtype.newbyteorder("="), copy=False)
+
+    def verify(self) -> None:
+        if self._checksum is not None:
+            with _reading(self.source), self._opener() as file:
+                while file.read(1 << 24):  # zipfile compares the checksum at the end
+                    pass
 
     def fingerprint(self, start: int, stop: int) -> str:
         # Seeking in a compressed member means inflating it, and the archive has its checksum already.

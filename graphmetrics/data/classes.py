@@ -12,7 +12,7 @@ from graphmetrics.model.names import parse_literal
 _HEADERS = ("name", "names", "classname", "classnames", "displayname", "class", "classes", "label", "labels")
 _INDEX_HEADERS = ("index", "idx", "id", "classid", "classindex")
 _NUMBER_FIRST = re.compile(r'"?(\d+)(?:\.0)?"?\s*[,;:|\s]\s*(\S.*)')
-_NUMBER_LAST = re.compile(r'(.*\S)\s*[,;:|\t]\s*"?(\d+)"?')
+_NUMBER_LAST = re.compile(r'(.*?\S)\s*[,;:|=\s]\s*"?(\d+)"?')
 
 
 def read_names(source: Any) -> list[str]:
@@ -49,7 +49,9 @@ def _by_number(lines: list[str], path: Path) -> list[str] | None:
     for pattern, number, name in ((_NUMBER_FIRST, 1, 2), (_NUMBER_LAST, 2, 1)):
         matches = [pattern.fullmatch(line) for line in lines]
         rows = [match for match in matches if match]
-        if len(rows) > 1 and 2 * len(rows) >= len(lines) and all(matches[-len(rows) :]):
+        # In "level 1", "level 2" the numbers are part of the names; two classes of ImageNet share one.
+        distinct = len({row[name] for row in rows}) > 0.9 * len(rows)
+        if len(rows) > 1 and 2 * len(rows) >= len(lines) and all(matches[-len(rows) :]) and distinct:
             numbers = sorted(int(row[number]) for row in rows)
             if numbers == list(range(len(rows))):
                 return [row[name] for row in sorted(rows, key=lambda row: int(row[number]))]

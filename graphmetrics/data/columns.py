@@ -1,8 +1,10 @@
 """A column holds one value a sample: an input, a label or a saved prediction."""
 
+import copy
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -25,21 +27,22 @@ def digest(parts: Iterable[object]) -> str:
     return found.hexdigest()[:32]
 
 
-def file_sha256(*paths: Path) -> str:
-    found = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as file:
-            while data := file.read(1 << 20):
-                found.update(data)
-    return found.hexdigest()
-
-
 def probes(start: int, stop: int) -> range:
     """A few rows spread over a range, whose content stands for the rest in a fingerprint."""
     return range(start, stop, (stop - start) // _PROBES + 1)
 
 
+def is_text(values: "Array | Column") -> bool:
+    return values.dtype.kind in "OUS"
+
+
+def cells(values: Array) -> list[str]:
+    return [cell.decode() if isinstance(cell, bytes) else str(cell) for cell in values.ravel().tolist()]
+
+
 class Column(ABC):
+    is_readable = True
+
     def __init__(self, source: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         if not shape:
             raise ValueError(f"{source} is a single value; expected one row a sample")
@@ -54,6 +57,12 @@ class Column(ABC):
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Array: ...
+
+    def reordered(self, rows: Sequence[int]) -> "Column":
+        return Values(self.source, self.read(0, len(self))[rows])
+
+    def verify(self) -> None:  # noqa: B027
+        """Raises ValueError if the file's own checksum shows it to be damaged."""
 
     def fingerprint(self, start: int, stop: int) -> str:
         """Tells these rows from other data, at a small part of the cost of reading them."""
@@ -77,12 +86,19 @@ class Values(Column):
     def read(self, start: int, stop: int) -> Array:
         return self.values[start:stop]
 
+    def reordered(self, rows: Sequence[int]) -> Column:
+        other = copy.copy(self)
+        other.values = self.values[rows]
+        other.shape = other.values.shape
+        return other
+
 
 class Text(Values):
-    """Cells of a manifest, or names of folders."""
+    """Cells of a manifest, or names of folders. The other columns of its `table` show how it writes numbers."""
 
-    def __init__(self, source: str, cells: list[str]) -> None:
+    def __init__(self, source: str, cells: Any, table: Sequence["Text"] = (), separator: str = "") -> None:
         super().__init__(source, np.array(cells, object))
+        self.table, self.separator = table, separator
 
     @cached_property
     def unified(self) -> Values:
@@ -91,8 +107,20 @@ class Text(Values):
         return Values(self.source, np.array([spellings[cell] for cell in self.values], object))
 
 
+@dataclass(frozen=True)
+class MaskSpec:
+    """What a public data set says of the values in its masks."""
+
+    name: str
+    classes: list[str]
+    void: int | None = None
+    ids: list[int] | None = None  # each class's value, if that is not its index; all others are void
+
+
 class Files(Text):
-    """Paths of images or masks, relative to `folder`."""
+    """Paths of images or masks, relative to `folder`. A mask with no path is all negative."""
+
+    spec: MaskSpec | None = None
 
     def __init__(self, source: str, folder: Path, cells: list[str]) -> None:
         super().__init__(source, cells)

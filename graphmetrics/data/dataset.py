@@ -3,34 +3,33 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
-from graphmetrics.data.columns import Array, Column, Files, Text
+from graphmetrics.data.columns import Array, Column, Files
 from graphmetrics.data.spelling import fold
 from graphmetrics.options import suggestion
 
-INPUT_KEYS = (
-    *("x", "path", "image", "images", "file", "filename", "filepath", "imagepath", "img", "imgpath"),
-    *("imagename", "imagefile", "input", "inputs"),
-)
+# The names that say what a column is for, folded. docs/data.md lists them.
+INPUT_KEYS = "x", "path", "image", "file", "filename"
 TRUTH_KEYS = "ytrue", "truth", "groundtruth", "gt", "truelabel", "trueclass", "actual"
 LABEL_KEYS = (
-    # These come first, since beside one of them a plain "label" is a model's.
     *TRUTH_KEYS,
     *("y", "label", "labels", "class", "classes", "classname", "classid", "target", "targets", "mask"),
     *("masks", "maskpath", "category", "tags"),
 )
-PREDICTION_KEYS = (
+DECISION_KEYS = (
     *("preds", "pred", "predictions", "prediction", "predicted", "ypred"),
     *("predictedlabel", "predictedclass", "predlabel", "predclass"),
-    # These come last, since beside a predicted class a "score" is the confidence in it.
-    *("logits", "scores", "score", "probabilities", "probability", "probs", "output", "outputs"),
 )
-_NAME_KEYS = (
-    *("path", "paths", "file", "files", "filename", "filenames", "filepath", "image", "imagename"),
-    *("imageid", "sampleid", "id", "ids"),
-)
+SCORE_KEYS = "logits", "scores", "score", "probabilities", "probability", "probs", "output", "outputs"
+PREDICTION_KEYS = DECISION_KEYS + SCORE_KEYS
+
+UNNAMED = "(index)"  # a first column with no title, as pandas writes its index
+
+# What was inferred, by subject: its value, and the evidence for it.
+ReadAs = dict[str, tuple[str, str]]
 
 
 @dataclass
@@ -40,49 +39,60 @@ class Dataset:
     lines: Sequence[int] | None = None  # where each sample stands in its manifest
     first: int = 0  # the index of row 0, where this is one piece of a stream
     is_piece: bool = False
+    is_folder: bool = False  # the rows are files, whose order is only that of their names
     notes: list[str] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        files = (column for column in self.columns.values() if isinstance(column, Files))
-        self._names = next(files, None)
-        if isinstance(inputs := self.find(*INPUT_KEYS), Files):
-            self._names = inputs
+    read_as: ReadAs = field(default_factory=dict)
 
     def find(self, *keys: str) -> Column | None:
         """The column of the first key that is there, whatever its letter case and punctuation."""
+        return next(iter(self.find_all(*keys)), None)
+
+    def find_all(self, *keys: str) -> list[Column]:
+        found = []
         for key in keys:
             close = [column for name, column in self.columns.items() if fold(name) == fold(key)]
-            if key in self.columns or len(close) == 1:
-                return self.columns[key] if key in self.columns else close[0]
-        return None
+            found += [self.columns[key]] if key in self.columns else close
+        return list(dict.fromkeys(found))
 
     def require(self, key: str, purpose: str) -> Column:
-        if (column := self.find(key)) is None:
+        if len(found := self.find_all(key)) != 1:
             raise ValueError(
                 f"{self.source} has nothing named {key!r} {purpose}. {suggestion(key, self.columns)}"
             )
-        return column
+        return found[0]
 
-    def inputs(self, names: Sequence[str]) -> list[Column]:
-        """A column for each of a model's inputs: that of its name or, for a lone one, `x` or the paths."""
+    @cached_property
+    def _pictures(self) -> list[Files]:
+        """The columns of image files that are named as the input, or else all but those named as labels."""
+        named, labels = self.find_all(*INPUT_KEYS), self.find_all(*LABEL_KEYS)
+        files = [column for column in self.columns.values() if isinstance(column, Files)]
+        return [each for each in named if isinstance(each, Files)] or [c for c in files if c not in labels]
+
+    @property
+    def images(self) -> Files | None:
+        """The files that name the samples."""
+        return next(iter(self._pictures), None)
+
+    def inputs(self, names: Sequence[str], labels: Sequence[object] = ()) -> list[Column]:
+        """A column for each of a model's inputs. `labels` are what the user has named as labels."""
         if len(names) == 1:
-            column = self.find(names[0], *INPUT_KEYS)
-            column = self._names if column is None else column
-            if column is not None:
-                return [column]
+            taken = self.find_all(*LABEL_KEYS, *(name for name in labels if isinstance(name, str)))
+            arrays = [column for column in self.columns.values() if column.row_size > 1]
+            for found in (self.find_all(names[0]), self._pictures, self.find_all(*INPUT_KEYS), arrays):
+                if len(found := [column for column in found if column not in taken]) == 1:
+                    return [found[0]]
+                if found:
+                    raise ValueError(
+                        f"the model's input may be {found[0].source} or {found[1].source}; rename the "
+                        f"right one {names[0]!r}, or name the other with --labels if it holds the labels"
+                    )
         numbered = [self.columns.get(f"x{at}") for at in range(len(names))]
         if all(column is not None for column in numbered):
             return [column for column in numbered if column is not None]
         return [self.require(name, "for the model's input of that name") for name in names]
 
     def name(self, row: int) -> str:
-        return f"#{self.first + row}" if self._names is None else str(self._names.values[row])
-
-    def sample_names(self) -> Column | None:
-        """What tells the samples apart, if anything does: their files' names, or a column of ids."""
-        column = self.find(*_NAME_KEYS) if self._names is None else self._names
-        readable = column is not None and (isinstance(column, Text) or column.dtype.kind in "iuUS")
-        return column if column is not None and readable and column.row_size == 1 else None
+        return f"#{self.first + row}" if self.images is None else str(self.images.values[row])
 
     def where(self, row: int) -> str:
         """How a message points at a sample."""
@@ -91,7 +101,7 @@ class Dataset:
 
     def identities(self, start: int, stop: int) -> Array:
         """A number for each sample, whatever the batching, the sharding or a manifest's order."""
-        if self._names is None:
+        if self.images is None:
             return np.arange(self.first + start, self.first + stop, dtype=np.uint64)
-        names = self._names.values[start:stop]
+        names = self.images.values[start:stop]
         return np.array([zlib.crc32(name.encode("utf-8", "replace")) for name in names], np.uint64)

@@ -1,20 +1,18 @@
-"""Class folders, and folders of images beside folders of masks."""
+"""The images in a folder, and the mask of each."""
 
 import os
 from collections import defaultdict
 from pathlib import Path
 
-from graphmetrics.data.columns import Column, Files, Text
-from graphmetrics.data.dataset import Dataset
+from graphmetrics.data.columns import Files
 from graphmetrics.data.images import is_image_name
 
-_IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages")
-_MASK_FOLDERS = ("masks", "mask", "labels", "annotations", "segmentationclass")
-_MASK_ENDINGS = ("", "_mask", "-mask", "_label", "_gt", "_seg")
+MASK_ENDINGS = ("_mask", "-mask", "_label", "_gt", "_seg")
+
 _CLUTTER = ("__macosx", "@eadir", "thumbs.db", "desktop.ini")
 
 
-def _list(folder: Path) -> tuple[list[str], list[str]]:
+def list_images(folder: Path) -> tuple[list[str], list[str]]:
     """Relative paths of the images below a folder, in order, and of the other files."""
     images: list[str] = []
     others: list[str] = []
@@ -34,41 +32,45 @@ def _list(folder: Path) -> tuple[list[str], list[str]]:
     return images, others
 
 
-def open_folder(folder: Path, *, by_class: bool = True) -> Dataset:
-    inner = {path.name.lower(): path for path in folder.iterdir() if path.is_dir()}
-    images = next((inner[name] for name in _IMAGE_FOLDERS if name in inner), None)
-    masks = next((inner[name] for name in _MASK_FOLDERS if name in inner), None)
-    root = images if images and masks else folder
-    names, others = _list(root)
-    if not names:
-        raise ValueError(f"the data set {root} is empty: it holds no images")
-    files = Files(str(root), root, names)
-    columns: dict[str, Column] = {"path": files}
-    if images and masks:
-        columns["mask"] = match_masks(files, masks)
-    elif by_class and any("/" in name for name in names):
-        if stray := next((name for name in names if "/" not in name), None):
-            raise ValueError(f"{root / stray} lies outside the class folders; move it into one, or remove it")
-        columns["label"] = Text(str(root), [name.partition("/")[0] for name in names])
-    notes = [f"Passed over {len(others):,} files that are not images, such as {others[0]}."] if others else []
-    return Dataset(str(folder), columns, notes=notes)
+def stem(name: str) -> str:
+    return name.rpartition(".")[0]
 
 
-def match_masks(images: Files, folder: Path) -> Files:
-    """The mask of each image: the file of the same relative path, or else name, less its suffix."""
-    by_path, by_name = defaultdict(list), defaultdict(list)
-    for name in _list(folder)[0]:
-        stem = name.rpartition(".")[0]
-        by_path[stem].append(name)
-        by_name[stem.rpartition("/")[2]].append(name)
+def masks_beside(names: list[str], *, twins: bool) -> set[str]:
+    """The files named as another's mask: `a_mask.png`, and with `twins`, `a.png` beside `a.jpg`."""
+    stems = set(map(stem, names))
+    photos = {stem(name) for name in names if twins and name.lower().endswith((".jpg", ".jpeg"))}
+    return {
+        name
+        for name in names
+        if any(stem(name).endswith(end) and stem(name).removesuffix(end) in stems for end in MASK_ENDINGS)
+        or (stem(name) in photos and not name.lower().endswith((".jpg", ".jpeg")))
+    }
+
+
+def match_masks(images: Files, folder: Path, wanted: list[str | None] | None = None) -> Files:
+    """The mask of each image: the file of the same relative path, or else name, less its suffix.
+
+    `wanted` gives the stems where they are not the images', and None for an image that has no mask.
+    """
+    inputs = {os.path.normpath(images.folder.resolve() / name) for name in images.values}
+    by_path, by_name, root = defaultdict(list), defaultdict(list), folder.resolve()
+    for name in list_images(folder)[0]:
+        if os.path.normpath(root / name) not in inputs:
+            by_path[stem(name)].append(name)
+            by_name[stem(name).rpartition("/")[2]].append(name)
     owners: dict[str, str] = {}
     masks = []
-    for row, name in enumerate(images.values):
-        stem = name.rpartition(".")[0]
-        places = ((by_path, stem), (by_name, stem.rpartition("/")[2]))
-        found = next(
-            (known[key + end] for known, key in places for end in _MASK_ENDINGS if key + end in known), []
+    for row, (name, key) in enumerate(zip(images.values, wanted or map(stem, images.values), strict=True)):
+        if key is None:
+            masks.append("")
+            continue
+        parts = key.split("/")
+        places = [(by_path, "/".join(parts[at:])) for at in range(len(parts))] + [(by_name, parts[-1])]
+        choices = (
+            [m for end in ("", *MASK_ENDINGS) for m in known.get(each + end, ())] for known, each in places
         )
+        found = next(filter(None, choices), [])
         if len(found) != 1:
             what = f"several masks ({', '.join(found[:3])})" if found else "no mask"
             raise ValueError(f"{images.path(row)} has {what} in {folder}; expected one file of the same name")

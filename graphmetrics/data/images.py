@@ -1,32 +1,48 @@
-"""Decodes images and masks with Pillow, which is imported on the first one."""
+"""Decodes images with Pillow, which is imported on the first one."""
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-
-from graphmetrics.data.columns import Array
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 MAX_PIXELS = 80_000_000
+ORIENTATION = "graphmetrics.orientation"  # in an image's `info`: the EXIF tag that it was turned by
 
 # Pillow would hand some other formats to outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 # Suffixes of formats that are not read are here too, so that such a file is an error and is not passed over.
 _SUFFIX = re.compile(r"(?i)\.(jpe?g|jpe|jfif|png|bmp|tiff?|webp|gif|p[pgbn]m|hei[cf]|avif|jp2|jxl|dcm)")
+_EXIF_ORIENTATION, _TIFF_BITS = 0x0112, 258
 
 
 def is_image_name(name: str) -> bool:
     return bool(_SUFFIX.fullmatch(name[name.rfind(".") :]))
 
 
+class Decoded(NamedTuple):
+    """Pillow stretches the values of some files to its own range, and turns some over."""
+
+    image: "Image"
+    largest: int | None  # that the file can store, where that is not the largest of the image's mode
+    inverted: bool  # the file stores white as 0
+
+    def stored(self) -> np.ndarray[Any, Any]:
+        values = np.asarray(self.image)
+        if self.largest is None:
+            return values
+        full = 255 if values.dtype == np.uint8 else 65535
+        return np.asarray(np.rint(values * (self.largest / full)), values.dtype)
+
+
 @contextmanager
-def _decoding(path: Path) -> Iterator["Image"]:
+def decoding(path: Path) -> Iterator[Decoded]:
+    """The image, turned upright by its EXIF tag. A ValueError in the block gains the file's name."""
     from PIL import Image, ImageOps, UnidentifiedImageError
 
     too_large = f"it has over {MAX_PIXELS:,} pixels, the limit; scale it down or cut it into tiles"
@@ -34,9 +50,12 @@ def _decoding(path: Path) -> Iterator["Image"]:
         with Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(too_large)
+            depth = _depth(image)
+            orientation = image.getexif().get(_EXIF_ORIENTATION)
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
-            yield image
+            image.info[ORIENTATION] = orientation if orientation in range(2, 9) else 1
+            yield Decoded(image, *depth)
     except Image.DecompressionBombError:
         raise ValueError(f"cannot read {path}: {too_large}") from None
     except UnidentifiedImageError:
@@ -50,21 +69,33 @@ def _decoding(path: Path) -> Iterator["Image"]:
         raise ValueError(f"cannot read {path}: {error}") from None
 
 
+def _depth(image: Any) -> tuple[int | None, bool]:
+    """`Decoded`'s last two fields, from the decoder's arguments, which are there until the image loads."""
+    decoder, _, _, arguments = image.tile[0] if image.tile else ("", 0, 0, "")
+    packing, *rest = arguments if isinstance(arguments, tuple) else (arguments,)
+    form = str(packing).partition(";")[2]
+    largest = None
+    if decoder.startswith("ppm") and rest and rest[-1] not in (255, 65535) and image.mode != "1":
+        largest = rest[-1]
+    elif image.mode == "L" and form[:1] in ("2", "4"):
+        largest = 2 ** int(form[0]) - 1
+    bits = np.max(image.tag_v2.get(_TIFF_BITS, 8)) if image.format == "TIFF" else 8
+    deep = (
+        bits > 8
+        or (image.format == "PNG" and "16" in form)
+        or (decoder.startswith("ppm") and rest and rest[-1] > 255)
+    )
+    if deep and len(image.getbands()) > 1:
+        raise ValueError(
+            f"it is a {image.format} with 16 bits in each of several channels, which would be cut to 8; "
+            "give its values as arrays, or save it with 8 bits if the model takes those"
+        )
+    return largest, image.format == "TIFF" and "I" in form
+
+
 def read_image(path: Path) -> "Image":
-    """The image, turned upright by its EXIF tag."""
-    with _decoding(path) as image:
-        return image
+    """Up to 8 bits, white is 255. Deeper images keep the values that they store."""
+    from PIL.Image import fromarray
 
-
-def read_mask(path: Path) -> Array:
-    """The ids [H, W] of a grey or palette image. A palette's colours play no part."""
-    with _decoding(path) as image:
-        if image.format == "JPEG":
-            raise ValueError("it is a JPEG, whose compression alters ids; save masks as PNG")
-        ids = np.asarray(image)
-        if ids.ndim == 3:
-            colours = ids[..., : 3 if ids.shape[2] > 2 else 1]
-            if (colours != colours[..., :1]).any():
-                raise ValueError("it holds colours, not class ids; save masks as grey or palette PNG")
-            ids = ids[..., 0]
-        return ids.astype(np.uint8) if ids.dtype == bool else ids
+    with decoding(path) as decoded:
+        return fromarray(decoded.stored()) if (decoded.largest or 0) > 255 else decoded.image

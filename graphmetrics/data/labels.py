@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from graphmetrics.data.columns import Array, Column
+from graphmetrics.data.columns import Array, Column, cells, is_text
 from graphmetrics.data.spelling import fold
 from graphmetrics.data.text import as_integer, read_text, read_yaml, split_rows, two_columns
 from graphmetrics.options import suggestion
@@ -68,14 +68,6 @@ def _key(label: object) -> str:
     return str(label).strip() if number is None else str(number)
 
 
-def is_text(values: Array | Column) -> bool:
-    return values.dtype.kind in "OUS"
-
-
-def cells(values: Array) -> list[str]:
-    return [cell.decode() if isinstance(cell, bytes) else str(cell) for cell in values.ravel().tolist()]
-
-
 @dataclass
 class Labeller:
     """Labels are indices if all of them are integers, and else names."""
@@ -87,7 +79,8 @@ class Labeller:
     mapping: Mapping[str, str] = field(default_factory=dict)
     ignore_index: int | None = None
     by_name: bool = False
-    _mask_values: set[int] = field(default_factory=set, init=False)
+    masks: bool = False  # only a mask shows its positive class as 255
+    positives: set[int] = field(default_factory=set, init=False)  # which of 1 and 255 the masks have held
     _known: dict[str, int] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -159,19 +152,14 @@ class Labeller:
         encoded: Array = table.take(places)
         if encoded.size and encoded.min() == _INVALID:
             self.index(values[places[encoded == _INVALID].max()].item())
-        if self.task != "multiclass" and labels.ndim > 1:
-            self._check_one_positive(labels)
+        if self._white_is_positive and self.ignore_index != 255 and not self.mapping:
+            self.positives.update(value for value in (1, 255) if (labels == value).any())
+            require_one_positive(self.positives)
         return encoded
 
-    def _check_one_positive(self, mask: Array) -> None:
-        """255 is "positive" in a 0/255 mask and "void" in a 0/1 mask, so the two must not meet."""
-        if self.ignore_index != 255 and not self.mapping:
-            self._mask_values.update(value for value in (1, 255) if (mask == value).any())
-        if len(self._mask_values) == 2:
-            raise ValueError(
-                "the masks hold both 1 and 255; pass --ignore-index 255 if 255 is void, "
-                "or --label-map '0=0,*=1' if both are positive"
-            )
+    @property
+    def _white_is_positive(self) -> bool:
+        return self.masks and not self.offset and (self.task == "multilabel" or len(self.names) == 2)
 
     @cached_property
     def _byte_table(self) -> Array:
@@ -179,7 +167,8 @@ class Labeller:
 
     def _table(self, values: Array) -> Array:
         count = 2 if self.task == "multilabel" else len(self.names)
-        if self.task == "multiclass" and values.dtype.kind != "f" and not (self.mapping or self.by_name):
+        plain = not (self.mapping or self.by_name or self._white_is_positive)
+        if self.task == "multiclass" and values.dtype.kind != "f" and plain:
             shifted = values.astype(np.int64) + self.offset
             table = np.where((shifted >= 0) & (shifted < count), shifted, _INVALID)
             return np.where(values == self.ignore_index, self.ignored, table).astype(np.int32)
@@ -188,7 +177,8 @@ class Labeller:
 
     def _of_number(self, value: float) -> int | None:
         if self.task == "multilabel":  # the numbers say whether a label is there, not which
-            return self.ignored if value == self.ignore_index else {0.0: 0, 1.0: 1, 255.0: 1}.get(value)
+            marks = {0.0: 0, 1.0: 1, 255.0: 1} if self.masks else {0.0: 0, 1.0: 1}
+            return self.ignored if value == self.ignore_index else marks.get(value)
         return self._resolve(_key(value))
 
     def index(self, label: object) -> int:
@@ -214,7 +204,7 @@ class Labeller:
         if number is None or self.by_name:
             found = self._named(label)
             return _TRUTH.get(label.lower()) if found is None and len(self.names) == 2 else found
-        if number == 255 and self.task == "binary":
+        if number == 255 and self._white_is_positive:
             return 1
         return number + self.offset if 0 <= number + self.offset < len(self.names) else None
 
@@ -244,13 +234,18 @@ class Labeller:
     @cached_property
     def _lookup(self) -> dict[str, list[int]]:
         """Classes by exact name, then by the looser forms that no exact name has taken."""
-        exact, loose = defaultdict(list), defaultdict(list)
+        exact, loose, first, synonyms = (defaultdict[str, list[int]](list) for _ in range(4))
         for index, name in enumerate(self.names if self.named else ()):
             exact[_key(name)].append(index)
             loose[fold(name)].append(index)
             if wordnet := _WORDNET_ID.match(name):
                 loose[wordnet[0]].append(index)
-        return {**loose, **exact}
+            # ImageNet gives a class several names, as in "goldfish, Carassius auratus".
+            words = [fold(word) for word in name[wordnet.end() if wordnet else 0 :].split(",")]
+            first[words[0]].append(index)
+            for word in dict.fromkeys(words[1:]):
+                synonyms[word].append(index)
+        return {key: found for key, found in {**synonyms, **first, **loose, **exact}.items() if key}
 
     def _named(self, label: str) -> int | None:
         found = self._lookup.get(label) or self._lookup.get(fold(label), [])
@@ -288,16 +283,26 @@ class Labeller:
             remedy = suggestion(label, self.names)
             return f"its label {label!r} is not a class, and no --label-map renames it. {remedy}"
         if self.task != "multiclass":
+            meant = "'-1=0' if it is the negative class" if label == "-1" else "'0=0,*=1' if it is positive"
             return (
-                f"its label {label} is not 0 or 1 (or 255); pass --label-map "
-                + ("'-1=0' if it is the negative class" if label == "-1" else "'0=0,*=1' for instance ids")
-                + f", --ignore-index {label} if it is void, or --scores labels if the predictions are indices"
+                f"its label {label} is not 0 or 1; pass --task regression if the labels are quantities, "
+                f"--label-map {meant}, --ignore-index {label} if it is void, "
+                "or --scores labels if the predictions are indices"
             )
         return (
             f"its label {label} is not an index from {-self.offset} to "
             f"{len(self.names) - 1 - self.offset}; pass "
             f"--ignore-index {label} if it is void, --label-offset to shift labels, "
-            "or --label-map to rename them"
+            "--label-map to rename them, or --task regression if they are quantities"
+        )
+
+
+def require_one_positive(positives: set[int]) -> None:
+    """255 is "positive" in a 0/255 mask and "void" in a 0/1 mask, so the two must not meet."""
+    if len(positives) == 2:
+        raise ValueError(
+            "the masks hold both 1 and 255; pass --ignore-index 255 if 255 is void, "
+            "or --label-map '0=0,*=1' if both are positive"
         )
 
 

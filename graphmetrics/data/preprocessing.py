@@ -1,5 +1,6 @@
 """From an image or an array to a model's input: resize, crop, order the channels, then normalise."""
 
+import math
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,13 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from graphmetrics.data.columns import Array
-from graphmetrics.data.images import MAX_PIXELS
+from graphmetrics.data.images import MAX_PIXELS, ORIENTATION
+from graphmetrics.data.linear import resize_linear
 from graphmetrics.model import Port, format_shape
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos", "box")
+INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos", "box", "linear")
 
 Size = tuple[int, int]  # height, width
 
@@ -25,6 +27,12 @@ class Frame(NamedTuple):
     source: Size
     # Top, left, bottom and right, as shares of the source.
     window: tuple[float, float, float, float] = (0, 0, 1, 1)
+    orientation: int = 1  # the EXIF tag that the image was turned by
+
+    def fits(self, size: tuple[int, ...]) -> bool:
+        """Whether a mask of that size has the image's proportions."""
+        height, width = self.source
+        return abs(size[0] * width - size[1] * height) <= height + width
 
 
 def parse_numbers(name: str, value: Any) -> tuple[float, ...]:
@@ -35,12 +43,23 @@ def parse_numbers(name: str, value: Any) -> tuple[float, ...]:
         numbers = tuple(float(top) / float(bottom or 1) for top, _, bottom in fractions)
     except (ValueError, ZeroDivisionError):
         numbers = ()
-    if not numbers or not np.isfinite(numbers).all() or (name != "mean" and 0 in numbers):
-        kind = "numbers" if name == "mean" else "numbers other than 0"
+    takes_zero = name in ("mean", "dequantize")
+    if not numbers or not np.isfinite(numbers).all() or (0 in numbers and not takes_zero):
+        kind = "numbers" if takes_zero else "numbers other than 0"
         raise ValueError(
             f"expected {kind} for {name}, such as 0.5, 1/255 or 0.485,0.456,0.406; got {value!r}"
         )
     return numbers
+
+
+def parse_scale(value: Any) -> tuple[float, float]:
+    """A quantized tensor's scale and zero point, which is 0 if it is left out."""
+    scale, *rest = parse_numbers("dequantize", value)
+    if len(rest) > 1 or scale <= 0:
+        raise ValueError(
+            f"expected a scale above 0 and a zero point to dequantize, such as 1/255,0; got {value!r}"
+        )
+    return scale, sum(rest)
 
 
 def parse_size(name: str, value: Any) -> tuple[int, ...]:
@@ -55,7 +74,7 @@ def parse_size(name: str, value: Any) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """What the user or an archive asks for. Pixels become (pixel * scale - mean) / std."""
+    """What the user or a file asks for. Pixels become (pixel * scale - mean) / std."""
 
     resize: tuple[int, ...] | None = None  # the shorter side, or height and width
     crop: tuple[int, ...] | None = None
@@ -65,6 +84,7 @@ class Preprocessing:
     scale: tuple[float, ...] = (1.0,)
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
+    library: str = "torchvision"  # whose rounding of sizes and margins to follow
 
     @property
     def normalises(self) -> bool:
@@ -115,6 +135,12 @@ class Feeder:
         resize = self.steps.resize
         if self.steps.letterbox and self.size:
             factor = min(self.size[0] / height, self.size[1] / width)
+            if self.steps.library == "luxonis-train":  # its two margins are equal
+                rows, columns = (
+                    n - (n - int(own * factor)) // 2 * 2
+                    for n, own in zip(self.size, (height, width), strict=True)
+                )
+                return max(1, rows), max(1, columns)
             return max(1, round(height * factor)), max(1, round(width * factor))
         if resize is None:
             return (height, width) if self.steps.crop or not self.size else self.size
@@ -124,7 +150,7 @@ class Feeder:
 
     def pixels(self, image: "Image") -> tuple[Array, Frame]:
         """[H, W, C] at the model's size, and the part of the image that they show."""
-        from PIL.Image import Resampling
+        from PIL.Image import Resampling, fromarray
 
         if self.layout is None:
             raise ValueError(
@@ -133,6 +159,7 @@ class Feeder:
         channels = self.channels
         if channels not in (1, 3, 4):
             raise ValueError(f"images cannot fill the {channels} channels of {self.port}; give arrays")
+        orientation = image.info.get(ORIENTATION, 1)
         # Converting to 8 bits would clip 16-bit and float images.
         mode = "F" if image.mode.startswith(("I", "F")) else {1: "L", 3: "RGB", 4: "RGBA"}[channels]
         if image.mode == "P" and mode != "RGBA":
@@ -142,18 +169,20 @@ class Feeder:
         height, width = self._resized(*source)
         if height * width > MAX_PIXELS:
             raise ValueError(f"resizing gives {height}x{width}, over the limit of {MAX_PIXELS:,} pixels")
-        if (width, height) != image.size:
+        if (width, height) != image.size and self.steps.interpolation == "linear":
+            image = fromarray(resize_linear(np.asarray(image), height, width))
+        elif (width, height) != image.size:
             image = image.resize((width, height), Resampling[self.steps.interpolation.upper()])
         rows, columns = self.size or (height, width)
         if (height < rows or width < columns) and not (self.steps.letterbox or self.steps.crop):
             raise ValueError(f"resizing gives {height}x{width}, smaller than the model's input {self.port}")
-        top, left = round((height - rows) / 2), round((width - columns) / 2)
+        rounded = math.floor if self.steps.library == "transformers" else round
+        top, left = rounded((height - rows) / 2), rounded((width - columns) / 2)
         if (rows, columns) != (height, width):
             image = image.crop((left, top, left + columns, top + rows))  # pads with black
         pixels = np.broadcast_to(np.asarray(image).reshape(rows, columns, -1), (rows, columns, channels))
-        return pixels, Frame(
-            source, (top / height, left / width, (top + rows) / height, (left + columns) / width)
-        )
+        window = top / height, left / width, (top + rows) / height, (left + columns) / width
+        return pixels, Frame(source, window, orientation)
 
     def from_pixels(self, pixels: Array) -> Array:
         """The input from images [N, H, W, C]."""
@@ -266,23 +295,3 @@ def as_images(values: Array) -> Array | None:
     if values.ndim == 4 and values.shape[3] in (1, 3, 4):
         return values
     return np.moveaxis(values, 1, 3) if values.ndim == 4 and values.shape[1] in (1, 3, 4) else None
-
-
-def resample_mask(mask: Array, frame: Frame | None, size: Size, outside: int) -> Array:
-    """What the model saw of a mask [H, W], at `size`, by nearest neighbour. Padding becomes `outside`."""
-    (height, width), window = frame or Frame(size)
-    # A mask may be stored at another scale than its image, or already at the output's size.
-    if mask.shape != size and abs(mask.shape[0] * width - mask.shape[1] * height) > height + width and frame:
-        raise ValueError(
-            f"its mask is {mask.shape[0]}x{mask.shape[1]} and its image {height}x{width}; "
-            "expected the same proportions, so check that neither was rotated or cropped"
-        )
-    if window == (0, 0, 1, 1) and mask.shape == size:
-        return mask
-    for axis, (start, stop) in enumerate((window[::2], window[1::2])):
-        length = mask.shape[axis]
-        centres = start * length + (np.arange(size[axis]) + 0.5) * ((stop - start) * length) / size[axis]
-        picks = np.floor(centres).astype(np.intp)
-        mask = mask.take(picks, axis, mode="clip")
-        np.moveaxis(mask, axis, 0)[(picks < 0) | (picks >= length)] = outside
-    return mask

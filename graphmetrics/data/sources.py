@@ -1,21 +1,31 @@
 """Opens what the user names as data, labels or saved predictions."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from graphmetrics.data import manifests
+from graphmetrics.data import tables
 from graphmetrics.data.arrays import in_memory, open_npy, open_npz
-from graphmetrics.data.columns import Column, Files
-from graphmetrics.data.dataset import INPUT_KEYS, LABEL_KEYS, Dataset
-from graphmetrics.data.folders import match_masks, open_folder
-from graphmetrics.data.labels import is_text
-from graphmetrics.data.pairing import in_order_of
+from graphmetrics.data.columns import Column, Files, is_text
+from graphmetrics.data.dataset import LABEL_KEYS, Dataset
+from graphmetrics.data.layouts import open_folder
+from graphmetrics.data.manifests import open_manifest
+from graphmetrics.data.pairing import Pairing, pair, require_one_order
 
-SUFFIXES = (".npz", ".npy", *manifests.SUFFIXES)
+SUFFIXES = (".npz", ".npy", *tables.SUFFIXES)
+
+_UNREAD = {
+    **dict.fromkeys((".parquet", ".pq"), "a Parquet file"),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods", ".numbers"), "a workbook"),
+    **dict.fromkeys((".arrow", ".feather"), "an Arrow file"),
+    **dict.fromkeys((".pkl", ".pickle"), "a pickle"),
+    ".json": "a JSON document",
+    ".gz": "compressed",
+    ".mat": "a MATLAB file",
+}
 
 
 def is_path(value: object) -> bool:
@@ -26,10 +36,20 @@ def is_array(value: object) -> bool:
     return hasattr(value, "shape") and hasattr(value, "__array__")
 
 
-def open_dataset(data: Any, *, by_class: bool = True) -> Dataset | None:
-    """The data set at a path or in arrays; None for an iterable, which `streams` reads."""
+def open_dataset(
+    data: Any, *, labels: Sequence[object] = (), labelled: bool = True, split: str | None = None
+) -> Dataset | None:
+    """The data set at a path or in arrays; None for an iterable, which `streams` reads.
+
+    `labels` are what the user names as labels, so that a folder of masks is not taken for images.
+    """
+    if is_path(data) and Path(data).is_dir():
+        folders = [Path(str(each)) for each in labels if is_path(each) and Path(str(each)).is_dir()]
+        return open_folder(Path(data), folders, by_class=labelled and not labels, split=split)
+    if split is not None:
+        raise ValueError("--split chooses among the parts of a folder, and the data is not one")
     if is_path(data):
-        return _open_path(Path(data), by_class)
+        return open_file(Path(data))
     if is_array(data):
         data = {"x": data}
     elif (
@@ -58,18 +78,20 @@ def as_columns(inputs: Any, target: Any) -> dict[str, Any]:
     return columns if target is None else columns | {"y": target}
 
 
-def _open_path(path: Path, by_class: bool) -> Dataset:
+def open_file(path: Path) -> Dataset:
     suffix = path.suffix.lower()
-    if path.is_dir():
-        return open_folder(path, by_class=by_class)
     if not path.exists():
         raise ValueError(f"the data set {path} does not exist")
     if suffix == ".npz":
         return Dataset(str(path), open_npz(path))
     if suffix == ".npy":
         return Dataset(str(path), {"x": open_npy(path)})
-    if suffix in manifests.SUFFIXES:
-        return manifests.open_manifest(path)
+    if suffix in tables.SUFFIXES:
+        return open_manifest(path)
+    if suffix in _UNREAD:
+        raise ValueError(
+            f"{path} is {_UNREAD[suffix]}, which is not read; save it as CSV, JSON Lines or .npz"
+        )
     raise ValueError(
         f"cannot read {path} as data: expected a folder, or a file ending in {', '.join(SUFFIXES)}"
     )
@@ -78,49 +100,71 @@ def _open_path(path: Path, by_class: bool) -> Dataset:
 def split_reference(reference: object) -> tuple[Path, str | None] | None:
     """The file and the array or column in FILE or FILE:NAME; None if it does not name a data file."""
     file, _, name = str(reference).rpartition(":")
-    if file.lower().endswith(SUFFIXES):
-        return Path(file), name
-    return (Path(str(reference)), None) if str(reference).lower().endswith(SUFFIXES) else None
+    for path, part in ((file, name), (str(reference), None)):
+        if path.lower().endswith((*SUFFIXES, *_UNREAD)) and not path.lower().endswith(".tar.gz"):
+            return Path(path), part
+    return None
 
 
-def open_column(
-    path: Path, name: str | None, keys: tuple[str, ...], purpose: str, beside: Dataset | None
-) -> Column:
-    """The named array or column of a file, or else the one that `keys` finds, in the order of `beside`."""
-    dataset = _open_path(path, by_class=False)
-    if name is not None:
-        return in_order_of(beside, dataset, dataset.require(name, purpose))
-    column = next(iter(dataset.columns.values())) if len(dataset.columns) == 1 else dataset.find(*keys)
-    if column is None:
-        raise ValueError(
-            f"{path} has nothing named {keys[0]!r} {purpose}; choose among "
-            f"{', '.join(map(repr, dataset.columns))}, as in {path}:{next(iter(dataset.columns), 'NAME')}"
-        )
-    return in_order_of(beside, dataset, column)
+class SecondFile:
+    """A file of labels or of saved predictions, whose rows are put in the order of a data set's."""
 
+    def __init__(
+        self, file: Dataset, dataset: Dataset, by: str | None, labels: Sequence[object] = ()
+    ) -> None:
+        """`labels` are what the user names as labels."""
+        self.file, self._dataset, self._by = file, dataset, by
+        self._labels = [name for name in labels if isinstance(name, str)]
 
-def require_same_labels(dataset: Dataset, path: Path) -> None:
-    """Two files of predictions that each hold the labels show by them whether their rows pair up."""
-    other = _open_path(path, by_class=False)
-    ours, theirs = dataset.find(*LABEL_KEYS), other.find(*LABEL_KEYS)
-    if ours is None or theirs is None or ours.shape != theirs.shape or is_text(ours) != is_text(theirs):
-        return
-    for own, given in zip(ours.scan(), in_order_of(dataset, other, theirs).scan(), strict=True):
-        if not np.array_equal(own, given, equal_nan=not is_text(own)):
-            raise ValueError(
-                f"{ours.source} and {theirs.source} hold different labels, so their rows may be different "
-                "samples; save both in one order, or name the file of the right labels as DATA"
-            )
+    def column(
+        self,
+        name: str | None,
+        find: Callable[[Dataset], Column | None],
+        purpose: str,
+        meets: Column | None = None,
+    ) -> Column:
+        """The named column, or the one that `find` finds, or the only one beside the samples' names.
 
+        `meets` is the column of labels, where that is all that these rows are set against.
+        """
+        file, dataset = self.file, self._dataset
+        column = find(file) if name is None else file.require(name, f"for the {purpose}")
+        if column is None and len(file.columns) == 1:
+            (column,) = file.columns.values()
+        pairing = self._pairing(name, column)
+        if column is None:
+            if len(others := [each for each in file.columns.values() if each is not pairing.key]) != 1:
+                raise ValueError(
+                    f"{file.source} does not show which column holds the {purpose}; choose among "
+                    f"{', '.join(map(repr, file.columns))}, as in '{file.source}:{[*file.columns][-1:][0]}'"
+                )
+            column = others[0]
+        if pairing.key is None and self._by is None:
+            require_one_order(dataset, column, meets)
+        if file is not dataset:
+            dataset.read_as[f"pairing of {file.source}"] = pairing.how, pairing.evidence
+            dataset.notes += file.notes
+        return pairing.apply(column)
 
-def open_labels(dataset: Dataset, reference: object, keys: tuple[str, ...]) -> Column:
-    """The labels that `reference` names: an array or column of the data set, a folder of masks, or a file."""
-    if isinstance(reference, str) and reference in dataset.columns:
-        return dataset.columns[reference]
-    if Path(str(reference)).is_dir() and isinstance(images := dataset.find(*INPUT_KEYS), Files):
-        return match_masks(images, Path(str(reference)))
-    if (column := dataset.find(f"y_{reference}")) is not None:
-        return column
-    if (file := split_reference(reference)) is not None:
-        return open_column(*file, keys, "for the labels", dataset)
-    return dataset.require(str(reference), "for the labels, nor is that a file or a folder")
+    def _pairing(self, name: str | None, column: Column | None) -> Pairing:
+        file, dataset = self.file, self._dataset
+        if file is dataset:
+            return Pairing(None, "", "")
+        titles = [*self._labels, *filter(None, [name])]
+        values = [*dataset.find_all(*titles), *file.find_all(*titles), *([] if column is None else [column])]
+        # A lone column holds values, whatever its header.
+        lone = [*dataset.columns.values()] if len(dataset.columns) == 1 and not dataset.is_folder else []
+        return pair(dataset, file, self._by, values + [each for each in lone if not isinstance(each, Files)])
+
+    def require_same_labels(self, name: str | None) -> None:
+        """Two files of predictions that each hold the labels show by them whether their rows pair up."""
+        ours, theirs = (each.find(*self._labels, *LABEL_KEYS) for each in (self._dataset, self.file))
+        if ours is None or theirs is None or is_text(ours) != is_text(theirs):
+            return
+        paired = self._pairing(name, None).apply(theirs)
+        for own, given in zip(ours.scan(), paired.scan(), strict=True) if ours.shape == paired.shape else ():
+            if not np.array_equal(own, given, equal_nan=not is_text(own)):
+                raise ValueError(
+                    f"{ours.source} and {theirs.source} hold different labels, so their rows may be "
+                    "different samples; save both in one order, or name the file of the right labels as DATA"
+                )

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphmetrics.data.arrays import as_array
 from graphmetrics.data.columns import Array, Values
-from graphmetrics.data.dataset import INPUT_KEYS, Dataset
+from graphmetrics.data.dataset import LABEL_KEYS, Dataset
 from graphmetrics.data.preprocessing import Feeder
 from graphmetrics.data.sources import as_columns, is_array
 from graphmetrics.data.spelling import fold
@@ -36,7 +36,7 @@ def _read(item: Any, feeders: Mapping[str, Feeder]) -> Item:
         raise ValueError(f"expected (inputs, target) from the iterable, got {item!r:.80}")
     for name, value in columns.items():
         # As an array, a palette image is its indices: right for a mask, and noise to a model.
-        is_input = name in feeders or fold(name).rstrip("0123456789") in INPUT_KEYS
+        is_input = name in feeders or not (fold(name) in LABEL_KEYS or name.startswith("y_"))
         if is_input and hasattr(value, "getbands") and value.mode.partition(";")[0] not in _PLAIN_MODES:
             columns[name] = value.convert("RGBA")
     arrays = {name: as_array(value).copy() for name, value in columns.items()}

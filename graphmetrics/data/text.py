@@ -12,6 +12,8 @@ from graphmetrics.data.spelling import fold
 SEPARATORS = ",\t;|"
 HEAD_LINES = 50  # a header is looked for among these
 
+Row = tuple[int, list[str]]  # a line's number, and its cells
+
 
 def read_text(path: Path) -> str:
     try:
@@ -23,7 +25,7 @@ def read_text(path: Path) -> str:
     return text
 
 
-def split_rows(path: Path, text: str, separator: str) -> list[tuple[int, list[str]]]:
+def split_rows(path: Path, text: str, separator: str) -> list[Row]:
     """The rows that hold anything, each with its line number. Cells are stripped."""
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:

@@ -11,7 +11,7 @@ from graphmetrics.evaluation import checkpoint, gates, suites
 from graphmetrics.evaluation.config import KEYS, make_settings
 from graphmetrics.evaluation.job import Job, Request
 from graphmetrics.evaluation.ledger import Part, require_disjoint
-from graphmetrics.evaluation.progress import Progress, Watcher
+from graphmetrics.evaluation.progress import Progress, Watcher, sole_writer
 from graphmetrics.evaluation.report import Report, offers, report_on
 from graphmetrics.options import suggestion
 from graphmetrics.runtime.session import Device
@@ -93,19 +93,23 @@ def _run(
             for device in devices
         ),
         shard=_parse_shard(shard),
+        keeps_state=state is not None,
     )
     if len(request.settings.heads) > 1 and suites.as_objects(options.get("metrics")):
         raise ValueError("metric objects can serve one output only; list metrics by name under each output")
     if scheduler is not None and not all(each is None or is_path(each) for each in (*models, data)):
         raise ValueError("a cluster's workers read the model and the data themselves, so both must be files")
     job = Job(request)
-    run = Progress(job, None if state is None else Path(state), resume=resume, every=checkpoint_every)
-    for gate in checks:  # a misspelt gate should not cost a whole run
-        gate.targets(offers(run.ledger))
-    ledger = run.finish(scheduler, progress)
+    path = None if state is None else Path(state)
+    with sole_writer(path):
+        run = Progress(job, path, resume=resume, every=checkpoint_every)
+        for gate in checks:  # a misspelt gate should not cost a whole run
+            gate.targets(offers(run.ledger))
+        ledger = run.finish(scheduler, progress)
+    report = report_on(ledger, checks, seed=seed, min_support=min_support, picture=job.picture)
     if len(models) == 1 and len(ledger.books) == 1:
         suites.hand_back(options.get("metrics"), ledger.books[0].suites[0])
-    return report_on(ledger, checks, seed=seed, min_support=min_support, picture=job.picture)
+    return report
 
 
 def merge(
@@ -115,10 +119,12 @@ def merge(
     max_class_drop: Gates = None,
     min_support: int = 1,
     seed: int = 0,
+    distinct: bool = False,
 ) -> Report:
     """One report from the state files of runs, or from those that metrics and device hosts save.
 
     Raises ValueError for states of different setups, and for any that would count a sample twice.
+    `distinct` says that runs on different data sets hold different samples, even where their inputs are equal.
     """
     if not states:
         raise ValueError("expected one state file or more")
@@ -138,7 +144,7 @@ def merge(
         total.require_same_setup(ledger, (paths[0], path))
         parts += [(path, part) for part in ledger.parts]
         total.merge(ledger)
-    require_disjoint(parts)
+    require_disjoint(parts, distinct=distinct)
     if not total.samples:
         raise ValueError(f"{', '.join(map(str, paths))}: no sample was counted")
     return report_on(total, checks, seed=seed, min_support=min_support)

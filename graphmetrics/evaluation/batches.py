@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,12 +25,23 @@ class Span:
     dataset: Dataset
     start: int
     stop: int
+    _read: dict[Column, Array] = field(default_factory=dict, compare=False)
+
+    @property
+    def rows(self) -> range:
+        return range(self.start, self.stop)
+
+    def read(self, column: Column) -> Array:
+        """Once only: to go back in a compressed array is to inflate it again."""
+        if column not in self._read:
+            self._read[column] = column.read(self.start, self.stop)
+        return self._read[column]
 
     def __len__(self) -> int:
         return self.stop - self.start
 
     def singly(self) -> Iterator["Span"]:
-        return (Span(self.dataset, row, row + 1) for row in range(self.start, self.stop))
+        return (Span(self.dataset, row, row + 1) for row in self.rows)
 
 
 def read_inputs(sources: Sequence[Source], span: Span) -> tuple[list[list[Array]], list[Frame | None]]:
@@ -49,7 +60,7 @@ def read_inputs(sources: Sequence[Source], span: Span) -> tuple[list[list[Array]
             pixels: dict[Any, list[tuple[Array, Frame]]] = {feeder: [] for feeder in feeders if feeder}
             if not pixels:
                 raise ValueError(f"{column.source} holds images, not predictions; give a model")
-            for row in range(span.start, span.stop):
+            for row in span.rows:
                 image = read_image(column.path(row))
                 for feeder, each in pixels.items():
                     each.append(feeder.pixels(image))
@@ -59,7 +70,7 @@ def read_inputs(sources: Sequence[Source], span: Span) -> tuple[list[list[Array]
                     [frame for _, frame in each],
                 )
         else:
-            rows = column.read(span.start, span.stop)
+            rows = span.read(column)
             for feeder in dict.fromkeys(feeders):
                 values, frame = feeder.from_arrays(rows) if feeder else (rows, None)
                 made[feeder] = values, [frame] * len(span)

@@ -12,14 +12,16 @@ import safetensors
 import safetensors.numpy
 
 from graphmetrics.data.columns import Array
+from graphmetrics.evaluation.contents import Contents
 from graphmetrics.evaluation.ledger import Book, Ledger, Part
 from graphmetrics.evaluation.plan import Plan
 from graphmetrics.evaluation.suites import device_options
 from graphmetrics.evaluation.tally import Groups, Tally
 from graphmetrics.metrics.loading import from_bytes
 from graphmetrics.runtime.session import Device
+from graphmetrics.runtime.stored import require_intact, seal
 
-FORMAT = 1
+FORMAT = 2
 _KEY = "graphmetrics.run"
 
 
@@ -56,16 +58,21 @@ def dump(ledger: Ledger) -> bytes:
                 "tallies": [tally(*entry) for entry in book.tallies.items()],
                 "suites": [suite and tensor(suite.to_bytes()) for suite in book.suites],
                 "closeness": book.closeness and tensor(book.closeness.to_bytes()),
+                "ranges": tensor(book.ranges),
+                "read_as": book.read_as,
+                "scored_at": book.scored_at,
+                "positives": sorted(book.positives),
             }
             for book in ledger.books
         ],
     }
     tensors["tree"] = np.frombuffer(json.dumps(tree).encode(), np.uint8)
-    return safetensors.numpy.save(tensors, {_KEY: str(FORMAT)})
+    return seal(tensors, {_KEY: str(FORMAT)})
 
 
 def parse(data: bytes, devices: Sequence[Device] = ()) -> Ledger:
     """`devices` are where each model's metrics go on counting."""
+    require_intact(data)
     tensors = safetensors.numpy.load(data)
     tree = json.loads(tensors["tree"].tobytes())
 
@@ -91,14 +98,39 @@ def parse(data: bytes, devices: Sequence[Device] = ()) -> Ledger:
                 (*saved["suites"], saved["closeness"]), chain(devices, repeat(Device())), strict=False
             )
         )
-        return Book(plan, tallies, suites, closeness)
+        if "ranges" not in saved:  # format 1, which scored every mask at the output's size
+            ranges = np.zeros((len(plan.scores), 6), np.int64)
+            for side, suite in enumerate(suites):
+                flags = (
+                    array
+                    for name, array in (suite.state() if suite else {}).items()
+                    if name.endswith("saw_logits")
+                )
+                ranges[side, -1] = any(flag[0] for flag in flags)
+            return Book(
+                plan,
+                tallies,
+                suites,
+                closeness,
+                ranges,
+                {},
+                "output" if plan.dense and plan.labelled else None,
+            )
+        read_as = {what: (value, evidence) for what, (value, evidence) in saved["read_as"].items()}
+        ranges = tensors[saved["ranges"]].copy()
+        return Book(
+            plan, tallies, suites, closeness, ranges, read_as, saved["scored_at"], {*saved["positives"]}
+        )
+
+    def part(contents: dict[str, Any] | None = None, **fields: Any) -> Part:
+        return Part(**fields, contents=Contents(**contents) if contents else None)
 
     return Ledger(
         **tree
         | {
             "books": [book(saved) for saved in tree["books"]],
             "latency": tensors[tree["latency"]].copy(),
-            "parts": [Part(**part) for part in tree["parts"]],
+            "parts": [part(**saved) for saved in tree["parts"]],
         }
     )
 
@@ -110,12 +142,12 @@ def read(path: Path, devices: Sequence[Device] = ()) -> Ledger | None:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             version = (file.metadata() or {}).get(_KEY)
-        if version == str(FORMAT):
+        if version in ("1", str(FORMAT)):
             return parse(path.read_bytes(), devices)
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is not a state file, or is cut short or damaged ({error})") from None
     if version is not None:
         raise ValueError(
-            f"{path} has format {version}, and this release reads format {FORMAT}; upgrade graphmetrics"
+            f"{path} has format {version}, and this release reads up to {FORMAT}; upgrade graphmetrics"
         )
     return None

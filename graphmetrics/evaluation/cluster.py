@@ -79,7 +79,10 @@ def run_on_cluster(
                 piece = checkpoint.parse(counted)
                 ledger.require_same_setup(piece, ("this machine's run", "a worker's"))
                 job.interrupted_mid_count = True
+                own, theirs = ledger.parts[0].contents, piece.parts.pop().contents
                 ledger.merge(piece)
+                if own and theirs:
+                    own.add(theirs)
                 job.interrupted_mid_count = False
             if complaint is not None:
                 raise ValueError(complaint)

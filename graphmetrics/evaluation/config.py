@@ -8,27 +8,15 @@ from typing import Any
 from graphmetrics.data.archive import Archive, is_archive, read_archive
 from graphmetrics.data.classes import read_names
 from graphmetrics.data.labels import read_label_map
-from graphmetrics.data.preprocessing import INTERPOLATIONS, Preprocessing, parse_numbers, parse_size
+from graphmetrics.data.masks import ORIENTATIONS, read_colors
+from graphmetrics.data.numbers import DECIMAL_MARKS
+from graphmetrics.data.preprocessing import INTERPOLATIONS, parse_numbers, parse_scale, parse_size
+from graphmetrics.data.recipes import is_luxonis
 from graphmetrics.data.text import as_integer, read_yaml
+from graphmetrics.evaluation.luxonis import luxonis_outputs
 from graphmetrics.options import one_of, suggestion
-
-
-@dataclass(frozen=True)
-class HeadOptions:
-    """What the user says about one output. What is None comes from the model and the data."""
-
-    output: str | None = None
-    labels: Any = None
-    classes: Any = None
-    task: str | None = None
-    scores: str | None = None
-    class_axis: int | None = None
-    threshold: float = 0.5
-    ignore_index: int | None = None
-    label_map: Any = None
-    label_offset: int | None = None
-    label_kind: str | None = None
-    metrics: Any = None
+from graphmetrics.tasks.masks import SCORE_AT
+from graphmetrics.tasks.options import HeadOptions
 
 
 @dataclass(frozen=True)
@@ -41,6 +29,17 @@ class Settings:
     batch_size: int | None = None
     curves: bool | None = None
     no_labels: bool = False
+    preprocess: str | Path | None = None
+    split: str | None = None
+    pair_by: str | None = None
+    decimal: str | None = None
+    training: Mapping[str, Any] | None = None  # a luxonis-train configuration
+    notes: tuple[str, ...] = ()
+
+    @property
+    def labels(self) -> list[Any]:
+        """What the user names as labels."""
+        return [head.labels for head in self.heads if head.labels is not None]
 
 
 CHOICES = {
@@ -49,12 +48,15 @@ CHOICES = {
     "label_kind": ("names", "indices"),
     "interpolation": INTERPOLATIONS,
     "color": ("rgb", "bgr"),
+    "score_at": SCORE_AT,
+    "mask_orientation": ORIENTATIONS,
+    "decimal": tuple(DECIMAL_MARKS),
 }
 HEAD_KEYS = tuple(field.name for field in fields(HeadOptions))
-STEP_KEYS = tuple(field.name for field in fields(Preprocessing))
-RUN_KEYS = ("slices", "batch_size", "curves", "no_labels")
+STEP_KEYS = ("resize", "crop", "letterbox", "interpolation", "color", "scale", "mean", "std")
+RUN_KEYS = ("slices", "batch_size", "curves", "no_labels", "preprocess", "split", "pair_by", "decimal")
 KEYS = HEAD_KEYS + STEP_KEYS + RUN_KEYS
-FILE_KEYS = ("classes", "label_map", "labels")
+FILE_KEYS = ("classes", "label_map", "labels", "mask_colors", "preprocess")
 
 _TYPES: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(("class_axis", "ignore_index", "label_offset", "batch_size"), (int, "a whole number")),
@@ -78,10 +80,13 @@ def read_config(path: str | Path) -> dict[str, Any]:
     """A YAML file's options, flat but for "outputs", which maps an output's name to its own options."""
     path = Path(path)
     document = read_yaml(path, text_under=("classes", "label_map", "label-map"))
-    if isinstance(document, Mapping) and isinstance(document.get("model"), Mapping):
-        return {"outputs": _luxonis_nodes(document["model"], path)}
+    if is_luxonis(document):
+        outputs, notes = luxonis_outputs(document["model"], path)
+        return {"outputs": outputs, "training": document, "notes": tuple(notes)}
     config = require_known(document, (*KEYS, "preprocessing", "outputs"), path)
-    config |= require_known(config.pop("preprocessing", {}), STEP_KEYS, f"{path}, preprocessing")
+    config |= require_known(
+        config.pop("preprocessing", {}), (*STEP_KEYS, "preprocess"), f"{path}, preprocessing"
+    )
     outputs = config.get("outputs", {})
     if isinstance(outputs, list) and all(isinstance(entry, Mapping) and "name" in entry for entry in outputs):
         outputs = {entry["name"]: {key: entry[key] for key in entry if key != "name"} for entry in outputs}
@@ -99,15 +104,6 @@ def read_config(path: str | Path) -> dict[str, Any]:
     return config
 
 
-def _luxonis_nodes(model: Mapping[str, Any], path: Path) -> dict[str, Any]:
-    nodes = [node for node in model.get("nodes") or [] if isinstance(node, Mapping) and node.get("metrics")]
-    if not nodes:
-        raise ValueError(
-            f"{path}: no node under model.nodes lists metrics; add them, or list `metrics` at the top"
-        )
-    return {str(node.get("alias") or node.get("name")): {"metrics": node["metrics"]} for node in nodes}
-
-
 def _checked(key: str, value: Any) -> Any:
     if key in CHOICES:
         one_of(key, str(value).lower(), *CHOICES[key])
@@ -123,6 +119,12 @@ def _checked(key: str, value: Any) -> Any:
         raise ValueError(f"expected a batch_size of 1 or more, got {value}")
     if key in ("scale", "mean", "std"):
         return parse_numbers(key, value)
+    if key == "dequantize":
+        return parse_scale(value)
+    if key in ("split", "pair_by"):
+        return str(value)
+    if key == "mask_colors":
+        return read_colors(value)
     if key in ("resize", "crop"):
         return parse_size(key, value)
     if key == "slices":
@@ -135,13 +137,19 @@ def _checked(key: str, value: Any) -> Any:
 def make_settings(config: str | Path | None, options: Mapping[str, Any]) -> Settings:
     given = ({} if config is None else read_config(config)) | require_known(options, KEYS, "options")
     outputs = given.pop("outputs", {})
+    for section in (given, *outputs.values()):
+        # A table of colours lists the classes too, but only the user knows that they are in the model's order.
+        if "classes" in section and str(section["classes"]) == str(section.get("mask_colors")):
+            section["classes"] = list(dict.fromkeys(read_colors(section["classes"]).values()))
     given = {key: _checked(key, value) for key, value in given.items()}
     archive = given.pop("classes") if isinstance(given.get("classes"), Archive) else None
     several = len(outputs) > 1
     if outputs and (only := given.pop("output", None)) is not None:
-        if only not in outputs:
+        # luxonis-train exports a node's output under a path that holds the node's name.
+        name = next((name for name in (only, *only.split("/")) if name in outputs), None)
+        if name is None and (several or "training" not in given):
             raise ValueError(f"{config} has no output {only!r}. {suggestion(only, outputs)}")
-        outputs = {only: outputs[only]}
+        outputs = {only: outputs[name or next(iter(outputs))]}
     shared = {key: given[key] for key in HEAD_KEYS if key in given}
     heads = [
         HeadOptions(**shared | {"output": name} | {key: _checked(key, own[key]) for key in own})
@@ -152,13 +160,10 @@ def make_settings(config: str | Path | None, options: Mapping[str, Any]) -> Sett
         preprocessing={key: given[key] for key in STEP_KEYS if key in given},
         archive=archive,
         several=several,
-        **{key: given[key] for key in RUN_KEYS if key in given},
+        **{key: given[key] for key in (*RUN_KEYS, "training", "notes") if key in given},
     )
 
 
-def preprocessing_for(settings: Settings, archive: Archive | None) -> Preprocessing:
-    """The user's steps over an archive's. Scale, mean and std are one formula, so all are replaced."""
-    steps = {key: _checked(key, value) for key, value in (archive.preprocessing if archive else {}).items()}
-    if settings.preprocessing.keys() & {"scale", "mean", "std"}:
-        steps = {key: steps[key] for key in steps if key not in ("mean", "std")}
-    return Preprocessing(**steps | settings.preprocessing)
+def checked_steps(steps: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of `Preprocessing`, from options as a user or a recipe gives them."""
+    return {key: _checked(key, value) for key, value in steps.items()}

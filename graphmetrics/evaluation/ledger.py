@@ -9,10 +9,15 @@ import numpy as np
 
 import graphmetrics
 from graphmetrics.data.columns import Array
+from graphmetrics.data.dataset import ReadAs
+from graphmetrics.data.labels import require_one_positive
+from graphmetrics.evaluation import suites
+from graphmetrics.evaluation.contents import Contents
 from graphmetrics.evaluation.plan import Plan
 from graphmetrics.evaluation.tally import Tally
 from graphmetrics.metrics.collection import MetricCollection
 from graphmetrics.runtime.session import ort
+from graphmetrics.statistics.score_kind import kind_of
 
 Json = dict[str, Any]
 
@@ -28,7 +33,8 @@ class Part:
     done: int
     size: int | None
     data: str = ""  # the whole data set's fingerprint
-    seen: str = ""  # that of the samples done
+    contents: Contents | None = None  # of the samples done
+    seen: str = ""  # in format 1, which has no `contents`: the fingerprint of those samples
 
 
 @dataclass
@@ -39,6 +45,11 @@ class Book:
     tallies: dict[tuple[str, ...], Tally]  # for each reading of the scores that is still open
     suites: list[MetricCollection | None]  # for each model
     closeness: MetricCollection | None  # of two models' raw outputs
+    ranges: Array  # [models, 6]: where their scores lay, as `sample_outcomes` counts it
+    read_as: ReadAs
+    scored_at: str | None = None  # once masks and scores have differed in size: whose size was kept
+    positives: set[int] = field(default_factory=set)  # which of 1 and 255 have been the positive class
+    _by_needs: dict[int, dict[str, MetricCollection]] = field(default_factory=dict)
 
     @property
     def reading(self) -> tuple[str, ...]:
@@ -48,7 +59,43 @@ class Book:
     def tally(self) -> Tally | None:
         return self.tallies.get(self.reading)
 
+    def weighs_scores(self, side: int) -> bool:
+        """Whether the values must tell what kind a model's scores are."""
+        plan = self.plan
+        return (
+            plan.scores[side] == "auto"
+            and bool(plan.classes)
+            and (plan.task != "multiclass" or plan.compares or suites.needs_kind(self.suites[side]))
+        )
+
+    def kind(self, side: int) -> tuple[str | None, str]:
+        """Of a model's scores, with the evidence; None where they may be probabilities or logits."""
+        multiclass, ranges = self.plan.task == "multiclass", self.ranges[side]
+        saw_logits = bool(ranges[-1]) if multiclass else self.reading[side] == "logits"
+        return kind_of(ranges[:-1], saw_logits, len(self.plan.classes) if multiclass else 1)
+
+    def suite_by_needs(self, side: int) -> dict[str, MetricCollection]:
+        if side not in self._by_needs:
+            self._by_needs[side] = suites.by_needs(self.suites[side])
+        return self._by_needs[side]
+
+    def require_size(self, scored_at: str | None) -> None:
+        if len({self.scored_at, scored_at} - {None}) > 1:
+            raise ValueError(
+                "some masks would be scored at their own size and others at the output's, "
+                "as the first release did; give every run --score-at output, or none"
+            )
+
+    def add_positives(self, positives: set[int]) -> None:
+        require_one_positive(self.positives | positives)
+        self.positives |= positives
+
     def merge(self, other: "Book") -> None:
+        self.require_size(other.scored_at)
+        self.add_positives(other.positives)
+        self.scored_at = self.scored_at or other.scored_at
+        self.ranges += other.ranges
+        self.read_as = self.read_as or other.read_as
         self.tallies = {reading: tally for reading, tally in self.tallies.items() if reading in other.tallies}
         for reading, tally in self.tallies.items():
             tally.merge(other.tallies[reading])
@@ -92,7 +139,7 @@ class Ledger:
         self.notes = list(dict.fromkeys(self.notes + other.notes))
         for mine, others in zip([self.versions, *self.models], [other.versions, *other.models], strict=True):
             for key in mine.keys() - {"name"}:
-                mine[key] = both(mine[key], others[key])
+                mine[key] = both(mine[key], others.get(key))
 
 
 def both(first: Any, second: Any) -> Any:
@@ -125,8 +172,8 @@ def _differences(first: Any, second: Any, where: str) -> Iterator[tuple[str, Any
         yield where, first, second
 
 
-def require_disjoint(parts: list[tuple[object, Part]]) -> None:
-    """`parts` are by the file that holds them."""
+def require_disjoint(parts: list[tuple[object, Part]], *, distinct: bool) -> None:
+    """`parts` are by the file that holds them. `distinct` says that like inputs are different samples."""
     for at, (file, part) in enumerate(parts):
         for earlier_file, earlier in parts[:at]:
             if part.run == earlier.run:
@@ -139,4 +186,11 @@ def require_disjoint(parts: list[tuple[object, Part]]) -> None:
                     f"{earlier_file} and {file} both hold samples {start:,} to {stop - 1:,} of "
                     f"{part.source}, "
                     "which would count twice; give each device its own --shard"
+                )
+            comparable = part.data != earlier.data and not distinct
+            if comparable and part.contents and earlier.contents and part.contents.overlaps(earlier.contents):
+                raise ValueError(
+                    f"{earlier_file} and {file} hold the same inputs, though {earlier.source} and {part.source} "
+                    "differ, so their samples would count twice; give only the later one, "
+                    "or pass --distinct if they are different samples"
                 )

@@ -24,6 +24,9 @@ class Plan:
     def compares(self) -> bool:
         return len(self.scores) == 2
 
+    def of_side(self, what: str, side: int) -> str:
+        return f"{what}, {('baseline', 'candidate')[side]}" if self.compares else what
+
     @property
     def left_out(self) -> int | None:
         """The class that is ignored as a whole."""

@@ -10,15 +10,17 @@ from typing import Any
 import numpy as np
 
 from graphmetrics.data.archive import is_archive, read_archive
-from graphmetrics.data.columns import Array, Column, file_sha256
+from graphmetrics.data.columns import Array, Column, Files
 from graphmetrics.data.dataset import Dataset
 from graphmetrics.data.preprocessing import Feeder, Preprocessing
-from graphmetrics.evaluation.config import HeadOptions, Settings, preprocessing_for
+from graphmetrics.data.recipes import luxonis_steps, read_recipe
+from graphmetrics.evaluation.config import Settings, checked_steps
 from graphmetrics.evaluation.source import Output, Predictions, Source
-from graphmetrics.model import Head, Port, read_head, read_model
+from graphmetrics.model import Port, read_model
 from graphmetrics.model.names import listed_names
-from graphmetrics.options import suggestion
 from graphmetrics.runtime.session import Device, describe_where, open_session, where_ran
+from graphmetrics.tasks import Head, read_head
+from graphmetrics.tasks.options import HeadOptions
 
 # Batches only repay small inputs. Larger ones run singly, as on a device, so that latency is a sample's.
 _BATCH_VALUES = 1 << 15
@@ -27,11 +29,12 @@ _LARGEST_BATCH = 64
 _TINY_KIB, _TINY_VALUES = 256, 1024
 # These scale by the whole batch's range, so a sample's result would depend on its neighbours.
 _BATCH_DEPENDENT = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
+_VALUES, _GEOMETRY = {"scale", "mean", "std"}, {"resize", "crop", "letterbox"}
 
 
 class Runner(Source):
     def __init__(self, path: Path, device: Device, settings: Settings) -> None:
-        self.name, self.archive = str(path), settings.archive
+        self.name, self.archive, self.read_as, self._settings = str(path), settings.archive, {}, settings
         if is_archive(path):
             self._unpacked = tempfile.TemporaryDirectory(prefix="graphmetrics-")
             self.archive = read_archive(path, unpack_to=Path(self._unpacked.name))
@@ -58,45 +61,139 @@ class Runner(Source):
         self._session = open_session(path, device, sizes=dict.fromkeys(free, self._fixed or 1))
         self.provider = describe_where(where_ran(self._session))
         self.batch_size = self._fixed or settings.batch_size
-        # Preprocessing is for the picture, not for a token mask or a sensor reading beside it.
-        main = max(self._ports, key=_likeness_to_images)
-        steps = preprocessing_for(settings, self.archive)
-        self.feeders = [Feeder(port, steps if port is main else Preprocessing()) for port in self._ports]
+        self.feeders = [Feeder(port, Preprocessing()) for port in self._ports]
+        self.unstated: Feeder | None = None  # takes float images, and nothing says how
         self._heads: list[Head] = []
-        self._sha256: str | None = None
 
     def columns(self, dataset: Dataset) -> list[Column]:
-        return dataset.inputs([port.name for port in self._ports])
+        return dataset.inputs([port.name for port in self._ports], self._settings.labels)
 
-    def open_output(self, options: HeadOptions, sample: list[Array]) -> Output:
+    def prepare(self, dataset: Dataset) -> None:
+        # Preprocessing is for the picture, not for a token mask or a sensor reading beside it.
+        at = self._ports.index(max(self._ports, key=_likeness_to_images))
+        plain, column = self.feeders[at], self.columns(dataset)[at]
+        floats = plain.port.dtype is not None and plain.port.dtype.kind == "f"
+        pictures = plain.layout is not None and (isinstance(column, Files) or column.dtype == np.uint8)
+        steps, stated = self._steps(plain, pictures=pictures, floats=floats)
+        self.reduces_labels = steps.pop("reduces_labels", False)
+        feeder = Feeder(plain.port, Preprocessing(**steps))
+        self.feeders = [feeder if each is plain else each for each in self.feeders]
+        if floats and not (self.archive or steps.keys() & {"scale", "mean", "std", "color"}):
+            self.unstated = (
+                feeder
+                if pictures or (plain.layout in ("NCHW", "NHWC") and plain.channels in (1, 3))
+                else None
+            )
+        if stated or pictures:
+            self.read_as["preprocessing"] = (
+                ", then ".join(stated) or "raw pixels",
+                "given" if stated else "nothing states any other",
+            )
+
+    def _steps(self, plain: Feeder, *, pictures: bool, floats: bool) -> tuple[dict[str, Any], list[str]]:
+        """The steps of each that states some, the later over the earlier, and their names."""
+        settings, layers = self._settings, {}
+        # Float arrays may be preprocessed already, and a model that takes integers normalises inside.
+        if settings.training and pictures:
+            trained = luxonis_steps(settings.training, plain.size)
+            layers["the training configuration's"] = {
+                k: v for k, v in trained.items() if floats or k not in _VALUES
+            }
+        if self.archive:
+            layers["the NN Archive's"] = self.archive.preprocessing
+        if settings.preprocess is not None:
+            classifies = all(sum(n != 1 for n in (port.shape or ())[1:]) < 2 for port in self._model.outputs)
+            layers[str(settings.preprocess)] = read_recipe(
+                settings.preprocess, plain.size, classifies=classifies
+            )
+        layers["the options"] = settings.preprocessing
+        steps: dict[str, Any] = {}
+        for name, layer in layers.items():
+            # Scale, mean and std are one formula, unless options mend a recipe that the user has chosen.
+            whole = name != "the options" or settings.preprocess is None
+            dropped = {*_VALUES} if whole and layer.keys() & _VALUES else set()
+            dropped |= {*_GEOMETRY} if layer.keys() & (_GEOMETRY if whole else {"letterbox"}) else set()
+            steps = {key: steps[key] for key in steps.keys() - dropped} | checked_steps(layer)
+        return steps, [name for name, layer in layers.items() if layer]
+
+    def open_output(self, options: HeadOptions, sample: list[Array], labels: Array | None) -> Output:
         names = [port.name for port in self._model.outputs]
-        if self.batch_size is None:
-            rows = max(1, min(_LARGEST_BATCH, _BATCH_VALUES // max(1, sum(values.size for values in sample))))
-            alone = rows == 1 or self._model.operators & _BATCH_DEPENDENT
-            self.batch_size = 1 if alone else 1 << rows.bit_length() - 1
         raw = dict(zip(names, self._call(names, sample, 0, []), strict=True))
-        seen = {name: value.shape for name, value in raw.items() if isinstance(value, np.ndarray)}
         head = read_head(
-            self._model, self._find(options.output, names), class_axis=options.class_axis, seen=seen
+            self._model,
+            None if self._is_the_only_node(names) else options.output,
+            class_axis=options.class_axis,
+            task=options.task,
+            names=len(options.classes) if isinstance(options.classes, list) else None,
+            dequantize=options.dequantize,
+            labels=labels,
+            seen={name: value for name, value in raw.items() if isinstance(value, np.ndarray)},
         )
         self._heads.append(head)
-        shape = self._arranged(head, [raw[head.output]]).shape[1:]
         classes = head.names if head.labels is None else [str(label) for label in head.labels]
         if classes is None and len(names) == 1:
             # Names for all but a background output are passed on, so that the shift is asked for, not missed.
             listed = (each for each, _ in listed_names(self._model.metadata))
             classes = next((each for each in listed if len(each) + 1 == head.count), None)
+        read_as = {
+            "task": (head.task, head.reasons["task"]),
+            "class axis": (
+                str(head.raw_class_axis if head.class_axis else "none"),
+                head.reasons["class_axis"],
+            ),
+            "scores": (head.scores, head.reasons["scores"]),
+        }
         return Output(
-            head.output, shape, head.count, head.task, head.scores, head.class_axis is not None, classes
+            head.output,
+            self._arranged(head, [raw[head.output]]),
+            head.count,
+            head.task,
+            head.scores,
+            head.class_axis is not None,
+            read_as,
+            classes,
+            head.raw_class_axis,
+            dequantized=head.reasons.get("quantization") == "given",
         )
 
-    def _find(self, wanted: str | None, names: list[str]) -> str | None:
-        if wanted is None or wanted in names:
-            return wanted
-        # luxonis-train exports a node's output under a path that holds the node's name.
-        if len(found := [name for name in names if wanted in name.split("/")]) == 1:
-            return found[0]
-        raise ValueError(f"{self.name} has no output {wanted!r}. {suggestion(wanted, names)}")
+    def _is_the_only_node(self, outputs: list[str]) -> bool:
+        """Tools that convert a luxonis-train export rename its output."""
+        settings = self._settings
+        return bool(settings.training) and len(outputs) == 1 and not (settings.several or settings.notes)
+
+    def choose_batch_size(self, sample: list[Array], *, mixed_sizes: bool) -> None:
+        """Once the outputs are open. A model that declares a free size is tried at it, as some cannot take it."""
+        given, mixes = self._settings.batch_size, bool(self._model.operators & _BATCH_DEPENDENT)
+        rows = max(1, min(_LARGEST_BATCH, _BATCH_VALUES // max(1, sum(values.size for values in sample))))
+        if mixed_sizes and (given or self._fixed or 1) > 1:
+            raise ValueError(
+                f"{self.name} leaves the images' size open, and images of different sizes cannot share a batch; "
+                "give them one size with --resize HxW, or leave --batch-size out"
+            )
+        if given or self._fixed:
+            reason = "given" if given else "the model or its provider fixes it"
+        elif mixed_sizes or mixes or rows == 1:
+            self.batch_size = 1
+            reason = (
+                "it quantizes by the batch's range"
+                if mixes
+                else "each image keeps its size"
+                if mixed_sizes
+                else "the input is large"
+            )
+        else:
+            self.batch_size, reason = 1 << rows.bit_length() - 1, "the input is small"
+        if not self._fixed and (size := self.batch_size or 1) > 1:
+            try:
+                self.predict([values[:1].repeat(size, 0) for values in sample])
+            except ValueError as error:
+                if given:
+                    raise ValueError(
+                        f"at --batch-size {given}, {error}; it does run one sample a call"
+                    ) from None
+                self.batch_size, reason = 1, f"the model declares a free size, but fails at {size}"
+        self.mixes_samples = mixes and self.batch_size != 1
+        self.read_as["batch size"] = str(self.batch_size), reason
 
     def predict(self, inputs: list[Array]) -> Predictions:
         count, times = len(inputs[0]), list[int]()
@@ -111,9 +208,6 @@ class Runner(Source):
                     f"output {head.output!r} of {self.name} does not have one row for each sample"
                 )
         return Predictions([value[:count] for value in values], times)
-
-    def run_singly(self) -> None:
-        self.batch_size = self._fixed or 1
 
     def _call(self, outputs: list[str], inputs: list[Array], start: int, times: list[int]) -> list[Any]:
         stop = start + (self.batch_size or 1)
@@ -141,12 +235,11 @@ class Runner(Source):
         )
 
     def sha256(self) -> str:
-        """Of the model file, followed by its external weights where it has any."""
-        self._sha256 = self._sha256 or file_sha256(self._model.path, *self._model.external_files)
-        return self._sha256
+        return self._model.sha256
 
     def identity(self) -> dict[str, Any]:
-        return {"sha256": self.sha256()} | super().identity()
+        batch = {"batch_size": self.batch_size} if self.mixes_samples and not self._fixed else {}
+        return {"sha256": self.sha256()} | super().identity() | batch
 
 
 def _is_tiny(port: Port) -> bool:

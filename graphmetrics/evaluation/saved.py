@@ -1,137 +1,194 @@
 """Predictions that were saved earlier, scored with no model."""
 
-import unicodedata
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from graphmetrics.data.arrays import in_memory
-from graphmetrics.data.columns import Array, Column, Values, file_sha256
-from graphmetrics.data.dataset import PREDICTION_KEYS, TRUTH_KEYS, Dataset
-from graphmetrics.data.labels import Labeller, cells, is_text
-from graphmetrics.data.sources import is_path, open_column, split_reference
-from graphmetrics.data.text import as_integer
-from graphmetrics.evaluation.config import HeadOptions, Settings
+from graphmetrics.data.columns import Array, Column, Text, is_text
+from graphmetrics.data.dataset import Dataset
+from graphmetrics.data.labels import Labeller
+from graphmetrics.data.sources import SecondFile, is_path, open_file, split_reference
+from graphmetrics.evaluation.config import Settings
 from graphmetrics.evaluation.source import Output, Predictions, Source
 from graphmetrics.model import format_shape
+from graphmetrics.runtime.digests import file_sha256
+from graphmetrics.tasks.class_axis import AmbiguousError, Evidence, find_class_axis
+from graphmetrics.tasks.labels import label_columns
+from graphmetrics.tasks.options import HeadOptions
+from graphmetrics.tasks.predictions import (
+    ClassScores,
+    as_values,
+    class_scores,
+    find_predictions,
+    holds_probabilities,
+)
+from graphmetrics.tasks.scores import are_magnified
+
+_SAMPLE_VALUES = 1 << 16
 
 
 class Saved(Source):
     """`reference` is FILE, FILE:NAME, an array, the name of a column of the data, or None to find one."""
 
-    def __init__(self, reference: Any, settings: Settings, dataset: Dataset | None) -> None:
-        self.archive = settings.archive
+    def __init__(self, reference: Any, settings: Settings, *, beside_model: bool, holds_labels: bool) -> None:
+        """`holds_labels` says that the labels come from the first file of predictions, and not from DATA."""
+        self.archive, self.read_as = settings.archive, {}
         self.name = str(reference) if is_path(reference) else "saved predictions"
-        self.column: Column | None = None
         self.labeller: Labeller | None = None  # reads predictions that are class names
-        self._file: Path | None = None
-        self._key: str | None = None
+        self._settings, self._beside_model, self._holds_labels = settings, beside_model, holds_labels
+        self._file, self._key = None, None
+        self._column: Column | None = None
+        self._names: list[str] | None = None
         self._axis: int | None = None
+        self._dequantize: tuple[float, float] | None = None
         self._opened = False
-        self._unnamed = reference is None
-        if is_path(reference) and (file := split_reference(reference)) is not None:
-            self._file, self._unnamed = file[0], not file[1]
-            self.column = _numeric(open_column(*file, PREDICTION_KEYS, "for the predictions", dataset))
-        elif is_path(reference):
-            self._key = str(reference)
+        if is_path(reference):
+            self._file, self._key = split_reference(reference) or (None, str(reference))
         elif reference is not None:
-            self.column = in_memory("the predictions", reference)
+            self._column = in_memory("the predictions", reference)
+        self.stands_alone = self._file is not None or self._column is not None
+
+    def prepare(self, dataset: Dataset) -> None:
+        if not dataset.is_piece:
+            column = self._find(dataset)
+            real = self._settings.heads[0].task == "regression"
+            self._names = column.names if isinstance(column, ClassScores) else None
+            self._column = as_values(column, self._settings.decimal, real=real)
 
     def columns(self, dataset: Dataset) -> list[Column]:
-        if self._unnamed:
-            self._refuse_confidences(dataset)
-        if self.column is not None:
-            return [self.column]
-        column = dataset.find(*PREDICTION_KEYS, "x") if self._key is None else None
-        if column is None:
-            column = dataset.require(self._key or "preds", "for the predictions")
-        if not dataset.is_piece:
-            self.column = column = _numeric(column)
-        return [column]
+        return [self._find(dataset) if self._column is None else self._column]
 
-    def _refuse_confidences(self, dataset: Dataset) -> None:
-        """In `label,score,truth`, the score may be the positive class's, or the confidence in `label`."""
-        found, label = dataset.find(*PREDICTION_KEYS), dataset.find("label")
-        if found is None or label is None or dataset.find(*TRUTH_KEYS) is None or found.row_size > 1:
-            return
-        if (
-            found is dataset.find("score", "scores", "probability")
-            and (self.column or found).source == found.source
-        ):
-            raise ValueError(
-                f"the predictions may be {found.source} or {label.source}; give one of these two"
+    def _find(self, dataset: Dataset) -> Column:
+        settings, key = self._settings, self._key
+        given = dataset.find_all(*(each for each in settings.labels if isinstance(each, str)))
+        labels = next(iter(given or label_columns(dataset)), None)
+        meets = None if self._beside_model or not dataset.is_folder else labels
+        classes = settings.heads[0].classes if isinstance(settings.heads[0].classes, list) else None
+
+        def find(file: Dataset) -> Column | None:
+            if key and "*" in key:
+                return next(iter(class_scores(file, classes, labels, key)), None)
+            return find_predictions(file, classes, labels)
+
+        if self._column is not None:
+            return SecondFile(
+                Dataset("the predictions", {"x": self._column}), dataset, settings.pair_by
+            ).column("x", find, "predictions", meets)
+        if self._file is None and key is None:
+            column = find(dataset)
+            return (
+                dataset.require("x" if "x" in dataset.columns else "preds", "for the predictions")
+                if column is None
+                else column
             )
+        own = self._file is None or Path(dataset.source) == self._file
+        file = SecondFile(
+            dataset if own else open_file(self._file or Path()), dataset, settings.pair_by, settings.labels
+        )
+        name = None if not key or "*" in key else key
+        if self._holds_labels and not own:
+            file.require_same_labels(name)
+        return file.column(name, find, "predictions", meets)
 
-    def open_output(self, options: HeadOptions, sample: list[Array]) -> Output:
+    def open_output(self, options: HeadOptions, sample: list[Array], labels: Array | None) -> Output:
         if self._opened:
             raise ValueError(
                 f"{self.name} is one output, and several are configured; choose one with --output"
             )
-        self._opened, (values,) = True, sample
-        name, shape = options.output or "predictions", values.shape
-        whole = values.dtype.kind != "f" and options.task not in ("multilabel", "regression")
-        # Integers with an axis beside the batch may be a quantized model's scores, or masks.
-        indices = whole and options.class_axis is None and (options.scores is None or is_text(values))
-        if (options.scores == "labels" and options.task != "multilabel") or (
-            indices and np.squeeze(values[0]).ndim != 1
-        ):
-            return Output(name, self._arranged(values).shape[1:], None, "multiclass", "labels", False)
+        self._opened, (values,), column = True, sample, self._column
+        if column is not None:  # the same rows for every shard
+            values = column.read(0, min(len(column), max(1, _SAMPLE_VALUES // max(1, column.row_size))))
+        name = options.output or "predictions"
+        read_as = (
+            {}
+            if column is None
+            else {
+                "predictions": (
+                    column.source,
+                    "given"
+                    if self._key or (not isinstance(column, Text) and self._file is None)
+                    else "its name, or the only column",
+                )
+            }
+        )
+        if options.dequantize and not is_text(values) and (values.dtype.kind != "f" or are_magnified(values)):
+            self._dequantize = options.dequantize
+        elif evidence := _shows_indices(values, options, labels):
+            read_as |= {"class axis": ("none", "indices have none"), "scores": ("labels", evidence)}
+            return Output(name, self._arranged(values), None, "multiclass", "labels", False, read_as)
+        shape, reason = values.shape, "given"
         if options.class_axis is not None:
             if not options.class_axis % len(shape) > 0 or not -len(shape) < options.class_axis < len(shape):
                 raise ValueError(
                     f"class axis {options.class_axis} is not an axis of {self.name}, {format_shape(shape)}"
                 )
             self._axis = options.class_axis % len(shape)
-        elif len(shape) == 3 and options.task in (None, "binary") and 1 not in shape[1:]:
-            self._axis = None  # a map of scores [N, H, W]
-        elif len(shape) > 1:
-            self._axis = len(shape) - 1 if len(shape) > 2 and shape[-1] < min(shape[1:-1]) else 1
+        else:
+            names = len(options.classes) if isinstance(options.classes, list) else None
+            known = Evidence(names=names, labels=labels, scores=self._real(values))
+            try:
+                self._axis, reason = find_class_axis((len(column or values), *shape[1:]), known, options.task)
+            except AmbiguousError as error:
+                raise ValueError(f"{self.name}: {error}") from None
         count = 1 if self._axis is None else shape[self._axis]
         return Output(
             name,
-            self._arranged(values).shape[1:],
+            self._arranged(values),
             count,
             "binary" if count == 1 else "multiclass",
             "auto",
             count > 1,
+            read_as | {"class axis": (str(self._axis or "none"), reason)},
+            self._names,
+            self._axis,
+            self._dequantize is not None,
+            column is not None and holds_probabilities(column),
         )
 
+    def _real(self, values: Array) -> Array:
+        if self._dequantize is None:
+            return values
+        scale, zero_point = np.array(self._dequantize, np.float32)
+        real: Array = (values.astype(np.float32) - zero_point) * scale
+        return real
+
     def _arranged(self, values: Array) -> Array:
-        values = values if self._axis is None else np.moveaxis(values, self._axis, 1)
+        values = self._real(values if self._axis is None else np.moveaxis(values, self._axis, 1))
         return np.ascontiguousarray(
             values.squeeze(tuple(at for at in range(1, values.ndim) if values.shape[at] == 1))
         )
 
     def predict(self, inputs: list[Array]) -> Predictions:
         values = self._arranged(inputs[0])
-        return Predictions([self.labeller.encode(values) if self.labeller and is_text(values) else values])
+        if self.labeller and (is_text(values) or (self.labeller.task == "multilabel" and values.ndim == 1)):
+            values = self.labeller.encode(values if is_text(values) else values.astype(str))
+        return Predictions([values])
 
     def sha256(self) -> str | None:
         return None if self._file is None else file_sha256(self._file)
 
 
-def _numeric(column: Column) -> Column:
-    """A manifest's column as class indices or as scores, unless it holds names."""
-    if column.dtype != object or not isinstance(column, Values):
-        return column
-    texts = cells(column.values)
-    if None not in (integers := [as_integer(text) for text in texts]):
-        return Values(column.source, np.reshape(np.array(integers), column.shape))
-    numbers = [_as_number(text) for text in texts]
-    words = [row for row, number in enumerate(numbers) if number is None]
-    if not words:
-        return Values(column.source, np.reshape(np.array(numbers), column.shape))
-    if column.row_size > 1 or any(number is not None and number % 1 > 0 for number in numbers):
-        raise ValueError(
-            f"{column.source} holds scores, but row {words[0] // column.row_size + 1} has "
-            f"{texts[words[0]]!r}; correct or remove it"
-        )
-    return column
-
-
-def _as_number(text: str) -> float | None:
-    try:
-        return float(unicodedata.normalize("NFKC", text).replace(",", ".") or "nan")
-    except ValueError:
+def _shows_indices(values: Array, options: HeadOptions, labels: Array | None) -> str | None:
+    """The evidence that the predictions are classes, and not scores; None if there is none."""
+    if is_text(values):
+        return "they are names"
+    is_row = np.squeeze(values[0]).ndim == 1
+    if options.scores == "labels":
+        return None if options.task == "multilabel" and values.ndim > 1 else "given"
+    if (
+        values.dtype.kind == "f"
+        or options.scores
+        or options.class_axis is not None
+        or options.task == "regression"
+    ):
         return None
+    if options.task == "multilabel":
+        return "they are whole numbers" if values.ndim == 1 else None
+    if labels is not None and np.squeeze(labels[0]).ndim < np.squeeze(values[0]).ndim:
+        return None
+    # A row of integers may as well be a quantized model's scores, or a multilabel task's decisions.
+    if is_row and (labels is None or not ((labels > 1) & (labels != options.ignore_index)).any()):
+        return None
+    return "they are whole numbers, one for each label"

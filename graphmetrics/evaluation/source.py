@@ -7,9 +7,9 @@ from typing import Any
 
 from graphmetrics.data.archive import Archive
 from graphmetrics.data.columns import Array, Column
-from graphmetrics.data.dataset import Dataset
+from graphmetrics.data.dataset import Dataset, ReadAs
 from graphmetrics.data.preprocessing import Feeder
-from graphmetrics.evaluation.config import HeadOptions
+from graphmetrics.tasks.options import HeadOptions
 
 
 @dataclass(frozen=True)
@@ -17,12 +17,21 @@ class Output:
     """One stream of predictions. Classes are on axis 1; a lone score and an index have no such axis."""
 
     name: str
-    shape: tuple[int, ...]  # of the first sample's prediction, without the batch axis
+    sample: Array  # the first predictions
     count: int | None  # 1 for a lone score; None for indices of an unknown number of classes
     task: str
     scores: str  # "logits", "probabilities", "labels" or "auto"
     has_class_axis: bool
+    read_as: ReadAs
     names: Sequence[str] | None = None
+    raw_axis: int | None = None  # where the classes lay before they were moved
+    dequantized: bool = False  # by the user's scale
+    named_probabilities: bool = False  # by a header
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the first sample's prediction."""
+        return self.sample.shape[1:]
 
     @property
     def positions(self) -> tuple[int, ...]:
@@ -38,28 +47,31 @@ class Predictions:
 
 class Source(ABC):
     name: str
+    read_as: ReadAs
     archive: Archive | None = None
     feeders: Sequence[Feeder] = ()
     provider: str | None = None
     batch_size: int | None = None
+    mixes_samples = False  # a sample's output depends on the others in its batch
+    reduces_labels = False  # its preprocessing file says that the masks' class 0 is void
     weight = 0  # stands for the time that a sample takes, in the units of an input's size
 
     @abstractmethod
     def columns(self, dataset: Dataset) -> list[Column]:
         """What `predict` takes from a data set."""
 
+    def prepare(self, dataset: Dataset) -> None:  # noqa: B027
+        """Shows the source its data, before any of it is read."""
+
     @abstractmethod
-    def open_output(self, options: HeadOptions, sample: list[Array]) -> Output:
-        """Adds an output to those that `predict` gives. `sample` is the first sample's inputs."""
+    def open_output(self, options: HeadOptions, sample: list[Array], labels: Array | None) -> Output:
+        """Adds an output to those that `predict` gives. The others are the first inputs and a few labels."""
 
     @abstractmethod
     def predict(self, inputs: list[Array]) -> Predictions: ...
 
     @abstractmethod
     def sha256(self) -> str | None: ...
-
-    def run_singly(self) -> None:  # noqa: B027
-        """From now on, takes one sample a call where there is a choice."""
 
     def identity(self) -> dict[str, Any]:
         """What must be equal for two runs to be added up."""

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from graphmetrics.data.columns import Array
-from graphmetrics.evaluation.config import HeadOptions
 from graphmetrics.evaluation.plan import Plan
 from graphmetrics.metrics.areas import AUROC
 from graphmetrics.metrics.catalogue import create, from_config
@@ -18,6 +17,8 @@ from graphmetrics.metrics.measure import Measure
 from graphmetrics.metrics.metric import Metric
 from graphmetrics.metrics.regression import RegressionMetric, VectorMetric
 from graphmetrics.runtime.session import CPU_PROVIDER, Device
+from graphmetrics.statistics.counts import Decisions
+from graphmetrics.tasks.options import HeadOptions
 
 # The confusion matrix and the curves take memory in proportion to the square of this, or near it.
 MOST_CURVE_CLASSES = 2048
@@ -101,6 +102,22 @@ def make_suite(plan: Plan, scores: str, asked: Any, device: Device) -> MetricCol
         own.reset()
         members |= own.members
     return MetricCollection(members) if members else None
+
+
+def needs_kind(suite: MetricCollection | None) -> bool:
+    return suite is not None and any(metric.statistic.undecided for metric in suite.members.values())
+
+
+def by_needs(suite: MetricCollection | None) -> dict[str, MetricCollection]:
+    """The members that need only each pixel's "top class", its scores in any "strip", or a whole "image"."""
+    groups: dict[str, dict[str, Metric]] = {}
+    for key, metric in suite.members.items() if suite else ():
+        statistic = metric.statistic
+        top = isinstance(statistic, Decisions) and statistic.multiclass and statistic.top_k == 1
+        groups.setdefault("top class" if top else "strip" if statistic.pointwise else "image", {})[key] = (
+            metric
+        )
+    return {needs: MetricCollection(members) for needs, members in groups.items()}
 
 
 def hand_back(asked: Any, suite: MetricCollection | None) -> None:

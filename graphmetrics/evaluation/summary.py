@@ -12,8 +12,9 @@ from graphmetrics.evaluation import latency, suites
 from graphmetrics.evaluation.gates import Offer
 from graphmetrics.evaluation.intervals import Bootstrap, Estimates
 from graphmetrics.evaluation.ledger import Book, Json, Ledger
+from graphmetrics.evaluation.read_as import read_as
 from graphmetrics.evaluation.significance import mcnemar
-from graphmetrics.evaluation.suspicions import suspicions
+from graphmetrics.evaluation.suspicions import require_one_reading, suspicions
 from graphmetrics.metrics.samples import FN, FP, RATIOS, TN, TP
 
 FORMAT = 1
@@ -43,6 +44,10 @@ def offer(book: Book, *, timed: bool) -> Offer:
 
 def summarize(ledger: Ledger, *, seed: int, min_support: int) -> dict[str, Json]:
     """The report of each output."""
+    for book in ledger.books:
+        require_one_reading(
+            book, [model["name"] for model in ledger.models], complete=not coverage(ledger)[1]
+        )
     return {book.plan.output: _Summary(ledger, book, seed, min_support).report() for book in ledger.books}
 
 
@@ -95,7 +100,7 @@ class _Summary:
 
     def report(self) -> Json:
         if not self.plan.compares:
-            return self._side(0)
+            return self._side(0) | {"read_as": read_as(self.book)}
         baseline, candidate = self._side(0), self._side(1)
         paired = self.tally is not None and self.plan.labelled
         broken, fixed = (self._total(kind) if paired else None for kind in ("broken", "fixed"))
@@ -113,7 +118,13 @@ class _Summary:
                 f"{role}: {text}"
                 for role, side in (("Baseline", baseline), ("Candidate", candidate))
                 for text in side["warnings"]
+            ]
+            + [
+                f"There is no snr_db, cosine_similarity or max_error: {why}."
+                for why in [self._unlike()]
+                if why
             ],
+            "read_as": read_as(self.book),
         }
         return report | {
             f"{kind}_samples": self._examples(kind)
@@ -230,9 +241,19 @@ class _Summary:
                 "changed": self._total("changed"),
                 "classes": self._classes(-1, {"agreement": "recall"}, {}),
             }
-        decided = self.plan.scores if self.plan.task == "multiclass" else self.book.reading
-        one_scale = set(decided) != {"logits", "probabilities"}
-        return found | suites.values(self.book.closeness if one_scale else None).scalars
+        return found | suites.values(None if self._unlike() else self.book.closeness).scalars
+
+    def _unlike(self) -> str | None:
+        """Why the two outputs' values cannot be set against each other, if they cannot."""
+        book = self.book
+        kinds = [
+            book.kind(at)[0] if book.weighs_scores(at) else kind for at, kind in enumerate(self.plan.scores)
+        ]
+        if "labels" in kinds:
+            return "a prediction is a class, not scores"
+        if set(kinds) == {"logits", "probabilities"}:
+            return f"the baseline gives {kinds[0]} and the candidate {kinds[1]}"
+        return "an output holds infinite scores" if book.closeness is None else None
 
     @cached_property
     def _sliced(self) -> dict[str, list[tuple[str, int, Estimates]]]:

@@ -6,11 +6,37 @@ from typing import Any
 import numpy as np
 
 from graphmetrics.data.columns import Array
+from graphmetrics.evaluation import suites
+from graphmetrics.evaluation.ledger import Book
+from graphmetrics.metrics.samples import FN, TP
 from graphmetrics.reports.sections import describe_preprocessing
 
 # Shares of the way from chance to perfect: a score below the first is suspect, and so is one below the
 # second if its interval reaches down to chance.
 _NEAR_CHANCE, _UNSURE = 0.1, 0.4
+
+
+def require_one_reading(book: Book, models: list[str], *, complete: bool) -> None:
+    """What only a whole run shows to be open. Only all the data shows that a class is missing."""
+    plan, tally = book.plan, book.tally
+    for side, model in enumerate(models):
+        if book.weighs_scores(side) and (plan.task != "multiclass" or suites.needs_kind(book.suites[side])):
+            kind, evidence = book.kind(side)
+            if kind is None:
+                raise ValueError(
+                    f"the scores of {model} may be probabilities or logits: {evidence}. Choose with "
+                    "--scores probabilities, which clips them, or --scores logits, which also suits raw "
+                    "scores for AUROC; for percent, pass --dequantize 0.01,0"
+                )
+    void = plan.labelling["ignore_index"]
+    if complete and tally and plan.dense and void is not None and void >= len(plan.classes):
+        support = tally.whole.counts[0][..., [TP, FN]].sum((0, 2))
+        if tally.totals.get("ignored") and support[0] and not support[1:].any() and plan.task != "multilabel":
+            raise ValueError(
+                f"with --ignore-index {void} the masks hold one class alone, which a blind model gets right. "
+                f"If {void} is a class, leave that option out or name it with --label-map '{void}=1'; "
+                f"if it is void, pass --label-map '{void}=ignore' instead"
+            )
 
 
 def suspicions(report: dict[str, Any], predicted: Array) -> list[str]:

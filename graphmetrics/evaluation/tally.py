@@ -73,6 +73,10 @@ class Samples:
     identities: Array
     slices: Mapping[str, Array]
 
+    def __getitem__(self, rows: slice) -> "Samples":
+        start, slices = rows.start or 0, {name: values[rows] for name, values in self.slices.items()}
+        return Samples(self.first + start, lambda row: self.name(start + row), self.identities[rows], slices)
+
 
 @dataclass
 class Tally:
@@ -159,7 +163,7 @@ class Tally:
                 len(found) > _LISTED_LABELS
             )
 
-        label = {"label": names(models[0].target[row])} if plan.labelled else {}
+        label = {} if models[0].target is None else {"label": names(models[0].target[row])}
         return label | {role: names(model.predicted[row]) for role, model in zip(roles, models, strict=True)}
 
     def _count(self, amounts: Mapping[str, int]) -> None:

@@ -21,9 +21,15 @@ from graphmetrics.export.join import (
 from graphmetrics.export.unchanged import ChangedError, UncheckedError, require_same_bits
 from graphmetrics.graphs.link import OPSET
 from graphmetrics.metrics import contract
+from graphmetrics.metrics.classifier import ClassifierMetric
 from graphmetrics.metrics.measure import Measure
-from graphmetrics.model import Head, Model, format_shape, read_head, read_model
+from graphmetrics.metrics.thresholds import ThresholdMetric
+from graphmetrics.model import Model, format_shape, read_model
 from graphmetrics.model.file import is_replaceable
+from graphmetrics.options import one_of
+from graphmetrics.tasks import Head, read_head
+from graphmetrics.tasks.masks import SCORE_AT
+from graphmetrics.tasks.scores import CODES_REMEDY
 
 logger = logging.getLogger("graphmetrics")
 
@@ -38,6 +44,8 @@ def attach(
     *,
     output: str | None = None,
     class_axis: int | None = None,
+    dequantize: tuple[float, float] | None = None,
+    score_at: str = "labels",
     weighted: bool = False,
     values: bool = True,
     profile: str | None = None,
@@ -50,7 +58,11 @@ def attach(
     model and `<name>.metrics.onnx` the metrics, whose `preds` is that output. Weights in external files are
     taken in, unless they pass 2 GB: then they go to `<name>.onnx.data`. The input is never written over,
     nor is a file at `path` that graphmetrics did not make.
+
+    A map of scores is resized to its `target`, unless `score_at` is "output" or the profile is "npu".
+    `dequantize` is the scale and zero point of an integer output that carries none.
     """
+    one_of("score_at", score_at, *SCORE_AT)
     if not isinstance(metrics, Measure):
         raise ValueError(f"expected a metric or a MetricCollection, got {metrics!r:.80}")
     source, path = read_original(model), Path(path)
@@ -66,9 +78,15 @@ def attach(
         )
     if not path.parent.is_dir() or path.is_dir():
         raise ValueError(f"cannot write {path}: expected the name of a file in a folder that exists")
-    head = _show(source, metrics, output, class_axis)
+    head = _show(source, metrics, output, class_axis, dequantize)
+    is_map = len(head.shape) - (head.class_axis is not None) == 3 and any(
+        len(p.shape or ()) == 4 for p in source.inputs
+    )
     options = {"weighted": weighted, "values": values, "profile": profile}
-    metric = _metric_graph(metrics, head, batch_size, options)
+    metric = _metric_graph(
+        metrics, head, batch_size, options | {"resizes": is_map and score_at == "labels" and not profile}
+    )
+    metric.metadata_props.add(key="graphmetrics.model", value=source.sha256)
 
     # Nothing appears under its final name until all of it is written and checked.
     with tempfile.TemporaryDirectory(prefix=".graphmetrics-", dir=path.parent) as folder:
@@ -100,10 +118,30 @@ def read_original(model: str | os.PathLike[str]) -> Model:
     return source
 
 
-def _show(source: Model, metrics: Measure, output: str | None, class_axis: int | None) -> Head:
+def _show(
+    source: Model,
+    metrics: Measure,
+    output: str | None,
+    class_axis: int | None,
+    dequantize: tuple[float, float] | None,
+) -> Head:
     """Finds the output, and lets the metrics fill in from it what they leave open."""
     axes = [axis for metric in metrics.members.values() if (axis := metric.given["class_axis"]) is not None]
-    head = read_head(source, output, class_axis=next(iter(axes), None) if class_axis is None else class_axis)
+    given = [metric.given for metric in metrics.members.values()]
+    counts = (
+        each.get("num_classes") or each.get("num_labels") or len(each["classes"] or ()) for each in given
+    )
+    real = not any(
+        isinstance(metric, ClassifierMetric | ThresholdMetric) for metric in metrics.members.values()
+    )
+    head = read_head(
+        source,
+        output,
+        class_axis=next(iter(axes), None) if class_axis is None else class_axis,
+        task=next((each["task"] for each in given if each.get("task")), "regression" if real else None),
+        names=next(filter(None, counts), None),
+        dequantize=dequantize,
+    )
     try:
         for axis in axes:
             if head.class_axis and axis not in (head.class_axis, head.class_axis - len(head.shape)):
@@ -118,6 +156,9 @@ def _show(source: Model, metrics: Measure, output: str | None, class_axis: int |
             scores=head.scores,
             task=head.task,
         )
+        scaled = real or any(metric.statistic.scale_matters for metric in metrics.members.values())
+        if scaled and head.dtype.itemsize == 1 and head.dtype != bool and head.scores in ("auto", "logits"):
+            raise ValueError(f"it may hold a quantized model's codes; {CODES_REMEDY}")
     except ValueError as error:
         raise ValueError(f"the metrics do not fit output {source.declared(head.output)}: {error}") from None
     return head

@@ -9,7 +9,8 @@ from onnx import helper, numpy_helper
 
 from graphmetrics.export.names import rename, tensor_names
 from graphmetrics.graphs.link import IR_VERSION
-from graphmetrics.model import Head, Shape
+from graphmetrics.model import Shape
+from graphmetrics.tasks import Head
 
 
 class NameClashError(ValueError):

@@ -66,6 +66,11 @@ def _lower(node: onnx.NodeProto, opset: int, constants: dict[str, onnx.TensorPro
         if axes:
             node.attribute.append(helper.make_attribute("axes", axes))
     known = onnx.defs.has(node.op_type, opset) and onnx.defs.get_schema(node.op_type, opset)
+    # An option that came later may go, where it asks for what was the only way before.
+    for name in attributes.keys() - {"noop_with_empty_axes", *known.attributes} if known else ():
+        default = onnx.defs.get_schema(node.op_type, OPSET).attributes[name].default_value
+        if helper.get_attribute_value(attributes[name]) == helper.get_attribute_value(default):
+            node.attribute.remove(attributes[name])
     if (
         not known
         or len(node.input) > known.max_input

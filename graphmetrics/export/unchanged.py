@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from graphmetrics.model import Head, Model
+from graphmetrics.model import Model
 from graphmetrics.model.origin import trace
 from graphmetrics.model.probe import Feed, open_exposing, open_plainly, sample_runs
+from graphmetrics.tasks import Head
 
 _RUNS = 3
 

@@ -41,6 +41,7 @@ def graph(
     values: bool = True,
     profile: str | None = None,
     batch_size: int | None = None,
+    resizes: bool = False,
 ) -> bytes:
     """The ONNX model of a metric or collection. Its state starts from zeros, whatever `measure` has seen.
 
@@ -54,6 +55,7 @@ def graph(
         profile: "npu" is the form for accelerators, of docs/providers.md. It has no weights and no values,
             which need float64 and the totals of a drained state.
         batch_size: Fixes the size of axis 0.
+        resizes: `preds` are maps, and are resized to the height and width of `target`, which are free.
     """
     one_of("profile", profile, None, "npu")
     members = measure.members
@@ -80,10 +82,11 @@ def graph(
         return _npu_graph(members, preds_shape, np.dtype(dtype), target_shape, metadata)
 
     built = Graph()
-    preds, target = (
-        built.input("preds", dtype, preds_shape),
-        built.input("target", target_dtype, target_shape),
-    )
+    preds = built.input("preds", dtype, preds_shape)
+    if resizes and not reads[0].examples:
+        preds, target = _resized(built, preds, preds_shape, reads[0], target_dtype, target_shape)
+    else:
+        target = built.input("target", target_dtype, target_shape)
     weight = built.input("weight", np.float32, preds_shape[:1]) if weighted else None
     sizes = _example(preds_shape), _example(target_shape)
     bulk = prod(sizes[0][sizes[0][0] == FREE_SIZE :]) >= BULK.start
@@ -122,6 +125,29 @@ def graph(
             outputs[key], shapes[key] = metric.summarize(built, after[index])["value"], _value_shape(metric)
 
     return built.serialize(outputs, shapes, metadata)
+
+
+def _resized(
+    graph: Graph, preds: Value, shape: Shape, reading: Reading, dtype: DTypeLike, target_shape: Shape
+) -> tuple[Value, Value]:
+    """`preds` at the size of `target`, and that new input."""
+    last = len(shape) == 4 and reading.class_axis in (3, -1)
+    sizes = list(target_shape)
+    height = 1 if len(sizes) == 3 or last else 2
+    sizes[height : height + 2] = "target_height", "target_width"
+    target = like = graph.input("target", dtype, sizes)
+    if len(sizes) == 4 and height == 2:
+        like = graph.transpose(target, 0, 2, 3, 1)
+    maps = graph.transpose(preds, 0, 3, 1, 2) if last else preds
+    if len(shape) == 3:
+        maps = graph.step("OneChannel", preds)
+    if reading.scores == "labels":
+        maps = graph.step("NearestLike", maps, like)
+    else:
+        maps = graph.step("ResizeLike", graph.cast(maps, np.result_type(preds.dtype, np.float32)), like)
+    return graph.step("ReshapeLike", maps, target) if len(shape) == 3 else graph.transpose(
+        maps, 0, 2, 3, 1
+    ) if last else maps, target
 
 
 def _npu_graph(

@@ -16,6 +16,7 @@ from graphmetrics.statistics.averaging import Averaging
 from graphmetrics.statistics.counts import Decisions
 from graphmetrics.statistics.programs import Form, declare_batch
 from graphmetrics.statistics.reading import Reading, layout_of
+from graphmetrics.statistics.score_kind import RANGES_SHAPE, count_ranges
 
 _COUNTS = "tp", "fp", "fn", "tn"
 _PIECE = 2**17
@@ -33,37 +34,45 @@ class SampleOutcomes(NamedTuple):
     tn: Array
     ties: int
     ignored: int
+    ranges: Array  # those of `count_ranges`, then a count that is not 0 if a score is no probability
 
 
 def sample_outcomes(
-    reading: Reading, preds: Any, target: Any, *, thresholds: tuple[float, ...] = (0.5,)
+    reading: Reading, preds: Any, target: Any, *, thresholds: tuple[float, ...] = (0.5,), ranges: bool = False
 ) -> SampleOutcomes:
     """Checks the batch as `update` does. Scores are probabilities unless `reading.scores` is "logits"."""
     preds, target = as_array("preds", preds), as_array("target", target)
     layout = layout_of(reading, preds.shape, target.shape)
     planar = layout.spatial and (layout.preds_axis, layout.target_axis) == (1, None)
     if not planar or preds.size < 2 * _PIECE:
-        return _outcomes(reading, preds, target, thresholds)
+        return _outcomes(reading, preds, target, thresholds, ranges)
     # The scores are passed over several times, which is quicker in pieces that stay in the cache.
     preds, target = preds.reshape(*preds.shape[:2], -1), target.reshape(len(target), -1)
     cuts = min(preds.size // _PIECE, target.shape[1] // 2) or 1
     pieces = zip(np.array_split(preds, cuts, 2), np.array_split(target, cuts, 1), strict=True)
     parts = (
-        _outcomes(reading, np.ascontiguousarray(p), np.ascontiguousarray(t), thresholds) for p, t in pieces
+        _outcomes(reading, np.ascontiguousarray(p), np.ascontiguousarray(t), thresholds, ranges)
+        for p, t in pieces
     )
     predicted, *counts = zip(*parts, strict=True)
     return SampleOutcomes._make([np.concatenate(predicted, axis=1), *map(sum, counts)])
 
 
-def _outcomes(reading: Reading, preds: Array, target: Array, thresholds: tuple[float, ...]) -> SampleOutcomes:
+def _outcomes(
+    reading: Reading, preds: Array, target: Array, thresholds: tuple[float, ...], ranges: bool
+) -> SampleOutcomes:
     form = Form(
         ((reading, layout_of(reading, preds.shape, target.shape)),), preds.dtype, target.dtype, Feed()
     )
-    session = shared_session(_outcomes_graph(Decisions(reading, thresholds), form))
-    good, predicted, tp, fp, fn, tn, ties, ignored = session.run(None, {"preds": preds, "target": target})
+    session = shared_session(_outcomes_graph(Decisions(reading, thresholds), form, ranges))
+    good, predicted, tp, fp, fn, tn, ties, ignored, found = session.run(
+        None, {"preds": preds, "target": target}
+    )
     if not good:
         complain(form, Piece(preds, target, None))
-    return SampleOutcomes(predicted.reshape(len(preds), -1), tp, fp, fn, tn, int(ties), int(ignored[0]))
+    return SampleOutcomes(
+        predicted.reshape(len(preds), -1), tp, fp, fn, tn, int(ties), int(ignored[0]), found
+    )
 
 
 def ratios(counts: Array, task: str, left_out: int | None, *, means: bool) -> dict[str, Array]:
@@ -79,7 +88,7 @@ def ratios(counts: Array, task: str, left_out: int | None, *, means: bool) -> di
 
 
 @lru_cache(maxsize=64)
-def _outcomes_graph(decisions: Decisions, form: Form) -> bytes:
+def _outcomes_graph(decisions: Decisions, form: Form, ranges: bool) -> bytes:
     graph, reading = Graph(), decisions.reading
     batch = declare_batch(graph, form)[reading]
     predicted = decisions.decide(batch, logits=reading.scores == "logits")
@@ -93,8 +102,14 @@ def _outcomes_graph(decisions: Decisions, form: Form) -> bytes:
     ranked = batch.multiclass and batch.layout.preds_axis is not None
     ties = graph.step("Ties", batch.raw_scores, batch.keep) if ranked else graph.value(np.float64(0))
     ignored = graph.step("CountFalse", np.zeros(1, np.int64), batch.keep)
+    zeros = np.zeros(RANGES_SHAPE[0] + 1, np.int64)
+    found = graph.value(zeros)
+    if ranges:
+        found = graph.concatenate(
+            count_ranges(batch, zeros[:-1]), graph.step("SawLogits", zeros[-1:], batch.counted_scores)
+        )
     outputs = {"good": batch.verdict, "predicted": predicted}
-    return graph.serialize(outputs | counts | {"ties": ties, "ignored": ignored})
+    return graph.serialize(outputs | counts | {"ties": ties, "ignored": ignored, "ranges": found})
 
 
 @lru_cache(maxsize=64)

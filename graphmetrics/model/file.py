@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from graphmetrics.graphs import wire
 from graphmetrics.graphs.link import DTYPES
+from graphmetrics.runtime.digests import file_sha256
 from graphmetrics.runtime.stored import FORMAT_KEY
 
 # A size, the name of a free size, or None for a free size with no name.
@@ -143,6 +144,15 @@ class Model:
             numbers = np.array(_integers(fields[5] + fields[7]))
             values = numbers.astype(np.uint16).view(dtype) if dtype == np.float16 else numbers.astype(dtype)
         return values.reshape(_integers(fields[1]))
+
+    def sizes(self, weight: str) -> list[int]:
+        """The shape of an initializer; empty for any other tensor."""
+        return _integers(self._initializers[weight][1]) if weight in self._initializers else []
+
+    @cached_property
+    def sha256(self) -> str:
+        """Of the file, followed by its external weights where it has any."""
+        return file_sha256(self.path, *self.external_files)
 
     @property
     def operators(self) -> set[str]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphmetrics.model.file import Model, Node
+from graphmetrics.model.file import Model, Node, Shape
 
 # These keep the kind of their first input: a probability stays one, and so does a logit or an index.
 _IN_PLACE = {"Identity", "Cast", "CastLike", "Dropout", "QuantizeLinear", "DequantizeLinear", "ZipMap"}
@@ -21,6 +21,8 @@ _INTEGER_LINEAR = {
     "MatMulNBits",
     "DynamicQuantizeMatMul",
 }
+_ELEMENTWISE = {"Add", "Sub", "Mul", "Div", "Sigmoid", "HardSigmoid", "Relu", "LeakyRelu", "Tanh", "Clip"}
+_MOST_AFTER_LAYER = 4
 _DECISIONS = {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 _CLASSIFIERS = {"LinearClassifier", "TreeEnsembleClassifier", "SVMClassifier"}
 # Where an operator that writes quantized values takes their scale; the zero point follows it.
@@ -116,6 +118,34 @@ def softmax_axis(model: Model, origin: Origin, rank: int) -> int | None:
         elif node.op not in _IN_PLACE | _RESAMPLING:
             return None
     return axis or None
+
+
+def layer_axis(model: Model, origin: Origin, shape: Shape) -> tuple[int, str] | None:
+    """The output's axis on which the last linear layer put its outputs, and that layer's operator."""
+    passed, node = list(origin.passed), origin.node
+    for _ in range(_MOST_AFTER_LAYER):
+        if node is None or _plain(node.op) not in _ELEMENTWISE:
+            break
+        # The other operand is a bias or a scale, or else a branch of the same shape.
+        behind = [trace(model, name) for name in node.inputs if name]
+        inner = next((each for each in behind if each.op not in ("", "Constant")), behind[0])
+        passed, node = [*passed, *inner.passed], inner.node
+    if node is None or _plain(node.op) not in _LINEAR | _INTEGER_LINEAR:
+        return None
+    rank = len(shape)
+    axis = rank - 1 if "MatMul" in node.op or "Gemm" in node.op else 1
+    for later in reversed(passed):
+        if later.op == "Transpose":
+            order = later.integers("perm") or list(reversed(range(rank)))
+            if len(order) != rank:
+                return None
+            axis = order.index(axis)
+        elif _plain(later.op) not in _IN_PLACE | _RESAMPLING:
+            # Exporters flatten a sequence for Gemm, and fold the result back.
+            folds = later.op == "Reshape" and node.op == "Gemm" and shape[-1] in model.sizes(node.inputs[1])
+            if not folds:
+                return None
+    return (axis, node.op) if axis else None
 
 
 def quantization(model: Model, origin: Origin, rank: int) -> tuple[NDArray[Any], NDArray[Any]] | None:

@@ -35,7 +35,7 @@ class Section:
 
     def shortened(self, most: int | None) -> "Section":
         """Keeps the worst rows of a long table."""
-        if most is None or len(self.rows) <= most or self.kind in ("metrics", "run", "gates"):
+        if most is None or len(self.rows) <= most or self.kind in ("metrics", "run", "gates", "read"):
             return self
         rows = [self.rows[at] for at in (self.worst or range(len(self.rows)))[:most]]
 
@@ -235,7 +235,9 @@ def _slices(head: Json) -> Iterator[Section]:
 def findings(report: Json) -> Iterator[Section]:
     for head in heads(report):
         figures = _comparison(head) if "baseline" in head else _evaluation(head)
-        for section in (*figures, *_slices(head), *_samples(head)):
+        read = [[Cell(each["what"]), Cell(each["value"]), Cell(each["evidence"])] for each in head["read_as"]]
+        how = Section("read", "Read as", ("what", "read as", "evidence"), read)
+        for section in (*figures, *_slices(head), *_samples(head), how):
             if "outputs" in report:
                 section.title = f"{head['output']}: {section.title}"
             yield section

@@ -121,7 +121,7 @@ def test_several_inputs_go_by_name_and_only_the_float_one_is_scaled():
     assert "Did you mean 'idz'" in refusal("eval", model, "data.npz")
 
 
-def test_binary_has_two_rows_and_is_logits_if_any_score_ever_shows_it():
+def test_binary_has_two_rows_and_is_logits_if_the_whole_stream_shows_it():
     random = np.random.default_rng(0)
     scores, labels = random.random(3000).astype("f"), random.integers(2, size=3000)
     report = gm.evaluate(scores, labels, classes=["defect"])
@@ -130,7 +130,7 @@ def test_binary_has_two_rows_and_is_logits_if_any_score_ever_shows_it():
     assert report["metrics"]["f1"] == pytest.approx(sk.f1_score(labels, scores > 0.5))
     assert report["intervals"]["f1"] == report["classes"][1]["intervals"]["f1"]
     assert_as_sklearn(gm.evaluate(scores, labels, threshold=0.8), labels, (scores > 0.8).astype(int))
-    scores[-1] = -3
+    scores[2000:] -= 3
     assert_as_sklearn(gm.evaluate(scores, labels), labels, (scores > 0).astype(int))
 
 

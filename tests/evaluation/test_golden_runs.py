@@ -10,7 +10,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from toys import cli, cli_json
+from toys import cli, cli_json, refusal
 
 GOLDEN = Path(__file__).parent.parent / "golden"
 RUNS = json.loads(gzip.decompress((GOLDEN / "runs-1" / "reports.json.gz").read_bytes()))
@@ -45,7 +45,11 @@ def test_a_comparison_still_gives_its_report():
 
 @pytest.mark.parametrize("name", [name for name in RUNS if name != "unfinished"])
 def test_an_old_shard_merges_with_a_new_one(name):
-    cli(*opened(name), "--shard", "2/2", "--state", "new")
+    command = *opened(name), "--shard", "2/2", "--state", "new"
+    cli(*command)
+    if name == "large-masks":  # which were scored at the output's size
+        assert "--score-at output" in refusal("report", "old", "new")
+        cli(*command, "--score-at", "output")
     for states in (("old", "new"), ("new", "old")):
         merged = cli_json("report", *states)
         assert_holds(merged, RUNS[name]["whole"])

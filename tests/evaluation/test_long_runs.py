@@ -141,7 +141,7 @@ def test_files_that_are_not_states_name_the_cause():
     cli(*comparison(10), "--state", "state")
     Path("cut").write_bytes(Path("state").read_bytes()[:-9])
     safetensors.numpy.save_file({"w": np.zeros(2)}, "weights")
-    safetensors.numpy.save_file({"tree": np.zeros(2)}, "newer", {"graphmetrics.run": "2"})
+    safetensors.numpy.save_file({"tree": np.zeros(2)}, "newer", {"graphmetrics.run": "3"})
     for name, cause in {
         "cut": "cut short",
         "weights": "another program",

@@ -35,8 +35,10 @@ def test_names_that_do_not_pair_are_refused():
     labels = table("labels.csv", "id,label", "{}", range(13))
     assert "no row for '0'" in refusal("eval", table("saved.csv", "id,pred", "{}", range(1, 14)), labels)
     np.savez("saved.npz", ids=np.arange(13)[::-1], preds=IDS[:13][::-1])
-    assert "another order" in refusal("eval", "saved.npz", labels, "--classes", "ant,bee,cat")
-    assert cli_json("eval", table("saved.csv", "id,pred", "row{}", range(13)), labels)["correct"] == 13
+    assert cli_json("eval", "saved.npz", labels, "--classes", "ant,bee,cat")["correct"] == 13
+    saved = table("saved.csv", "id,pred", "row{}", range(13))
+    assert "no name matches" in refusal("eval", saved, labels)
+    assert cli_json("eval", saved, labels, "--pair-by", "order")["correct"] == 13
 
 
 def test_two_saved_runs_must_hold_the_same_labels():

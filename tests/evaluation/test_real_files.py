@@ -89,7 +89,7 @@ def test_palette_masks_give_their_ids_and_are_resized_by_nearest_neighbour():
         save_image(f"data/images/{at}.jpg", np.zeros((*size, 3), np.uint8))
         expected += np.bincount(np.ravel(mask.resize((8, 8), Image.Resampling.NEAREST)), minlength=12)
     text = "(float[N, 3, 8, 8] x) => (float[N, 12, 8, 8] y) { y = Concat<axis=1>(x, x, x, x) }"
-    assert supports(cli_json("eval", toys.model(text), "data")) == expected.tolist()
+    assert supports(cli_json("eval", toys.model(text), "data", "--score-at", "output")) == expected.tolist()
 
 
 @pytest.mark.parametrize(
@@ -115,6 +115,8 @@ def test_masks_follow_their_images(size, options, ignored):
         "truth",
         "--interpolation",
         "nearest",
+        "--score-at",
+        "output",
         *options,
     )
     assert (report["metrics"]["accuracy"], report["samples"], report["ignored"]) == (1, 2, ignored)

@@ -105,6 +105,8 @@ def counts_of(report):
     """A JSON report without what differs between reruns: timings, and where the files were."""
     if isinstance(report, dict):
         return {
-            key: counts_of(value) for key, value in report.items() if key not in ("model", "data", "versions")
+            key: counts_of(value)
+            for key, value in report.items()
+            if key not in ("model", "data", "versions", "read_as")
         }
     return report

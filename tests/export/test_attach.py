@@ -17,7 +17,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC, LinearSVC
 
 import graphmetrics as gm
-from graphmetrics.model import read_head, read_model
+from graphmetrics.model import read_model
+from graphmetrics.tasks import read_head
 
 SAMPLES = 30
 NEWEST = onnx.defs.onnx_opset_version()

@@ -9,7 +9,8 @@ import zoo
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
-from graphmetrics.model import read_head, read_model
+from graphmetrics.model import read_model
+from graphmetrics.tasks import read_head
 
 
 @pytest.fixture
@@ -101,7 +102,7 @@ def test_undeclared_sizes_are_found_by_running(head, output):
 
 def test_a_seen_batch_spares_the_run(head):
     model = zoo.build("(float[N, 8] x) => (float[N, C] y) { y = NoSuchOperator(x) }")
-    assert head(model, seen={"y": (16, 7)}).count == 7
+    assert head(model, seen={"y": np.zeros((16, 7))}).count == 7
     with pytest.raises(ValueError, match="shape is not declared"):
         head(model)
 
@@ -234,7 +235,7 @@ def test_operators_and_external_files_are_listed(tmp_path):
 
 
 def test_describing_does_not_import_onnx(tmp_path):
-    code = "import sys, graphmetrics.model as m; m.read_head(m.read_model(sys.argv[1])); print(*sys.modules)"
+    code = "import sys, graphmetrics.tasks as t, graphmetrics.model as m; t.read_head(m.read_model(sys.argv[1])); print(*sys.modules)"
     path = zoo.save(zoo.argmax(), tmp_path)
     modules = subprocess.check_output([sys.executable, "-c", code, path], text=True).split()
     assert "onnxruntime" in modules

@@ -95,13 +95,6 @@ def test_metrics_from_yaml():
     assert (values["Accuracy"], values["top2"], len(values["F1Score"][1])) == (2 / 3, 1, 3)
 
 
-def test_luxonis_trains_own_names():
-    entries = [{"name": "MIoU", "params": {"input_format": "index"}}, "DiceCoefficient"]
-    suite = gm.from_config(entries, num_classes=3)
-    suite.update(*BATCH)
-    assert suite.compute() == {"MIoU": 0.5, "DiceCoefficient": 2 / 3}
-
-
 @pytest.mark.parametrize(
     ("entry", "message"),
     [

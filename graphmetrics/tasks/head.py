@@ -1,16 +1,25 @@
 """How to score one output of a model: its task, classes and layout, each with the reason."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from graphmetrics.model import layout
 from graphmetrics.model.file import Model, Port, Shape, format_shape
 from graphmetrics.model.names import distinct, listed_names
-from graphmetrics.model.origin import Origin, class_labels, kind_of_scores, quantization, softmax_axis, trace
+from graphmetrics.model.origin import (
+    Origin,
+    class_labels,
+    kind_of_scores,
+    layer_axis,
+    quantization,
+    softmax_axis,
+    trace,
+)
 from graphmetrics.model.probe import probe
+from graphmetrics.tasks.class_axis import AmbiguousError, Evidence, find_class_axis
 
 _ULTRALYTICS_DETECTORS = ("detect", "segment", "pose", "obb")
 
@@ -18,12 +27,24 @@ _ULTRALYTICS_DETECTORS = ("detect", "segment", "pose", "obb")
 class UnscorableError(ValueError):
     """The output holds neither class scores nor class indices."""
 
-    def __init__(self, port: Port, cause: str) -> None:
-        super().__init__(port, cause)
-        self.port, self.cause = port, cause
+    def __init__(self, port: Port, cause: str, is_ambiguous: bool = False) -> None:
+        super().__init__(port, cause, is_ambiguous)
+        self.port, self.cause, self.is_ambiguous = port, cause, is_ambiguous
 
     def __str__(self) -> str:
-        return f"output {self.port} cannot be scored: {self.cause}"
+        return f"output {self.port} cannot be scored{' as it is' * self.is_ambiguous}: {self.cause}"
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the user and the data say of an output."""
+
+    class_axis: int | None = None  # among the axes of the raw output
+    task: str | None = None
+    names: int | None = None  # how many classes are named
+    dequantize: tuple[float, float] | None = None  # for an integer output that carries no scale
+    labels: NDArray[Any] | None = None  # of a few samples
+    seen: Mapping[str, Any] = field(default_factory=dict)  # the outputs of a real batch
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,41 +106,45 @@ class Head:
         return array[None] if self.unbatched else array
 
 
-def read_head(
-    model: Model,
-    output: str | None = None,
-    *,
-    class_axis: int | None = None,
-    seen: dict[str, tuple[int, ...]] | None = None,
-) -> Head:
+def read_head(model: Model, output: str | None = None, **known: Any) -> Head:
     """Describes `output`, or else the one output that holds scores. Raises ValueError if there is none.
 
-    `class_axis` counts the axes of the raw output. Where the file leaves a shape open the model is run on
-    sample inputs, unless `seen` gives the outputs' shapes from a real batch.
+    `known` are the fields of `Given`. Where the file leaves a shape open and no batch has been seen, the
+    model is run on sample inputs.
     """
+    given = Given(**known)
     ports = {port.name: port for port in model.outputs}
     listing = ", ".join(map(str, model.outputs))
     if output is not None and output not in ports:
-        raise ValueError(f"{model.path} has no output {output!r}; its outputs are {listing}")
+        # luxonis-train exports a node's output under a path that holds the node's name.
+        if len(found := [name for name in ports if output in name.split("/")]) != 1:
+            raise ValueError(f"{model.path} has no output {output!r}; its outputs are {listing}")
+        output = found[0]
     if output is not None or len(ports) == 1:
-        return _describe(model, model.outputs[0] if output is None else ports[output], class_axis, seen or {})
-    heads, refusals = [], []
+        return _describe(model, model.outputs[0] if output is None else ports[output], given)
+    heads, refusals, choices = [], [], []
     for port in model.outputs:
         try:
-            heads.append(_describe(model, port, class_axis, seen or {}))
+            heads.append(_describe(model, port, given))
+            choices.append(port)
         except UnscorableError as error:
             refusals.append(str(error))
+            choices += [port] * error.is_ambiguous
     if not heads:
         raise ValueError(f"no output of {model.path} can be scored:\n  " + "\n  ".join(refusals))
     # A classifier that gives both its scores and their argmax has one head; scores serve more metrics.
     scored = [head for head in heads if head.scores != "labels"]
-    if len(scored) == 1 and all(_derives(head, scored[0]) for head in heads if head not in scored):
+    if (
+        len(choices) == len(heads)
+        and len(scored) == 1
+        and all(_derives(head, scored[0]) for head in heads if head not in scored)
+    ):
         return scored[0]
-    if len(heads) == 1:
+    if len(choices) == 1:
         return heads[0]
     raise ValueError(
-        f"{model.path} has {len(heads)} outputs that can be scored: "
-        f"{', '.join(str(ports[head.output]) for head in heads)}; choose one with output= (--output)"
+        f"{model.path} has {len(choices)} outputs that may be scored: "
+        f"{', '.join(map(str, choices))}; choose one with output= (--output)"
     )
 
 
@@ -129,13 +154,13 @@ def _derives(index: Head, scores: Head) -> bool:
     )
 
 
-def _describe(model: Model, port: Port, class_axis: int | None, seen: dict[str, tuple[int, ...]]) -> Head:
+def _describe(model: Model, port: Port, given: Given) -> Head:
     try:
         origin = trace(model, port.name)
-        values = _values(model, port, origin, seen.get(port.name))
-        return _interpret(model, port.name, values, origin, class_axis)
+        values = _values(model, port, origin, getattr(given.seen.get(port.name), "shape", None))
+        return _interpret(model, port.name, values, origin, given)
     except ValueError as error:
-        raise UnscorableError(port, str(error)) from None
+        raise UnscorableError(port, str(error), isinstance(error, AmbiguousError)) from None
 
 
 def _values(model: Model, port: Port, origin: Origin, seen: tuple[int, ...] | None) -> Port:
@@ -152,7 +177,7 @@ def _values(model: Model, port: Port, origin: Origin, seen: tuple[int, ...] | No
         raise ValueError(
             f"expected a tensor of scores or class indices, got {port.type}; choose another output"
         )
-    settled = layout.is_settled(port.shape) or (origin.is_index and port.shape)
+    settled = _is_settled(port.shape) or (origin.is_index and port.shape)
     # skl2onnx declares two columns where it picks one.
     if port.dtype is not None and settled and all(n.op != "ArrayFeatureExtractor" for n in origin.passed):
         # People free the batch of a model's inputs by hand, and leave the 1 on its outputs.
@@ -170,15 +195,18 @@ def _values(model: Model, port: Port, origin: Origin, seen: tuple[int, ...] | No
     return found
 
 
-def _interpret(model: Model, output: str, values: Port, origin: Origin, class_axis: int | None) -> Head:
+def _interpret(model: Model, output: str, values: Port, origin: Origin, given: Given) -> Head:
     assert values.shape is not None
     assert values.dtype is not None
     reasons = {}
     quantized = None
     if values.dtype.kind in "iu" and not origin.is_index:
         quantized = quantization(model, origin, len(values.shape))
-    if quantized is not None:
-        reasons["quantization"] = f"the output is quantized to {values.type}"
+        if quantized is not None:
+            reasons["quantization"] = f"the output is quantized to {values.type}"
+        elif given.dequantize:
+            scale, zero_point = (np.array(each, np.float32) for each in given.dequantize)
+            quantized, reasons["quantization"] = (scale, zero_point), "given"
     unbatched = _lacks_batch(model, values.shape)
     shape = (1, *values.shape) if unbatched else values.shape
     labelled = class_labels(model, origin)
@@ -187,18 +215,35 @@ def _interpret(model: Model, output: str, values: Port, origin: Origin, class_ax
         candidates.insert(0, (tuple(map(str, labelled[0])), f"the labels of {labelled[1]}"))
     named = len(candidates[0][0]) if candidates else None
 
-    axis: int | None
-    if class_axis is not None:
-        axis, reasons["class_axis"] = _given_axis(class_axis, values.shape, unbatched), "given"
-    elif not unbatched and (axis := softmax_axis(model, origin, len(shape))):
-        reasons["class_axis"] = f"{origin.op} runs along it"
-    else:
-        axis, reasons["class_axis"] = layout.find_class_axis(model, shape, named)
-    size = 1 if axis is None else shape[axis]
     scores, reasons["scores"] = kind_of_scores(model, origin), str(origin)
+    plain_integers = values.dtype.kind in "iu" and quantized is None and scores == "auto"
+    axis: int | None = None
+    if given.class_axis is not None:
+        axis, reasons["class_axis"] = _given_axis(given.class_axis, values.shape, unbatched), "given"
+    elif (
+        "NonMaxSuppression" in model.operators and sum(size != 1 for size in shape[1:]) < 3 and len(shape) < 4
+    ):
+        raise AmbiguousError(
+            "the model runs NonMaxSuppression, so this may be part of its detections; "
+            "if it holds scores of classes, name their axis with --class-axis"
+        )
+    elif not origin.is_index:
+        seen = given.seen.get(output)
+        evidence = Evidence(
+            softmax=None if unbatched else softmax_axis(model, origin, len(shape)),
+            layer=None if unbatched else layer_axis(model, origin, shape),
+            names=given.names or named,
+            inputs=model.inputs,
+            labels=given.labels,
+            scores=seen if seen is not None and seen.ndim == len(shape) else None,
+        )
+        per_position = plain_integers and _holds_indices(shape, evidence)
+        axis, reasons["class_axis"] = (
+            (None, "") if per_position else find_class_axis(shape, evidence, given.task)
+        )
+    size = 1 if axis is None else shape[axis]
 
     count: int | None
-    plain_integers = values.dtype.kind in "iu" and quantized is None and scores == "auto"
     if origin.is_index or (plain_integers and size == 1):
         _require_indices(model, origin, shape, labelled)
         count, reasons["count"] = _count_behind(model, origin), "the number of choices behind the index"
@@ -225,8 +270,6 @@ def _interpret(model: Model, output: str, values: Port, origin: Origin, class_ax
         count, reasons["count"] = size, "no class axis" if axis is None else f"the size of axis {axis}"
         task, reasons["task"] = _task(count, origin)
         squeezed = [at for at in range(1, len(shape)) if shape[at] == 1]
-        if axis is not None and count == 1:
-            reasons["class_axis"] = "a lone channel is dropped"
         axis = None if axis is None or count == 1 else axis - sum(at < axis for at in squeezed)
 
     names = None
@@ -255,6 +298,21 @@ def _interpret(model: Model, output: str, values: Port, origin: Origin, class_ax
         labels=None if labelled is None else tuple(labelled[0]),  # type: ignore[arg-type]
         reasons=reasons,
     )
+
+
+def _holds_indices(shape: Shape, evidence: Evidence) -> bool:
+    """Integers with two axes beside the batch are a mask, unless the labels have fewer."""
+    axes = sum(size != 1 for size in shape[1:])
+    return axes == 2 and evidence.labels is not None and np.squeeze(evidence.labels[0]).ndim == 2
+
+
+def _is_settled(shape: Shape | None) -> bool:
+    """Whether the declared sizes are enough to find the classes, so that the model need not be run."""
+    if shape is None:
+        return False
+    fixed = [isinstance(size, int) for size in shape[1:]]
+    # Classes at one end and free spatial axes: [B, 21, h, w], [B, h, w, 21], [B, tokens, 9].
+    return all(fixed) or (len(fixed) > 1 and sum(fixed) == 1 and (fixed[0] or fixed[-1]))
 
 
 def _lacks_batch(model: Model, shape: Shape) -> bool:

@@ -1,0 +1,141 @@
+"""Numbers as spreadsheets write them: with either decimal mark, in groups of thousands, above a total."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from graphmetrics.data.columns import Array, Text
+from graphmetrics.data.text import Row
+
+DECIMAL_MARKS = {"point": ".", "comma": ","}
+
+# By decimal mark. The other mark, a space or an apostrophe may part the thousands.
+_FORMS = {
+    mark: re.compile(
+        rf"[-+]?([1-9]\d{{0,2}}([{other} '’]\d\d\d?)*[{other} '’]\d{{3}}|\d*)([{mark}]\d*)?(e[-+]?\d+)?%?"
+    )
+    for mark, other in (".,", ",.")
+}
+_SUMMARY = re.compile(r"(?i)(grand |sub-?)?(totals?|sum|mean|average|avg)\b[\s\d():=]*")
+
+
+def _parse(cell: str, mark: str) -> float | None:
+    """The cell's value, if it is a number with that decimal mark. An empty cell is NaN."""
+    text = unicodedata.normalize("NFKC", cell).lower().replace("\N{MINUS SIGN}", "-").replace(" %", "%")
+    if text.lstrip("+-") in ("", "nan", "inf", "infinity"):
+        return float(text) if text.lstrip("+-") else None if text else math.nan
+    if not _FORMS[mark].fullmatch(text):
+        return None
+    try:
+        value = float(re.sub(rf"[^-+\de{mark}]", "", text).replace(",", "."))
+    except ValueError:
+        return None
+    return value / 100 if text.endswith("%") else value
+
+
+def is_number(cell: str) -> bool:
+    return bool(cell) and any(_parse(cell, mark) is not None for mark in ".,")
+
+
+def _mark_shown(cells: Iterable[str]) -> str | None:
+    """The decimal mark of the first cell that is a number with only one of the two."""
+    for cell in cells:
+        if "." in cell or "," in cell:
+            if len(marks := [mark for mark in ".," if _parse(cell, mark) is not None]) == 1:
+                return marks[0]
+            if not marks:  # a column of text
+                return None
+    return None
+
+
+def as_numbers(column: Text, decimal: str | None) -> Array:
+    """Float64 values, shaped as the column. Raises ValueError for a word, or where 1,240 may be either."""
+    cells: list[str] = column.values.ravel().tolist()
+    mark = DECIMAL_MARKS[decimal] if decimal else _mark_shown(cells) or _mark_beside(column, cells)
+    if mark == ".":
+        try:
+            return np.array(cells, np.float64).reshape(column.shape)
+        except ValueError:
+            pass  # it has groups, percent signs or empty cells
+    numbers = []
+    for at, cell in enumerate(cells):
+        if (number := _parse(cell, mark)) is None and not decimal:
+            number = _parse(cell, "," if mark == "." else ".")
+        if number is None:
+            raise ValueError(
+                f"{column.source} holds numbers, but row {at // column.row_size + 1} has {cell!r}; "
+                "correct or remove it"
+            )
+        numbers.append(number)
+    return np.reshape(numbers, column.shape)
+
+
+def _mark_beside(column: Text, cells: list[str]) -> str:
+    """For a column whose own marks, if it has any, each stand before three digits."""
+    doubtful = next((cell for cell in cells if ("," in cell or "." in cell) and is_number(cell)), None)
+    if doubtful is None:
+        return "."
+    shown = {_mark_shown(other.values) for other in column.table} - {None}
+    if len(shown) == 1 and (mark := shown.pop()):
+        return mark
+    # Only where semicolons part the cells does a point part the thousands, and then not in every number.
+    if "," not in doubtful and (column.separator != ";" or all("." in cell for cell in cells)):
+        return "."
+    raise ValueError(
+        f"{column.source} holds {doubtful}, which is {_parse(doubtful, '.'):g} with a decimal point and "
+        f"{_parse(doubtful, ','):g} with a decimal comma; choose with --decimal point or --decimal comma"
+    )
+
+
+def without_totals(path: Path, rows: list[Row]) -> tuple[list[Row], list[str]]:
+    """The rows less those that are named as a total or a mean of the others, and a note for each of those."""
+    named = {cell for _, row in rows[:1] + rows[-4:] for cell in row if _SUMMARY.fullmatch(cell)}
+    # A class or a site of that name stands in other rows too.
+    named = {cell for cell in named if sum(cell in row for _, row in rows) == 1}
+    samples = [row for row in rows if named.isdisjoint(row[1])] if named else rows
+    notes = []
+    for line, row in (each for each in rows if not named.isdisjoint(each[1])) if named else ():
+        name = next(cell for cell in row if cell in named)
+        if _sums_up(row, samples, 1) or _sums_up(row, samples, len(samples)):
+            notes.append(f"Passed over line {line} of {path}, {name!r}, which sums up the other rows.")
+        elif any(map(is_number, row)) and len(
+            {each[row.index(name)] for _, each in samples if len(each) >= len(row)}
+        ) == len(samples):
+            raise ValueError(
+                f"{path}, line {line}: {name!r} may be a sample or a summary of other rows; "
+                "rename or remove it"
+            )
+        else:
+            return rows, []
+    line, last = samples[-1] if len(samples) > 3 else (0, [])
+    # Small class indices add up by chance.
+    telling = [cell for cell in last if is_number(cell) and not (cell.isdecimal() and int(cell) < 10)]
+    if len(telling) > 1 and _sums_up(last, samples[:-1], 1):
+        raise ValueError(
+            f"{path}, line {line}: each number is the sum of those above it, so the row may be a sample "
+            "or a total; remove it, or if it is a sample, move it up"
+        )
+    return samples, notes
+
+
+def _sums_up(summary: list[str], rows: Sequence[Row], divisor: int) -> bool:
+    """Whether each number in `summary` is its column's sum over `divisor`, to the digits that it shows."""
+
+    def fits(column: int, cell: str, mark: str) -> bool:
+        values = [_parse(row[column], mark) if column < len(row) else None for _, row in rows]
+        shown, total = (
+            _parse(cell, mark),
+            math.fsum(value for value in values if value and math.isfinite(value)),
+        )
+        # The other rows are rounded too.
+        slack = 10.0 ** -len(cell.partition(mark)[2]) * (
+            0.5 + (mark in cell) * math.sqrt(len(rows)) / divisor
+        )
+        return shown is not None and total != 0 and abs(total / divisor - shown) <= slack
+
+    numbers = [(column, cell) for column, cell in enumerate(summary) if is_number(cell)]
+    return bool(numbers and rows) and any(all(fits(*each, mark) for each in numbers) for mark in ".,")

@@ -1,0 +1,108 @@
+"""Finds the table in a CSV, TSV or JSON Lines file: its separator, its header and its rows."""
+
+import json
+from collections import Counter
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from graphmetrics.data.images import is_image_name
+from graphmetrics.data.numbers import is_number
+from graphmetrics.data.spelling import fold
+from graphmetrics.data.text import HEAD_LINES, SEPARATORS, Row, read_text, split_rows
+
+JSON_LINES = (".jsonl", ".ndjson")
+SUFFIXES = (".csv", ".tsv", ".txt", *JSON_LINES)
+
+_NO_SEPARATOR = "\x1f"
+
+
+class Table(NamedTuple):
+    header: list[str] | None
+    rows: list[Row]
+    separator: str = ""
+
+
+def read_table(path: Path, titles: Collection[str]) -> Table:
+    """`titles` are the folded names of columns that show a row to be the header."""
+    text = read_text(path)
+    if path.suffix.lower() in JSON_LINES:
+        return _from_json_lines(path, text)
+    head = "\n".join(text.split("\n", HEAD_LINES)[:HEAD_LINES])
+    found = []
+    for separator in (*SEPARATORS, " ", _NO_SEPARATOR):
+        rows = split_rows(path, head, separator)
+        if rows and (start := _find_start(rows, titles, separator)):
+            at, has_header, known = start
+            several = sum(map(bool, rows[at][1])) > 1 or (has_header and len(rows[at][1]) > 1)
+            rank = several and separator != " ", known, several, has_header, -rows[at][0]
+            found.append((rank, separator, rows[at][0], has_header))
+    if not found:
+        raise ValueError(f"the data set {path} is empty")
+    _, separator, line, has_header = max(found, key=lambda entry: entry[0])
+    rows = [row for row in split_rows(path, text, separator) if row[0] >= line]
+    header = rows[0][1] if has_header else None
+    return Table(header, [row for row in rows if row[1] != header], separator)
+
+
+def _find_start(rows: list[Row], titles: Collection[str], separator: str) -> tuple[int, bool, int] | None:
+    """The table's first row, whether it is a header, and how many titles it has. None if there is none."""
+    cells = [row for _, row in rows]
+    data = next((at for at, row in enumerate(cells) if any(map(is_image_name, row))), None)
+    known = [
+        sum(fold(cell) in titles and not _recurs(cells, at, column) for column, cell in enumerate(row))
+        for at, row in enumerate(cells[:data])
+    ]
+    # A title may hold one such word, but not as many as the header.
+    if any(known):
+        at = max(range(len(known)), key=lambda at: (known[at], at))
+        return at, True, known[at]
+    if data is not None:
+        titled = data > 0 and sum(map(bool, cells[data - 1])) >= max(2, sum(map(bool, cells[data])))
+        return data - titled, titled, 0
+    widths = [max(column for column, cell in enumerate(row) if cell) + 1 for row in cells]
+    width = Counter(widths).most_common(1)[0][0]
+    if separator == _NO_SEPARATOR:  # one value a line, under a header only if that is the one word there
+        return 0, len(cells) > 1 and [is_number(row[0]) for row in cells] == [0] + [1] * len(cells[1:]), 0
+    at = next(at for at, each in enumerate(widths) if each >= width)
+    if width == 1 or (separator == " " and not _are_named(cells[at:])):
+        return None
+    is_data = any(is_number(cell) or _recurs(cells, at, column) for column, cell in enumerate(cells[at]))
+    return at, not is_data, 0
+
+
+def _recurs(cells: list[list[str]], at: int, column: int) -> bool:
+    """Whether a cell stands again in its column, as a label does, other than in a repeated header."""
+    row = cells[at]
+    others = (each for each in cells[:at] + cells[at + 1 :] if each != row or len(row) == 1)
+    return any(each[column : column + 1] == [row[column]] for each in others)
+
+
+def _are_named(cells: list[list[str]]) -> bool:
+    """Spaces part a sample's name from its label, but not the words of a label, or a list of indices."""
+    names = {row[0] for row in cells[1:] if len(row) > 1 and any(map(str.isdigit, row[0]))}
+    return len(names) == len(cells) - 1 > 1
+
+
+def _from_json_lines(path: Path, text: str) -> Table:
+    records = []
+    for line, content in enumerate(text.split("\n"), 1):
+        try:
+            record = json.loads(content) if content.strip() else {}
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"{path}, line {line}: it is not JSON ({error})") from None
+        if not isinstance(record, dict):
+            raise ValueError(f'{path}, line {line}: expected an object such as {{"label": 1, "score": 0.9}}')
+        records += [(line, record)] if record else []
+    header = list(dict.fromkeys(key for _, record in records for key in record))
+    return Table(header, [(line, [_cell(record.get(key)) for key in header]) for line, record in records])
+
+
+def _cell(value: Any) -> str:
+    return (
+        ""
+        if value is None
+        else value.strip()
+        if isinstance(value, str)
+        else json.dumps(value, ensure_ascii=False)
+    )

@@ -1,0 +1,167 @@
+"""Tries the usual preprocessing on a few labelled images, where nothing states the model's own.
+
+It never picks one: where one is clearly better than raw pixels, the run stops and names its flags.
+"""
+
+import math
+import shlex
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from graphmetrics.data.columns import Array
+from graphmetrics.data.preprocessing import Feeder, Preprocessing
+from graphmetrics.data.recipes import CONVENTIONS, FILES, Steps, read_recipe
+from graphmetrics.evaluation import counting
+from graphmetrics.evaluation.config import checked_steps
+from graphmetrics.evaluation.plan import Plan
+from graphmetrics.evaluation.runner import Runner
+from graphmetrics.metrics.samples import FN, FP, TP
+from graphmetrics.tasks.masks import Target
+
+_ROUND, _MASK_ROUND, _ROUNDS = 16, 4, 6
+_MOST_BYTES = 128 << 20
+
+
+class Example(NamedTuple):
+    inputs: list[Array]  # of one sample, with raw pixels
+    preds: Array
+    target: Target
+
+
+@dataclass
+class _Trial:
+    flags: str
+    feeder: Feeder
+    losses: dict[int, float] = field(default_factory=dict)
+
+
+def require_preprocessing(runner: Runner, plan: Plan, size: int, read: Callable[[int], Example]) -> None:
+    """`read` gives one of the first `size` samples, for the runner's first output."""
+    feeder = runner.unstated
+    if feeder is None or not plan.labelled:
+        return
+    raw = _Trial("--preprocess raw", Feeder(feeder.port, Preprocessing()))
+    rivals = [_Trial(flags, Feeder(feeder.port, steps)) for flags, steps in _rivals(runner, feeder).items()]
+    examples: list[Example] = []
+
+    def loss(trial: _Trial, at: int) -> float:
+        if at not in trial.losses:
+            trial.losses[at] = _loss(runner, plan, None if trial is raw else trial.feeder, examples[at])
+        return trial.losses[at]
+
+    def tally(trial: _Trial) -> tuple[int, int]:
+        """How many samples it does clearly better on, and how many worse, if the first are enough."""
+        every = range(len(examples))
+        wins = sum(loss(raw, at) > 0 and loss(trial, at) < 0.67 * loss(raw, at) for at in every)
+        return wins, sum(loss(raw, at) < 0.67 * loss(trial, at) for at in every) if wins >= len(
+            every
+        ) / 8 else wins
+
+    step = _MASK_ROUND if plan.dense else _ROUND
+    rows = np.random.default_rng(0).permutation(size)[: _ROUNDS * step].tolist()
+    for start in range(0, len(rows), step):
+        for row in sorted(rows[start : start + step]):
+            with suppress(ValueError):  # the run names a bad sample when it comes to it
+                examples.append(read(row))
+        inputs = [example.inputs[runner.feeders.index(feeder)] for example in examples]
+        if (
+            not examples
+            or not all(each.min() >= 0 and each.max() <= 255 for each in inputs)
+            or max(each.max() for each in inputs) <= 1
+        ):
+            return  # not pixels
+        scores = [(trial, *tally(trial)) for trial in rivals]
+        rivals = [trial for trial, wins, losses in scores if wins - losses >= len(examples) / 8]
+        constant = _constant_loss(plan, examples)
+        fewest = 2 if plan.dense else 4
+        better = {
+            trial.flags: total
+            for trial, wins, losses in scores
+            if trial in rivals and (total := sum(trial.losses.values())) < 0.8 * constant
+            if wins - losses >= 3 * math.sqrt(wins + losses)
+            or (wins >= fewest and not losses and total <= 0.1 * constant and start + step >= len(rows))
+        }
+        if better:
+            raise ValueError(_complaint(runner, plan, examples, sum(raw.losses.values()), better))
+        if not rivals or sum(each.nbytes for each in inputs) > _MOST_BYTES:
+            return
+
+
+def _rivals(runner: Runner, feeder: Feeder) -> dict[str, Preprocessing]:
+    """By their flags. Only what they do to the pixels' values is tried."""
+    recipes: dict[str, Steps] = {}
+    for file in (Path(runner.name).with_name(name) for name in FILES):
+        with suppress(ValueError):
+            recipes[f"--preprocess {shlex.quote(str(file))}"] = read_recipe(
+                file, feeder.size, classifies=False
+            )
+    usual = [steps for name, steps in CONVENTIONS.items() if name not in ("raw", "clip")]
+    if feeder.channels == 1:
+        usual = [steps for steps in usual if "," not in steps.get("mean", "")]
+    else:
+        usual += [{"color": "bgr"}, CONVENTIONS["unit"] | {"color": "bgr"}]
+    recipes |= {" ".join(f"--{key} {value}" for key, value in steps.items()): steps for steps in usual}
+    values = ("color", "scale", "mean", "std")
+    return {
+        flags: Preprocessing(**checked_steps({key: steps[key] for key in values if key in steps}))
+        for flags, steps in recipes.items()
+    }
+
+
+def _loss(runner: Runner, plan: Plan, feeder: Feeder | None, example: Example) -> float:
+    """The mistakes on one sample, or for regression the summed error."""
+    try:
+        inputs, preds, target = example
+        if feeder is not None:
+            pairs = zip(runner.feeders, inputs, strict=True)
+            inputs = [feeder.from_arrays(x)[0] if own.port == feeder.port else x for own, x in pairs]
+            preds = runner.predict(inputs).values[0]
+        if not plan.classes:
+            return float(np.nan_to_num(np.abs(preds - target.labels).sum(), nan=np.inf))
+        kind = plan.scores[0]
+        found = counting.outcomes(plan, preds, target, "logits" if kind == "auto" else kind, ranges=True)
+        if kind == "auto" and not found.saw_logits:
+            found = counting.outcomes(plan, preds, target, "probabilities")
+    except ValueError:  # such as NaN from inputs far out of range
+        return math.inf
+    return float(found.counts[..., [FN, FP] if plan.task == "multilabel" else FN].sum())
+
+
+def _constant_loss(plan: Plan, examples: list[Example]) -> float:
+    """That of the best model that gives one answer throughout, which a broken one may be."""
+    labels = [example.target.labels for example in examples if example.target.labels is not None]
+    if not plan.classes:
+        values = np.concatenate([each.reshape(1 if not plan.dense else each.size, -1) for each in labels])
+        return float(np.abs(values - np.median(values, axis=0)).sum())
+    kind = "logits" if plan.scores[0] == "auto" else plan.scores[0]
+    counts = np.concatenate(
+        [counting.outcomes(plan, np.nan_to_num(e.preds), e.target, kind).counts for e in examples]
+    ).sum(0)
+    held = counts[:, TP] + counts[:, FN]
+    return float(
+        np.minimum(held, counts.sum(1) - held).sum() if plan.task == "multilabel" else held.sum() - held.max()
+    )
+
+
+def _complaint(
+    runner: Runner, plan: Plan, examples: list[Example], raw: float, better: dict[str, float]
+) -> str:
+    ranked = sorted(better, key=better.__getitem__)
+    best = ranked[0]
+    what = "a summed error of {:.4g}" if not plan.classes else "{:,.0f} mistakes"
+    close = [
+        flags
+        for flags in ranked[1:]
+        if better[flags] <= better[best] + 0.1 * (min(raw, 1e300) - better[best])
+    ]
+    return (
+        f"nothing states the preprocessing of {runner.name}. On {len(examples)} samples it makes "
+        f"{what.format(raw)} on raw pixels, and {what.format(better[best])} with\n  {best}\n"
+        + "".join(f"and about as few with\n  {flags}\n" for flags in close)
+        + "Pass the flags that it was trained with, or --preprocess FILE; --preprocess raw keeps raw pixels"
+    )

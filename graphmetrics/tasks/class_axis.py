@@ -1,0 +1,157 @@
+"""Which axis of an output holds the classes: the one reading that all the evidence allows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graphmetrics.model import Port, Shape, format_shape
+
+Axis = int | None  # None is no class axis: one score for each position
+
+_CHANNELS = (1, 3, 4)
+
+
+class AmbiguousError(ValueError):
+    """Two readings fit, and give different numbers."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is known beside an output's shape. Arrays are a few samples, with their batch axis."""
+
+    softmax: int | None = None  # the axis of a final softmax
+    layer: tuple[int, str] | None = None  # where the last linear layer put its outputs, and its operator
+    names: int | None = None  # how many class names there are
+    inputs: Sequence[Port] = ()
+    labels: NDArray[Any] | None = None
+    scores: NDArray[Any] | None = None
+
+
+def find_class_axis(shape: Shape, evidence: Evidence, task: str | None = None) -> tuple[Axis, str]:
+    """The axis, and the evidence for it. `task` is the one given, if any."""
+    if evidence.softmax:
+        return evidence.softmax, "a softmax runs along it"
+    axes = [axis for axis in range(1, len(shape)) if shape[axis] != 1]
+    if not axes:
+        return None, "one score per sample"
+    fixed = [axis for axis in dict.fromkeys((axes[0], axes[-1])) if isinstance(shape[axis], int)]
+    if not fixed:
+        return None, "its sizes follow the input's, so there is one score per position"
+    if len(axes) == 1:
+        return axes[0], "the only axis beside the batch"
+
+    readings: set[Axis] = {*fixed, None}
+    left, reasons = readings, []
+    if task in ("multiclass", "multilabel"):
+        left, reasons = readings - {None}, [f"the task is {task}"]
+    for allowed, reason in _clues(shape, evidence, readings):
+        if (allowed := allowed & readings) and allowed != readings:
+            reasons += [reason] * (not left <= allowed)
+            left = left & allowed
+    if len(left) == 1 and not _may_be_boxes(shape, next(iter(left)), evidence):
+        return next(iter(left)), "; ".join(reasons)
+    choices = [
+        "one score per position (--task binary)"
+        if axis is None
+        else f"{shape[axis]} classes (--class-axis {axis})"
+        for axis in sorted(left or readings, key=lambda axis: axis or len(shape))
+    ]
+    if _takes_images(evidence.inputs) and len(axes) == 2:
+        choices.append("a detector's boxes, which cannot be scored")
+    if task in ("binary", "regression"):
+        return None, f"the task is {task}"
+    conflict = "" if left else f"; the evidence conflicts: {', but '.join(reasons)}"
+    raise AmbiguousError(f"{format_shape(shape)} may hold {', or '.join(choices)}{conflict}")
+
+
+def _clues(shape: Shape, evidence: Evidence, readings: set[Axis]) -> Iterator[tuple[set[Axis], str]]:
+    """The readings that each piece of evidence allows. One that allows none or all tells nothing."""
+    axes = [axis for axis in readings if axis is not None]
+    if (scores := evidence.scores) is not None and scores.dtype.kind == "f":
+        with np.errstate(all="ignore"):
+            yield {a for a in axes if np.allclose(scores.sum(a, float), 1, atol=0.02)}, "it sums to 1 there"
+    if evidence.labels is not None:
+        yield from _from_labels(shape, evidence.labels, readings, bool(evidence.inputs))
+    if evidence.layer is not None:
+        axis, operator = evidence.layer
+        yield {axis if shape[axis] != 1 else None}, f"{operator} puts its outputs on axis {axis}"
+    if evidence.names is not None and (named := {axis for axis in axes if shape[axis] == evidence.names}):
+        # One score has two names too.
+        yield {*named, *[None] * (evidence.names == 2)}, "its size is the number of class names"
+    grids = [grid for port in evidence.inputs for grid in _grids(port)]
+    yield (
+        {axis for axis in readings if any(_follows(_positions(shape, axis), grid) for grid in grids)},
+        "the other axes follow the input's",
+    )
+    if 1 in (shape[1], shape[-1]) and len(shape) > 3:
+        yield {None}, "it has one channel"
+    elif len(fixed := [a for a in range(1, len(shape)) if isinstance(shape[a], int)]) == 1:
+        yield {fixed[0]}, "it is the only axis of a fixed size"
+
+
+def _from_labels(
+    shape: Shape, labels: NDArray[Any], readings: set[Axis], has_model: bool
+) -> Iterator[tuple[set[Axis], str]]:
+    own = _positions(labels.shape, None)
+    if own == _positions(shape, None):
+        sums = {a: labels.sum(a, float) for a in readings if a and labels.shape[1:] == shape[1:]}
+        # Rows of padding are all zero.
+        one_hot = {
+            a
+            for a, total in sums.items()
+            if np.isin(total.round(2), (0, 1)).all() and total.mean() > 0.25 and total.size > 8
+        }
+        yield {*one_hot}, "the labels are one-hot there"
+        # With a model, a row of labels for each position may as well be a multilabel task's.
+        if not one_hot and len(own) == 2 and not has_model:
+            yield {None}, "there is a label for each score"
+        return
+    fitting = {axis for axis in readings if _positions(shape, axis) == own}
+    scaled = {axis for axis in readings if len(own) == 2 and _follows(_positions(shape, axis), own)}
+    ranked = {axis for axis in readings if len(own) == len(_positions(shape, axis)) == 2}
+    yield fitting or scaled or ranked, "the other axes fit the labels"
+
+
+def _positions(shape: Shape, axis: Axis) -> Shape:
+    return tuple(size for at, size in enumerate(shape) if at not in (0, axis) and size != 1)
+
+
+def _grids(port: Port) -> list[Shape]:
+    """The input's sizes, less the axis that holds its channels or features, wherever that may be."""
+    shape = port.shape or ()
+    if len(shape) < 4:
+        return [shape[1:], shape[1:2], shape[2:]]
+    ends = [axis for axis in (1, len(shape) - 1) if shape[axis] in _CHANNELS]
+    return [shape[1:axis] + shape[axis + 1 :] for axis in ends or (1, len(shape) - 1)]
+
+
+def _follows(sizes: Shape, grid: Shape) -> bool:
+    """Whether `sizes` are the grid's or, with two axes or more, the grid's scaled alike and rounded."""
+    if len(sizes) != len(grid) or [isinstance(n, int) for n in sizes] != [isinstance(n, int) for n in grid]:
+        return False
+    pairs = [(a, b) for a, b in zip(sizes, grid, strict=True) if isinstance(a, int) and isinstance(b, int)]
+    if len(pairs) < 2:
+        return all(a == b for a, b in pairs)
+    slack = 0.99 if min(a for a, _ in pairs) > 8 else 0
+    return max((a - slack) / b for a, b in pairs) <= min((a + slack) / b for a, b in pairs)
+
+
+def _takes_images(inputs: Sequence[Port]) -> bool:
+    return any(p.shape and len(p.shape) == 4 and {p.shape[1], p.shape[3]} & {*_CHANNELS} for p in inputs)
+
+
+def _may_be_boxes(shape: Shape, axis: Axis, evidence: Evidence) -> bool:
+    """A row of numbers for each of N places in an image is a detector's, unless labels or names fit it."""
+    if not _takes_images(evidence.inputs) or len(_positions(shape, None)) != 2:
+        return False
+    if evidence.labels is not None:
+        own = _positions(evidence.labels.shape, None)
+        if own in (_positions(shape, axis), _positions(shape, None)) or (axis is None and len(own) == 2):
+            return False
+    if axis is None:
+        grids = [grid for port in evidence.inputs for grid in _grids(port)]
+        return len(shape) == 3 and not any(_follows(shape[1:], grid) for grid in grids)
+    return shape[axis] != evidence.names

@@ -1,0 +1,130 @@
+"""Which column holds an output's labels, and which classes there are where no model names them."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from graphmetrics.data.columns import Array, Column, Files, Values, cells, is_text
+from graphmetrics.data.dataset import LABEL_KEYS, TRUTH_KEYS, Dataset
+from graphmetrics.data.spelling import commonest_spellings
+from graphmetrics.data.text import as_integer
+from graphmetrics.tasks.options import HeadOptions
+
+
+def label_columns(dataset: Dataset) -> list[Column]:
+    """Those whose names say so. Beside a column named as the truth, a plain `label` may be a model's."""
+    return dataset.find_all(*TRUTH_KEYS) or dataset.find_all(*LABEL_KEYS)
+
+
+def choose_labels(columns: Sequence[Column], read: Callable[[Column], Array | None]) -> Column | None:
+    """The one that fits the output. `read` gives a column's class indices, or None if it does not fit."""
+    if len(columns) < 2:
+        return next(iter(columns), None)
+    fitting = [(column, values) for column in columns if (values := read(column)) is not None]
+    for other, values in fitting[1:]:
+        if not np.array_equal(values, fitting[0][1]):
+            raise ValueError(
+                f"the labels may be {fitting[0][0].source} or {other.source}; choose with --labels"
+            )
+    return fitting[0][0] if fitting else columns[0]
+
+
+def one_column_a_class(dataset: Dataset, names: Sequence[str] | None) -> Column | None:
+    """A manifest that marks each label with 0 or 1 in a column of its name."""
+    columns = [column for name in names or () if (column := dataset.find(name)) is not None]
+    if not columns or len(columns) != len(names or ()):
+        return None
+    marks: Mapping[str, int] = {"": 0, "false": 0, "true": 1}
+    hot = np.zeros((len(columns[0]), len(columns)), np.int32)
+    for at, column in enumerate(columns):
+        for row, cell in enumerate(cells(column.read(0, len(column)))):
+            if (mark := marks.get(cell.lower(), as_integer(cell))) is None:
+                raise ValueError(f"{dataset.where(row)}: expected 0 or 1 under {column.source}, got {cell!r}")
+            hot[row, at] = mark
+    return Values(dataset.source, hot)
+
+
+def classes_in(
+    predictions: Sequence[Column], labels: Column | None, options: HeadOptions, dataset: Dataset
+) -> tuple[list[str] | None, int]:
+    """The names and the number of the classes of saved indices or names: all in them or in the labels."""
+    if dataset.is_piece or not predictions:
+        raise ValueError(
+            "the predictions are class indices, which do not tell how many classes there are; pass --classes"
+        )
+    if isinstance(labels, Files):
+        raise ValueError(
+            "the predictions are class indices, and the masks may hold more classes; pass --classes"
+        )
+    relabelled = options.label_map or options.label_offset
+    predicted, labelled = _counted(predictions), _counted([] if labels is None or relabelled else [labels])
+    found = _labels_in(set(predicted + labelled), options.task) - {str(options.ignore_index), ""}
+    indices = [index for label in found if (index := as_integer(label)) is not None]
+    if len(indices) < len(found) and is_text(predictions[0]):
+        if indices:
+            word = min(label for label in found if as_integer(label) is None)
+            raise ValueError(
+                f"{dataset.source} mixes class indices with {word!r}; correct it, or pass --classes"
+            )
+        names = sorted(set(commonest_spellings(found).values()))
+        return names, max(len(names), 2)
+    if not is_text(predictions[0]) and labelled and options.task is None and options.scores is None:
+        own = {as_integer(label) for label in _labels_in(set(labelled), None)}
+        strangers = {value: count for value, count in predicted.items() if as_integer(value) not in own}
+        if len(strangers) > 2 and 2 * sum(strangers.values()) > predicted.total():
+            raise ValueError(
+                f"most of {predictions[0].source}, such as {max(strangers, key=int)}, is none of the labels; "
+                "pass --task regression for quantities, --dequantize SCALE,ZERO_POINT for codes or percent, "
+                "or --task multiclass for class indices"
+            )
+    if 255 in indices and not set(indices) & set(range(200, 255)):
+        raise ValueError(
+            "the labels hold 255; pass --ignore-index 255 if it is void, --classes if it is a class, "
+            "or --scores probabilities if the predictions are masks of 0 and 255"
+        )
+    return None, max(1, *indices, 0) + 1
+
+
+def _counted(columns: Sequence[Column]) -> Counter[str]:
+    found: Counter[str] = Counter()
+    for part in (part for column in columns for part in column.scan()):
+        values, counts = (
+            (part, np.ones(part.size, int)) if is_text(part) else np.unique(part, return_counts=True)
+        )
+        for value, count in zip(cells(values), counts.tolist(), strict=True):
+            found[value] += count
+    return found
+
+
+def _labels_in(distinct: set[str], task: str | None) -> set[str]:
+    """The labels in these cells. A separator parts labels if its parts stand in other cells too."""
+    if task in ("binary", "multiclass"):
+        return distinct
+    bare = {
+        cell: re.sub(r"""^\[|\]$|['"]""", "", cell) if cell.startswith("[") else cell for cell in distinct
+    }
+    for separator in "|;, ":
+        parts = {cell: {part.strip() for part in text.split(separator)} - {""} for cell, text in bare.items()}
+        lists = [cell for cell in sorted(parts) if len(parts[cell]) > 1]
+        uses = Counter(part for each in parts.values() for part in each)
+        if not lists:
+            continue
+        marked = task or separator == "|" or lists[0].startswith("[") or None not in map(as_integer, uses)
+        if marked and (separator != " " or not lists[0].startswith("[") or None not in map(as_integer, uses)):
+            return set(uses)
+        alone = next((cell for cell in lists if parts[cell] <= set(bare.values())), None)
+        if alone and separator != " ":
+            return set(uses)
+        turned = len({frozenset(parts[cell]) for cell in lists}) < len(lists)
+        if (
+            alone
+            or turned
+            or (separator != " " and any(uses[part] > 1 for cell in lists for part in parts[cell]))
+        ):
+            raise ValueError(
+                f"the label {alone or lists[0]!r} may be one class or several; "
+                "choose with --task multiclass or --task multilabel, or list the classes with --classes"
+            )
+    return set(bare.values())

@@ -1,0 +1,159 @@
+"""Which column of a file holds saved predictions, and what its cells are."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphmetrics.data.columns import Column, Files, Text, Values, cells
+from graphmetrics.data.dataset import DECISION_KEYS, LABEL_KEYS, SCORE_KEYS, TRUTH_KEYS, Dataset
+from graphmetrics.data.numbers import as_numbers, is_number
+from graphmetrics.data.spelling import fold
+from graphmetrics.data.text import as_integer
+
+_SCORE = r"(?:p|proba?|probability|score|logit)s?"
+_TITLES = re.compile(rf"(?i)({_SCORE}(?:[\W_]+|(?=\d)))()?.*?(\W*)|()().+?([\W_]+{_SCORE})")
+_ROW = re.compile(r"[\[(]?\s*([-+.\de]+[\s,;|]+)+[-+.\de]+\s*[\])]?")
+
+
+class ClassScores(Text):
+    """A column for each class, side by side. `names` are the classes, unless their headers only count."""
+
+    names: list[str] | None = None
+
+
+def find_predictions(file: Dataset, classes: Sequence[str] | None, labels: Column | None) -> Column | None:
+    """Beside predicted classes a score is the confidence in them, so they come first."""
+    found = file.find_all(*DECISION_KEYS)
+    if not found:
+        found = [*class_scores(file, classes, labels)] or file.find_all(*SCORE_KEYS)
+        # Logits and their probabilities are the same predictions.
+        logits = [column for column in found if "logit" in _title(column)]
+        if len(found) == 2 and len(logits) == 1 and any(map(holds_probabilities, found)):
+            return logits[0]
+        # In `label,score,truth`, the score may be the positive class's, or the confidence in `label`.
+        if found and found[0].row_size == 1 and file.find(*TRUTH_KEYS) is not None:
+            found += file.find_all("label")
+    if len(found) > 1:
+        raise ValueError(f"the predictions may be {found[0].source} or {found[1].source}; give one of these")
+    return found[0] if found else None
+
+
+def _title(column: Column) -> str:
+    return re.split(r"[:']", column.source.rstrip("'"))[-1].lower()
+
+
+def holds_probabilities(column: Column) -> bool:
+    """Whether its header, or its array's name, says so."""
+    return bool(re.search(r"(?<![a-z])(proba?s?|probabilit(y|ies))(?![a-z])", _title(column)))
+
+
+def class_scores(
+    file: Dataset, classes: Sequence[str] | None, labels: Column | None, pattern: str | None = None
+) -> list[Column]:
+    """Each set of columns whose headers differ in a class alone, as prob_cat and prob_dog do."""
+    numeric = {
+        title: column
+        for title, column in file.columns.items()
+        if isinstance(column, Text) and not isinstance(column, Files) and is_number(column.values[0])
+        if fold(title) not in LABEL_KEYS and column is not labels
+    }
+    used = sorted(set(labels.values)) if isinstance(labels, Text) and not isinstance(labels, Files) else []
+    known = [name for name in classes or used if as_integer(name) is None]
+    matches = (_TITLES.fullmatch(title) for title in numeric)
+    patterns = {(match[1] or "", match[3] or match[6] or "") for match in matches if match}
+    # Without another column of labels, one named by its class alone marks the labels.
+    for title, name in ((title, name) for title in numeric for name in known[:1]):
+        before, found, after = title.lower().partition(name.lower())
+        patterns |= {(before, after)} if found and (before or after or labels is not None) else set()
+    sets = []
+    for before, after in sorted(
+        {(a.lower(), b.lower()) for a, b in ([pattern.split("*", 1)] if pattern else patterns)}
+    ):
+        members = {
+            title[len(before) : len(title) - len(after)]: column
+            for title, column in numeric.items()
+            if title.lower().startswith(before) and title.lower().endswith(after)
+        }
+        source = f"{file.source}:{before}*{after}"
+        if (scores := _side_by_side(source, members, classes, known, bare=not before + after)) is not None:
+            sets.append(scores)
+    return list(sets)
+
+
+def _side_by_side(
+    source: str, members: dict[str, Text], classes: Sequence[str] | None, known: list[str], *, bare: bool
+) -> ClassScores | None:
+    by_name = {fold(name): name for name in members}
+    numbers = [as_integer(name) for name in members]
+    counts = len(members) > 1 and sorted(n for n in numbers if n is not None) == list(range(len(members)))
+    if counts:
+        names = sorted(members, key=lambda name: as_integer(name) or 0)
+    elif (
+        classes and all(fold(name) in by_name for name in classes) and (bare or len(classes) == len(members))
+    ):
+        names = [by_name[fold(name)] for name in classes]
+    elif classes:
+        return None
+    else:
+        names = [
+            name
+            for name in members
+            if not bare or as_integer(members[name].values[0]) is None or fold(name) in map(fold, known)
+        ]
+    if len(names) < 2:
+        return None
+    first = members[names[0]]
+    scores = ClassScores(
+        source, np.stack([members[name].values for name in names], 1), first.table, first.separator
+    )
+    scores.names = None if counts else names
+    # Else score_old and score_new would be two classes.
+    named = (
+        counts
+        or classes
+        or (known and all(fold(name) in by_name for name in known) and (not bare or len(known) == len(names)))
+    )
+    if not named:
+        try:
+            sums = as_numbers(Text(source, scores.values[:100], first.table, first.separator), None).sum(1)
+        except ValueError:
+            return None
+        return scores if np.allclose(sums, 1, atol=0.02) else None
+    return scores
+
+
+def as_values(column: Column, decimal: str | None, *, real: bool) -> Column:
+    """A table's column as class indices, scores or rows of scores, unless it holds names or lists of them."""
+    if not isinstance(column, Text) or isinstance(column, Files):
+        return column
+    if (rows := as_rows(column, real=real)) is not column:
+        return rows
+    texts = cells(column.values)
+    if not real and None not in (integers := [as_integer(text) for text in texts]):
+        return Values(column.source, np.reshape(np.array(integers), column.shape))
+    distinct = set(texts) - {""}
+    if (
+        real
+        or column.row_size > 1
+        or all(map(is_number, distinct))
+        or any(is_number(text) and as_integer(text) is None for text in distinct)
+    ):
+        return Values(column.source, as_numbers(column, decimal))
+    return column
+
+
+def as_rows(column: Text, *, real: bool = False) -> Column:
+    """Cells such as "0 1 0" or "[0.1, 0.9]" throughout are rows of marks or of scores, not lists of indices."""
+    if column.row_size > 1 or not all(_ROW.fullmatch(cell) for cell in column.values):
+        return column
+    if all(map(is_number, column.values)):  # 0,5
+        return column
+    rows = [re.findall(r"[-+.\de]+", cell) for cell in column.values]
+    try:
+        values = np.array(rows, np.float64)
+    except ValueError:
+        return column
+    if np.isin(values, (0, 1)).all():
+        return Values(column.source, values.astype(np.int32))
+    return Values(column.source, values) if real or (values % 1).any() else column
