@@ -74,7 +74,7 @@ preprocessing_options = together(
     option(
         "--preprocess",
         metavar="NAME|FILE",
-        help="imagenet, inception, clip, caffe, unit or raw; or preprocessor_config.json, or timm's config.json.",
+        help="imagenet, inception, clip, caffe, unit, raw; or Hugging Face's or timm's JSON file.",
     ),
     option(
         "--resize", metavar="N|HxW", help="Resize the shorter side, or both; then crop to the model's size."

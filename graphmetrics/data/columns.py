@@ -94,7 +94,7 @@ class Values(Column):
 
 
 class Text(Values):
-    """Cells of a manifest, or names of folders. The other columns of its `table` show how it writes numbers."""
+    """Cells of a manifest, or names of folders. Its `table` shows how it writes numbers."""
 
     def __init__(self, source: str, cells: Any, table: Sequence["Text"] = (), separator: str = "") -> None:
         super().__init__(source, np.array(cells, object))

@@ -8,7 +8,7 @@ _ONE = 1 << 11  # OpenCV weighs bytes in fixed point
 
 
 def neighbours(centres: Array, length: int) -> tuple[Array, Array, Array]:
-    """For points on an axis whose pixels end at 1, 2, ...: the pixels on both sides, and the second's weight."""
+    """For points on an axis whose pixels end at 1, 2, ...: the pixel on each side, and the second's share."""
     position = np.clip(centres - 0.5, 0, length - 1)
     low = position.astype(np.int64)
     return low, np.minimum(low + 1, length - 1), (position - low).astype(np.float32)

@@ -14,11 +14,10 @@ from graphmetrics.data.text import Row
 DECIMAL_MARKS = {"point": ".", "comma": ","}
 
 # By decimal mark. The other mark, a space or an apostrophe may part the thousands.
+_GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}"
 _FORMS = {
-    mark: re.compile(
-        rf"[-+]?([1-9]\d{{0,2}}([{other} '’]\d\d\d?)*[{other} '’]\d{{3}}|\d*)([{mark}]\d*)?(e[-+]?\d+)?%?"
-    )
-    for mark, other in (".,", ",.")
+    mark: re.compile(rf"[-+]?([1-9]\d?\d?({gap}\d\d\d?)*{gap}\d\d\d|\d*)([{mark}]\d*)?(e[-+]?\d+)?%?")
+    for mark, gap in ((".", f"[,{_GAPS}]"), (",", f"[.{_GAPS}]"))
 }
 _SUMMARY = re.compile(r"(?i)(grand |sub-?)?(totals?|sum|mean|average|avg)\b[\s\d():=]*")
 

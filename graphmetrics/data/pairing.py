@@ -99,14 +99,11 @@ def pair(dataset: Dataset, file: Dataset, by: str | None, values: Collection[Col
     if telling := [match for match in matches if match not in numbered]:
         return _agreed(telling, numbered)
     for ours, theirs in pairs:
-        alike = fold(ours.title) == fold(theirs.title) and not (ours.is_real or theirs.is_real)
-        if (
-            alike
-            and ours.names != theirs.names
-            and (ours.tells_apart or Counter(ours.names) == Counter(theirs.names))
-        ):
-            if ours.title != UNNAMED:
-                raise _mismatch(ours, theirs)
+        alike = fold(ours.title) == fold(theirs.title) != fold(UNNAMED)
+        if not alike or ours.is_real or theirs.is_real or ours.names == theirs.names:
+            continue
+        if ours.tells_apart or Counter(ours.names) == Counter(theirs.names):
+            raise _mismatch(ours, theirs)
     if titled := [match for match in numbered if UNNAMED not in (match[0].title, match[1].title)]:
         return _by_name(*titled[0], "both number the rows alike")
     for ours, theirs in named:

@@ -51,7 +51,7 @@ _PROCESSOR_STEPS = (
 
 
 def read_recipe(given: str | Path, size: Size | None, *, classifies: bool) -> Steps:
-    """For a model whose input has that size, if it is fixed. Only a classifier's images are cropped by name."""
+    """`size` is that of the model's input, if fixed. A name crops only the images of a classifier."""
     if (name := str(given).lower()) in CONVENTIONS and not Path(given).is_file():
         if name not in _CROPS or not classifies:
             return CONVENTIONS[name]
@@ -62,7 +62,7 @@ def read_recipe(given: str | Path, size: Size | None, *, classifies: bool) -> St
         raise ValueError(f"--preprocess {given} is neither a file nor one of {', '.join(CONVENTIONS)}")
     if is_archive(path):
         return read_archive(path).preprocessing
-    document = read_yaml(path)
+    document = found if isinstance(found := read_yaml(path), Mapping) else {}
     try:
         if "pretrained_cfg" in document or {"input_size", "mean", "std"} <= document.keys():
             return _timm(document.get("pretrained_cfg", document), size)
@@ -157,7 +157,7 @@ def is_luxonis(document: Any) -> bool:
 
 
 def luxonis_steps(document: Mapping[str, Any], size: Size | None) -> Steps:
-    """luxonis-train letterboxes with OpenCV and normalises as for ImageNet, unless its file says otherwise."""
+    """By default luxonis-train letterboxes with OpenCV, and normalises as for ImageNet."""
     given = (document.get("trainer") or {}).get("preprocessing") or {}
     normalize = given.get("normalize") or {}
     numbers = normalize.get("params") or {}

@@ -124,7 +124,7 @@ def merge(
     """One report from the state files of runs, or from those that metrics and device hosts save.
 
     Raises ValueError for states of different setups, and for any that would count a sample twice.
-    `distinct` says that runs on different data sets hold different samples, even where their inputs are equal.
+    `distinct` says that runs on different files hold different samples, even where their inputs are equal.
     """
     if not states:
         raise ValueError("expected one state file or more")

@@ -138,7 +138,7 @@ def make_settings(config: str | Path | None, options: Mapping[str, Any]) -> Sett
     given = ({} if config is None else read_config(config)) | require_known(options, KEYS, "options")
     outputs = given.pop("outputs", {})
     for section in (given, *outputs.values()):
-        # A table of colours lists the classes too, but only the user knows that they are in the model's order.
+        # A table of colours lists the classes too, but only the user knows if that is the model's order.
         if "classes" in section and str(section["classes"]) == str(section.get("mask_colors")):
             section["classes"] = list(dict.fromkeys(read_colors(section["classes"]).values()))
     given = {key: _checked(key, value) for key, value in given.items()}

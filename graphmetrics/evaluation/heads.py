@@ -73,6 +73,9 @@ class Head:
             raise ValueError(
                 f"{column.source} would be both the predictions and the labels; name each of them"
             )
+        if isinstance(column, Files) and (images := dataset.images) and column.folder == images.folder:
+            for row in np.flatnonzero(column.values == images.values) if len(column) == len(images) else ():
+                raise ValueError(f"{dataset.where(row)}: the image is its own mask; name the mask's file")
         labeller = None if options.task == "regression" else self._make_labeller(column, dataset)
         self.plan = self._make_plan(labeller, labelled=column is not None)
         self._require_usual_scales()
@@ -194,6 +197,11 @@ class Head:
                 else f"{spec.void} is void"
             )
             self._inferred["mask values"] = coding, f"the spec of {spec.name}"
+        elif spec and spec.ids and not own_coding and (count or 0) <= max(spec.ids):
+            raise ValueError(
+                f"{spec.name} scores {len(spec.ids)} of its ids as classes, and the model has {count}; "
+                "say which id is which class with --label-map"
+            )
         elif not own_coding and self.output.positions and any(s.reduces_labels for s in self._sources):
             raise ValueError(
                 "the preprocessing file reduces labels; pass --label-offset -1 --ignore-index 0 if the masks "
@@ -295,8 +303,8 @@ class Head:
         for source, output, kind in zip(self._sources, self._outputs, plan.scores, strict=True):
             if kind != "labels" and are_codes(output.sample, task=plan.task, scores=options.scores):
                 raise ValueError(
-                    f"{source.name} gives {output.sample.dtype} scores, which may be a quantized model's codes "
-                    f"or the values themselves; {CODES_REMEDY}, or 1,0 to take them as they are"
+                    f"{source.name} gives {output.sample.dtype} scores, which may be a quantized model's "
+                    f"codes or the values themselves; {CODES_REMEDY}, or 1,0 to take them as they are"
                 )
             if plan.classes and kind in ("auto", "probabilities"):
                 said = kind == "probabilities" or output.named_probabilities

@@ -190,7 +190,7 @@ def require_disjoint(parts: list[tuple[object, Part]], *, distinct: bool) -> Non
             comparable = part.data != earlier.data and not distinct
             if comparable and part.contents and earlier.contents and part.contents.overlaps(earlier.contents):
                 raise ValueError(
-                    f"{earlier_file} and {file} hold the same inputs, though {earlier.source} and {part.source} "
-                    "differ, so their samples would count twice; give only the later one, "
+                    f"{earlier_file} and {file} hold the same inputs, though their data differs otherwise, "
+                    "so their samples would count twice; give only the later one, "
                     "or pass --distinct if they are different samples"
                 )

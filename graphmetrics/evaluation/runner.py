@@ -162,12 +162,12 @@ class Runner(Source):
         return bool(settings.training) and len(outputs) == 1 and not (settings.several or settings.notes)
 
     def choose_batch_size(self, sample: list[Array], *, mixed_sizes: bool) -> None:
-        """Once the outputs are open. A model that declares a free size is tried at it, as some cannot take it."""
+        """Once the outputs are open. A free size is tried, since some models declare one in error."""
         given, mixes = self._settings.batch_size, bool(self._model.operators & _BATCH_DEPENDENT)
         rows = max(1, min(_LARGEST_BATCH, _BATCH_VALUES // max(1, sum(values.size for values in sample))))
         if mixed_sizes and (given or self._fixed or 1) > 1:
             raise ValueError(
-                f"{self.name} leaves the images' size open, and images of different sizes cannot share a batch; "
+                f"{self.name} leaves the images' size open, and different sizes cannot share a batch; "
                 "give them one size with --resize HxW, or leave --batch-size out"
             )
         if given or self._fixed:

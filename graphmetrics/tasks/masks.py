@@ -89,8 +89,8 @@ def targets(
         if own != size and (own == size[::-1] if frame is None else not frame.fits(own)):
             height, width = size if frame is None else frame.source
             raise ValueError(
-                f"its mask is {own[0]}x{own[1]} and its {'image' if frame else 'prediction'} {height}x{width}; "
-                "expected the same proportions, so check that neither was rotated or cropped"
+                f"its mask is {own[0]}x{own[1]} and its {'image' if frame else 'prediction'} "
+                f"{height}x{width}; expected the same proportions, so check that neither was turned or cropped"
             )
         return own, (frame or Frame(size)).window
 
@@ -110,7 +110,7 @@ def targets(
 def _covered(length: int, ends: Sequence[float], size: int) -> tuple[slice, Array]:
     """Along one axis: the pixels of a mask that the model saw, and where their centres lie in its output."""
     start, stop = (end * length for end in ends)
-    centres = (np.arange(length) + 0.5 - start) * (size / (stop - start))
+    centres = (np.arange(length) + 0.5 - start) * size / (stop - start)
     inside = np.flatnonzero((centres >= 0) & (centres < size))
     return slice(inside[0], inside[-1] + 1), centres[inside]
 

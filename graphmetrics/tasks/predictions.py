@@ -144,7 +144,7 @@ def as_values(column: Column, decimal: str | None, *, real: bool) -> Column:
 
 
 def as_rows(column: Text, *, real: bool = False) -> Column:
-    """Cells such as "0 1 0" or "[0.1, 0.9]" throughout are rows of marks or of scores, not lists of indices."""
+    """Cells such as "0 1 0" or "[0.1, 0.9]" throughout are rows of marks or scores, not of indices."""
     if column.row_size > 1 or not all(_ROW.fullmatch(cell) for cell in column.values):
         return column
     if all(map(is_number, column.values)):  # 0,5

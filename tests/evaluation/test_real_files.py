@@ -13,13 +13,9 @@ import numpy as np
 import pytest
 import toys
 from PIL import Image
-from toys import NAMES, cli, cli_json, paint, refusal, save_image
+from toys import NAMES, cli, cli_json, paint, refusal, save_image, supports
 
 from graphmetrics.evaluation.batches import ahead
-
-
-def supports(report):
-    return [row["support"] for row in report["classes"]]
 
 
 def test_a_missing_class_folder_does_not_shift_the_others():

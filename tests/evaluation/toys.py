@@ -110,3 +110,22 @@ def counts_of(report):
             if key not in ("model", "data", "versions", "read_as")
         }
     return report
+
+
+def write(path, *lines):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text("\n".join(map(str, lines)) + "\n")
+    return path
+
+
+def arrays(**named):
+    np.savez("data.npz", **named)
+    return "data.npz"
+
+
+def supports(report):
+    return [row["support"] for row in report["classes"]]
+
+
+def read_as(report):
+    return {each["what"]: each["value"] for each in report["read_as"]}

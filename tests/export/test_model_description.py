@@ -235,7 +235,9 @@ def test_operators_and_external_files_are_listed(tmp_path):
 
 
 def test_describing_does_not_import_onnx(tmp_path):
-    code = "import sys, graphmetrics.tasks as t, graphmetrics.model as m; t.read_head(m.read_model(sys.argv[1])); print(*sys.modules)"
+    code = """import sys, graphmetrics.model as m, graphmetrics.tasks as t
+t.read_head(m.read_model(sys.argv[1]))
+print(*sys.modules)"""
     path = zoo.save(zoo.argmax(), tmp_path)
     modules = subprocess.check_output([sys.executable, "-c", code, path], text=True).split()
     assert "onnxruntime" in modules
