@@ -116,7 +116,7 @@ class Tally:
     def _follow_flags(self) -> None:
         """Stops counting probabilities where `saw_logits` has been raised."""
         bound = self._bound
-        if any(bound.buffers.arrays[flag][0] for flag in bound.open_flags):
+        if bound.open_flags and any(bound.buffers.arrays[flag][0] for flag in bound.open_flags):
             states = list(map(bound.state, range(len(self.statistics))))
             self._bound = _Bound(self.statistics, states, self._device)
 

@@ -41,7 +41,8 @@ class Length(Step):
     example = "f32[N]"
 
     def forward(self, values: Tensor) -> Tensor:
-        return torch.tensor([values.shape[0]])
+        # Only this spelling exports as a lone Shape.
+        return torch.scalar_tensor(values.shape[0], dtype=torch.int64).reshape(-1)
 
 
 class CountTrue(Step):
@@ -51,6 +52,21 @@ class CountTrue(Step):
 
     def forward(self, mask: Tensor, like: Tensor) -> Tensor:
         return self.ops.cast_like(mask, like).reshape(1, -1).sum(1)
+
+
+class DrawInShares(Step):
+    """Rows on axis 1 that sum to about 100 or 255 may be percentages or 8-bit codes, so they are not far."""
+
+    example = "f32[N,C]"
+
+    def forward(self, scores: Tensor) -> Tensor:
+        total = scores.sum(1, keepdim=True)
+        percent, codes = (
+            self.ops.within(total, constant(low, total), constant(high, total))
+            for low, high in ((96, 104), (240, 264))
+        )
+        shares = self.ops.cast_like(percent | codes, total)
+        return torch.minimum(scores, constant(1.5, total) / shares)
 
 
 class CountRanges(Step):
@@ -92,7 +108,7 @@ class JudgeScores(Step):
         # After a ReLU, a row of logits may have just one large score.
         many = (4 * outside >= kept) | (multiclass & (4 * far * classes >= kept))
         stray = (far == 0) & (outside < 2) & (kept > 2)
-        # Resized probabilities ring at both ends, and never by much.
+        # Resized probabilities ring at both ends, and never by much. `DrawInShares` makes shares look so too.
         overshoot = (above > far) & (10 * far < outside)
         # A state from before `ranges` has only its flag.
         uncounted = outside == 0

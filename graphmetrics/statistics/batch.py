@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graphmetrics.graphs import PROBABILITY_RANGE
+from graphmetrics.graphs import PROBABILITY_RANGE, ROUNDING_ERROR
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.statistics.arrangement import Arrangement, Feed
 from graphmetrics.statistics.reading import Layout, Reading, holds_indices
@@ -87,9 +87,13 @@ class Batch(Arrangement):
     def require_probabilities(self) -> None:
         """Makes the verdict bad, with no complaint, for a counted score outside [0, 1]."""
         scores = self.counted_scores
-        verdict = self.graph.step("AllProbabilities", scores)
-        # This finds NaN too, so it can stand in for the check of the same values.
-        self.checks = [check for check in self.checks if check.values != scores]
+        if self.feed.bulk:
+            ends = (np.array(end, scores.dtype) for end in (-ROUNDING_ERROR, 1 + ROUNDING_ERROR))
+            verdict = self.graph.step("AllWithin", scores, *ends)
+        else:
+            # Fewer nodes, and it finds NaN too, so it stands in for the check of the same values.
+            verdict = self.graph.step("AllProbabilities", scores)
+            self.checks = [check for check in self.checks if check.values != scores]
         self.checks.append(Check(verdict, scores, "", verdict))
 
     def keep_only(self, mask: Value) -> None:
@@ -155,7 +159,7 @@ class Batch(Arrangement):
 
     @property
     def counted_scores(self) -> Value:
-        """The scores in any arrangement, with 0 for the samples that are not `counted`."""
+        """The scores, with 0 for the samples that are not `counted`."""
         if self.counted is None:
             return self.raw_scores
         scores, counted = self.raw_scores, self.counted

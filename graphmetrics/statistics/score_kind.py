@@ -16,9 +16,12 @@ RANGES_SHAPE = (5,)
 
 def count_ranges(batch: Batch, total: Operand) -> Value:
     """Adds the batch's kept scores to the five counts of `total`."""
-    total = batch.graph.value(total)
-    counted = batch.counted_scores, _kept(batch, total), _summand(batch, total)
-    return batch.graph.step("CountRanges", total, *counted)
+    graph, scores = batch.graph, batch.counted_scores
+    if batch.multiclass:
+        # Where all samples count, the columns hold the same scores, arranged for a quick sum.
+        scores = graph.step("DrawInShares", scores if batch.counted else batch.columns.scores)
+    total = graph.value(total)
+    return graph.step("CountRanges", total, scores, _kept(batch, total), _summand(batch, total))
 
 
 def count_probabilities(batch: Batch, total: Value) -> Value:
@@ -61,9 +64,9 @@ def _evidence(ranges: NDArray[Any], saw_logits: bool) -> str:
     phrase = f"{outside:,} of {kept:,} scores {'lies' if outside == 1 else 'lie'} outside [0, 1]"
     if not saw_logits:
         return f"{phrase}, by 0.01 at most"
-    if outside > 1 and not far:
-        return f"{phrase}, by 0.5 at most"
-    return f"{phrase}, and none is negative" if outside > 1 and not negative else phrase
+    if outside > 1 and not negative:
+        return f"{phrase}, and none is negative"
+    return f"{phrase}, by 0.5 at most" if outside > 1 and not far else phrase
 
 
 def _kept(batch: Batch, total: Value) -> Value:

@@ -109,7 +109,11 @@ class Statistic:
     def undecided(self) -> bool:
         return self.scale_matters and self.reading.scores == "auto"
 
-    def slots(self) -> dict[str, Slot]:
+    def slots(self) -> Mapping[str, Slot]:
+        return self._slots
+
+    @cached_property
+    def _slots(self) -> dict[str, Slot]:
         own = self.scale_slots()
         return {
             **{prefix + name: slot for prefix in self._scales for name, slot in own.items()},

@@ -165,7 +165,7 @@ def test_one_stray_decides_no_metric(make, stray):
     "logits",
     [
         normal(0, 0.2, (500, 10)),
-        normal(8, 2, (500, 10)),
+        normal(10, 2, (500, 10)),
         special.log_softmax(normal(0, 3, (500, 10)), 1),
         np.maximum(normal(-3, 1, (500, 10)) + 9 * np.eye(10)[np.arange(500) % 10], 0),
     ],
@@ -177,6 +177,17 @@ def test_multiclass_logits(logits):
     assert fed(gm.LogLoss(task="multiclass", num_classes=10), logits, labels).compute() == pytest.approx(
         expected
     )
+
+
+@pytest.mark.parametrize("shape", [(7, 3), (5000, 10), (300, 1000), (2, 5, 30, 40)], ids=str)
+@pytest.mark.parametrize(
+    "scaled", [lambda p: p * 100, lambda p: np.uint8(np.round(p * 255))], ids=["%", "codes"]
+)
+def test_multiclass_percentages_and_codes_are_no_logits(shape, scaled):
+    preds = scaled(special.softmax(normal(0, 6, shape), 1))
+    with pytest.raises(ValueError, match="none is negative"):
+        fed(gm.CalibrationError(task="multiclass", num_classes=shape[1]), preds, preds.argmax(1)).compute()
+    assert fed(gm.Accuracy(task="multiclass", num_classes=shape[1]), preds, preds.argmax(1)).compute() == 1
 
 
 @pytest.mark.parametrize("size", [12, 30_000])

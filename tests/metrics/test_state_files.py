@@ -35,7 +35,7 @@ def test_the_golden_state_file_with_a_checksum_ids_and_ranges(root):
     suite = gm.from_bytes(whole)
     assert suite.compute()["accuracy"] == 0.75
     assert suite.state()["0.ranges"].tolist() == [4, 1, 1, 1, 2]
-    assert suite.provenance() == ({"99ae0aef414bd7af"}, {"5eed" * 16})
+    assert suite.provenance() == ({"99ae0aef414bd7af", "e8a42166d8ee9ea6"}, {"5eed" * 16})
     with pytest.raises(ValueError, match="checksum"):
         gm.from_bytes(whole[:-1] + b"\1")
 
