@@ -136,7 +136,7 @@ class Accumulator(Home):
 def _emptied(tally: Tally) -> list[Arrays]:
     states = [empty_state(held.statistic, weighted=held.weighted) for held in tally.held]
     for held, state in zip(tally.held, states, strict=True):
-        if held.saw_logits:
+        if held.only_logits:
             state[SAW_LOGITS] += 1
     return states
 

@@ -10,7 +10,7 @@ from graphmetrics.counting.pieces import Piece
 from graphmetrics.runtime.buffers import Arrays, Buffers
 from graphmetrics.runtime.session import Device, shared_session
 from graphmetrics.statistics.programs import Form, Held, check_graphs, merge_graph, update_graph
-from graphmetrics.statistics.statistic import SAW_LOGITS, Statistic
+from graphmetrics.statistics.statistic import RANGES, SAW_LOGITS, Statistic
 
 # How onnxruntime's gathers and scatters report it, which a custom metric's own indices can cause.
 _OUT_OF_RANGE = "invalid index", "invalid indice", "out of data bounds", "ut of range"
@@ -24,7 +24,10 @@ def empty_state(statistic: Statistic, *, weighted: bool = False) -> Arrays:
 
 def held_in(statistic: Statistic, state: Arrays) -> Held:
     weighted = any(s.holds == "counts" and state[n].dtype.kind == "f" for n, s in statistic.slots().items())
-    return Held(statistic, weighted, SAW_LOGITS in state and bool(state[SAW_LOGITS][0]))
+    if not statistic.undecided:
+        return Held(statistic, weighted)
+    flag = state[SAW_LOGITS]
+    return Held(statistic, weighted, bool(flag[0]), not statistic.needs_probabilities(flag, state[RANGES]))
 
 
 def copied(states: Sequence[Arrays]) -> list[Arrays]:
@@ -74,7 +77,7 @@ class Tally:
 
     def state(self, index: int) -> Arrays:
         """Views, good until the next run."""
-        self._follow_flags()
+        self._drop_probabilities()
         return self._bound.state(index)
 
     def states(self) -> list[Arrays]:
@@ -110,15 +113,18 @@ class Tally:
                 raise RuntimeError("the update graph refused a batch in which no check finds a fault")
             self._bound = _Bound(self.statistics, self.states(), self._device, in_range=False)
             return self.run(form, preds, target, weight)
-        if bound.open_flags:
-            self._follow_flags()
+        if bound.watched:
+            self._drop_probabilities()
 
-    def _follow_flags(self) -> None:
-        """Stops counting probabilities where `saw_logits` has been raised."""
+    def _drop_probabilities(self) -> None:
+        """Stops counting them where they are no longer needed."""
         bound = self._bound
-        if bound.open_flags and any(bound.buffers.arrays[flag][0] for flag in bound.open_flags):
-            states = list(map(bound.state, range(len(self.statistics))))
-            self._bound = _Bound(self.statistics, states, self._device)
+        arrays = bound.buffers.arrays
+        for statistic, flag, ranges in bound.watched:
+            if not statistic.needs_probabilities(arrays[flag], arrays[ranges]):
+                states = list(map(bound.state, range(len(self.statistics))))
+                self._bound = _Bound(self.statistics, states, self._device)
+                return
 
 
 class _Bound:
@@ -139,9 +145,14 @@ class _Bound:
         slots = {f"{n}.{name}": slot for n, s in enumerate(statistics) for name, slot in s.slots().items()}
         large = {name for name, slot in slots.items() if slot.in_place}
         self.buffers = Buffers(_live(self.held, states), large)
-        flags = {f"{n}.{SAW_LOGITS}": h.saw_logits for n, h in enumerate(self.held) if h.statistic.undecided}
-        self.in_range = in_range and bool(flags) and not any(flags.values())
-        self.open_flags = [name for name, raised in flags.items() if not raised and not self.in_range]
+        undecided = {index: held for index, held in enumerate(self.held) if held.statistic.undecided}
+        self.in_range = in_range and bool(undecided) and not any(h.saw_logits for h in undecided.values())
+        # The statistics that a run may leave with no need of probabilities, and the tensors that tell.
+        self.watched = [
+            (held.statistic, f"{index}.{SAW_LOGITS}", f"{index}.{RANGES}")
+            for index, held in undecided.items()
+            if not held.only_logits and not self.in_range
+        ]
         # For each form, how to run its graph and a binding for each side; and the same for the last one used.
         self._runs: dict[Form, tuple[Any, list[Any]]] = {}
         self.last: tuple[Form | None, Any, list[Any]] = None, None, []
@@ -161,7 +172,7 @@ def _live(held: Sequence[Held], states: Sequence[Arrays]) -> Arrays:
     """Every tensor by its name in the graph, with zeros for probabilities that are no longer counted."""
     return {
         f"{index}.{name}": np.zeros(array.shape, array.dtype)
-        if each.saw_logits and name.startswith("probabilities.")
+        if each.only_logits and name.startswith("probabilities.")
         else array
         for index, (each, state) in enumerate(zip(held, states, strict=True))
         for name, array in state.items()

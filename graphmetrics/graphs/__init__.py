@@ -6,5 +6,8 @@ PROBABILITY_RANGE = (-0.01, 1.01)
 # A probability that passes 0 or 1 by no more than this has only been rounded.
 ROUNDING_ERROR = 2.0**-20
 
+# A ranking resolves probabilities best on their own scale, and keeps it for this many scores outside [0, 1].
+MOST_STRAYS = 1000
+
 # In the npu profile, a score is a number if its magnitude is below this. fp16 ends at 65,504.
 NPU_SCORE_LIMIT = 60000.0

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from graphmetrics.graphs import PROBABILITY_RANGE, ROUNDING_ERROR
+from graphmetrics.graphs import MOST_STRAYS, PROBABILITY_RANGE, ROUNDING_ERROR
 from graphmetrics.modules.primitives import constant
 from graphmetrics.modules.step import Step
 
@@ -116,4 +116,7 @@ class JudgeScores(Step):
         # Percentages and 8-bit codes are never negative.
         logits = spread_as_logits & (uncounted | multiclass | (negative > 0) | (kept < 5))
         probabilities = ~flagged & ((negative == 0) | (3 * negative < kept))
-        return Kind(logits | probabilities, spread_as_logits, flagged | (100 * (negative + above) > kept))
+        clipping_matters = (100 * (negative + above) > kept) | (
+            flagged & (uncounted | (outside > MOST_STRAYS))
+        )
+        return Kind(logits | probabilities, spread_as_logits, clipping_matters)

@@ -23,6 +23,7 @@ class Held:
     statistic: Statistic
     weighted: bool = False
     saw_logits: bool = False
+    only_logits: bool = False
 
     def declare(self, graph: Graph, prefix: str, *, working: bool) -> State:
         return {
@@ -88,7 +89,7 @@ def update_graph(held: tuple[Held, ...], form: Form, *, in_range: bool = False) 
     for index, each in enumerate(held):
         state, slots = each.declare(graph, f"state.{index}.", working=True), each.statistic.slots()
         batch = fed[each.statistic.reading]
-        changed = each.statistic.update(batch, state, saw_logits=each.saw_logits, in_range=in_range)
+        changed = each.statistic.update(batch, state, saw_logits=each.only_logits, in_range=in_range)
         for name, value in changed.items():
             outputs[f"next_state.{index}.{name}"] = value
             shapes[f"next_state.{index}.{name}"] = slots[name].working_shape

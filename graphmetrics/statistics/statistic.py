@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
+from math import isclose, prod
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from graphmetrics.graphs import MOST_STRAYS
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.statistics import score_kind
@@ -65,7 +67,7 @@ class Statistic:
     """Subclasses describe one scale of scores, probabilities or logits.
 
     Where the scale matters and `scores` is "auto", both are counted side by side, under the prefixes
-    `probabilities.` and `logits.`, until a score lies outside the range of probabilities.
+    `probabilities.` and `logits.`, for as long as it `needs_probabilities`.
     """
 
     reading: Reading
@@ -145,6 +147,10 @@ class Statistic:
             merged |= _under(prefix, self.scale_merge(graph, _part(prefix, first), _part(prefix, second)))
         return merged
 
+    def needs_probabilities(self, saw_logits: NDArray[Any], ranges: NDArray[Any]) -> bool:
+        """Whether any further batch or merge can leave a state that is read on that scale."""
+        return not saw_logits[0] or (self.only_ranks and 0 < ranges[2] + ranges[3] <= MOST_STRAYS)
+
     def kind_of(self, state: Arrays) -> tuple[str | None, str]:
         """`score_kind.kind_of`, for the state of an undecided statistic."""
         return score_kind.kind_of(state[RANGES], bool(state[SAW_LOGITS][0]), self._classes)
@@ -161,6 +167,10 @@ class Statistic:
                 "Percentages and quantized codes must be scaled to [0, 1] first"
             )
         unclipped = kind["clipping_matters"] if self.only_ranks else state[SAW_LOGITS]
+        if self.only_ranks and not unclipped[0] and state[SAW_LOGITS][0]:
+            # A part from an earlier release stopped counting probabilities at its first stray.
+            totals = (state[f"{prefix}counts"].sum() for prefix in self._scales)
+            unclipped = np.array([not isclose(*totals)])
         return Scale(bool(unclipped[0]), bool(kind["spread_as_logits"][0]))
 
     def decided(self, graph: Graph, state: State, scale: Scale | None = None) -> State:

@@ -48,7 +48,7 @@ def matrix(classes, **options):
 UPDATES = {
     "small": (lambda: gm.Accuracy(task="binary"), binary(9), binary(9)),
     "in place": (both, binary(9), binary(9)),
-    "the first logits": (both, binary(9), binary(9, logits=True)),
+    "the first logits": (both, binary(9), binary(2000, logits=True)),
     "the first weights": (both, binary(9), binary(9, weight=0.5)),
     "the first update": (both, None, binary(9)),
     "after a member's own update": (regrouped, None, binary(9)),

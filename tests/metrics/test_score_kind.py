@@ -224,6 +224,36 @@ def test_a_ranking_needs_no_reading(scores):
         assert exported(metric, (scores, labels))[0] == pytest.approx(metric.compute(), rel=1e-12)
 
 
+@pytest.mark.parametrize("strays", [[1.02], [-3, 255], [1.2] * 1000, [1.2] * 1001], ids=len)
+def test_strays_leave_confident_probabilities_their_resolution(strays):
+    labels = np.arange(200_000) % 2
+    scores = np.float32(special.expit(normal(0, 9, 200_000) + 12 * labels - 6))
+    scores[: len(strays)] = strays
+    whole = fed(gm.AveragePrecision(task="binary", threads=2), scores, labels)
+    for order in (1, -1):
+        streamed, merged = gm.AveragePrecision(task="binary"), gm.AveragePrecision(task="binary")
+        for part in np.split(np.arange(200_000), [1, 600, 90_000])[::order]:
+            streamed.update(scores[part], labels[part])
+            merged.merge(fed(gm.AveragePrecision(task="binary"), scores[part], labels[part]))
+        assert streamed.compute() == merged.compute() == whole.compute()
+    assert exported(whole, (scores, labels))[0] == pytest.approx(whole.compute(), rel=1e-12)
+    assert abs(whole.compute() - sk.average_precision_score(labels, scores)) <= whole.error_bound()
+    if len(strays) <= 1000:
+        assert (
+            whole.compute()
+            == fed(gm.AveragePrecision(task="binary", scores="probabilities"), scores, labels).compute()
+        )
+
+
+def test_a_ranking_keeps_the_samples_of_a_state_without_ranges():
+    scores = with_strays(1.02)
+    labels = labels_for(scores)
+    new, old = (fed(gm.AUROC(task="binary"), scores, target) for target in (labels, 1 - labels))
+    state = {n: x * (not n.startswith("0.probabilities.")) for n, x in old.state().items() if n != "0.ranges"}
+    new.merge(gm.from_bytes(save(state, describe(old.config()))))
+    assert new.compute() == pytest.approx(0.5)
+
+
 @pytest.mark.parametrize(
     ("scores", "shown"),
     [
