@@ -165,7 +165,7 @@ def test_one_stray_decides_no_metric(make, stray):
     "logits",
     [
         normal(0, 0.2, (500, 10)),
-        normal(8, 2, (500, 10)),
+        normal(10, 2, (500, 10)),
         special.log_softmax(normal(0, 3, (500, 10)), 1),
         np.maximum(normal(-3, 1, (500, 10)) + 9 * np.eye(10)[np.arange(500) % 10], 0),
     ],
@@ -177,6 +177,17 @@ def test_multiclass_logits(logits):
     assert fed(gm.LogLoss(task="multiclass", num_classes=10), logits, labels).compute() == pytest.approx(
         expected
     )
+
+
+@pytest.mark.parametrize("shape", [(7, 3), (5000, 10), (300, 1000), (2, 5, 30, 40)], ids=str)
+@pytest.mark.parametrize(
+    "scaled", [lambda p: p * 100, lambda p: np.uint8(np.round(p * 255))], ids=["%", "codes"]
+)
+def test_multiclass_percentages_and_codes_are_no_logits(shape, scaled):
+    preds = scaled(special.softmax(normal(0, 6, shape), 1))
+    with pytest.raises(ValueError, match="none is negative"):
+        fed(gm.CalibrationError(task="multiclass", num_classes=shape[1]), preds, preds.argmax(1)).compute()
+    assert fed(gm.Accuracy(task="multiclass", num_classes=shape[1]), preds, preds.argmax(1)).compute() == 1
 
 
 @pytest.mark.parametrize("size", [12, 30_000])
@@ -211,6 +222,36 @@ def test_a_ranking_needs_no_reading(scores):
         metric = fed(make(task="binary"), scores, labels)
         assert metric.compute() == pytest.approx(oracle(labels, scores), abs=tolerance)
         assert exported(metric, (scores, labels))[0] == pytest.approx(metric.compute(), rel=1e-12)
+
+
+@pytest.mark.parametrize("strays", [[1.02], [-3, 255], [1.2] * 1000, [1.2] * 1001], ids=len)
+def test_strays_leave_confident_probabilities_their_resolution(strays):
+    labels = np.arange(200_000) % 2
+    scores = np.float32(special.expit(normal(0, 9, 200_000) + 12 * labels - 6))
+    scores[: len(strays)] = strays
+    whole = fed(gm.AveragePrecision(task="binary", threads=2), scores, labels)
+    for order in (1, -1):
+        streamed, merged = gm.AveragePrecision(task="binary"), gm.AveragePrecision(task="binary")
+        for part in np.split(np.arange(200_000), [1, 600, 90_000])[::order]:
+            streamed.update(scores[part], labels[part])
+            merged.merge(fed(gm.AveragePrecision(task="binary"), scores[part], labels[part]))
+        assert streamed.compute() == merged.compute() == whole.compute()
+    assert exported(whole, (scores, labels))[0] == pytest.approx(whole.compute(), rel=1e-12)
+    assert abs(whole.compute() - sk.average_precision_score(labels, scores)) <= whole.error_bound()
+    if len(strays) <= 1000:
+        assert (
+            whole.compute()
+            == fed(gm.AveragePrecision(task="binary", scores="probabilities"), scores, labels).compute()
+        )
+
+
+def test_a_ranking_keeps_the_samples_of_a_state_without_ranges():
+    scores = with_strays(1.02)
+    labels = labels_for(scores)
+    new, old = (fed(gm.AUROC(task="binary"), scores, target) for target in (labels, 1 - labels))
+    state = {n: x * (not n.startswith("0.probabilities.")) for n, x in old.state().items() if n != "0.ranges"}
+    new.merge(gm.from_bytes(save(state, describe(old.config()))))
+    assert new.compute() == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize(
