@@ -71,6 +71,18 @@ def _read_as(metric: Metric) -> Iterator[tuple[str, object, str]]:
         yield "threshold", metric.threshold, given
 
 
+def _all_read_as(metrics: Sequence[Metric]) -> list[tuple[str, str, str]]:
+    found = [
+        *dict.fromkeys((what, str(value), why) for each in metrics for what, value, why in _read_as(each))
+    ]
+    missing = dict.fromkeys(("class axis", "scores", "threshold"), ("none", "these metrics need none"))
+    missing |= {
+        "pairing": ("row by row", "each batch held both"),
+        "size scored at": ("the target's", "each batch held both"),
+    }
+    return found + [(what, *rest) for what, rest in missing.items() if all(what != each[0] for each in found)]
+
+
 def _counts(metric: Any) -> Array | None:
     """[classes, 4] from a metric that counts top-1 decisions; None from any other."""
     if not isinstance(metric, DecisionMetric):
@@ -139,11 +151,7 @@ def report_on_metrics(paths: Sequence[Path], checks: Sequence[gates.Gate], min_s
         "slices": {},
         "read_as": [
             {"what": what, "value": value, "evidence": evidence}
-            for what, value, evidence in dict.fromkeys(
-                (what, str(value), evidence)
-                for metric in members
-                for what, value, evidence in _read_as(metric)
-            )
+            for what, value, evidence in _all_read_as(members)
         ],
         "warnings": [f"{invalid:,} bad samples were dropped on the devices, and are in no figure."]
         * (invalid > 0),

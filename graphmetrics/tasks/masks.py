@@ -90,7 +90,7 @@ def targets(
             height, width = size if frame is None else frame.source
             raise ValueError(
                 f"its mask is {own[0]}x{own[1]} and its {'image' if frame else 'prediction'} "
-                f"{height}x{width}; expected the same proportions, so check that neither was turned or cropped"
+                f"{height}x{width}; expected the same proportions, so check for a turn or a crop"
             )
         return own, (frame or Frame(size)).window
 

@@ -322,7 +322,8 @@ def test_mvtec_ad():
             1,
             2 * (IDS > 1).sum(),
         )
-    text = "(float[N, 1, 8, 8] x) => (float[N] y) { m = ReduceMax<axes=[1, 2, 3], keepdims=0>(x) z = Sub(m, half) y = Sigmoid(z) }"
+    text = """(float[N, 1, 8, 8] x) => (float[N] y) { m = ReduceMax<axes=[1, 2, 3], keepdims=0>(x)
+        z = Sub(m, half) y = Sigmoid(z) }"""
     report = cli_json(
         "eval", toys.model(text, "whole.onnx", half=np.array(127.5, "f")), "bottle", "--slice", "defect"
     )

@@ -181,7 +181,8 @@ def test_255_is_positive_only_in_a_mask(labels):
         ("1, K, 4", "y = Reshape(x, rows)"),
         (
             "K, 3",
-            "b = Reshape(x, rows) s = ReduceMax<axes=[2], keepdims=0>(b) t = Unsqueeze(s, zero) k = NonMaxSuppression(b, t) y = Cast<to=1>(k)",
+            """b = Reshape(x, rows) s = ReduceMax<axes=[2], keepdims=0>(b)
+                t = Unsqueeze(s, zero) k = NonMaxSuppression(b, t) y = Cast<to=1>(k)""",
         ),
     ],
 )

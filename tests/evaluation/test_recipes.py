@@ -68,7 +68,8 @@ def used(*options, size="16, 16", model=None):
                     "std": STD,
                 }
             },
-            "--resize 20 --interpolation bicubic --scale 1/255 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225",
+            "--resize 20 --interpolation bicubic --scale 1/255 "
+            "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225",
         ),
         (
             {
@@ -206,7 +207,8 @@ def test_a_luxonis_train_configuration_gives_the_preprocessing_of_images_alone()
     config = predefined("ClassificationModel")
     assert used("--config", config) == used("--letterbox", "--interpolation", "linear", *numbers)
     assert used("--config", config, "--mean", 100)["scale"] == [1]
-    trainer = "{preprocessing: {train_image_size: [6, 9], keep_aspect_ratio: false, color_space: BGR, normalize: {active: false}}}"
+    trainer = """{preprocessing: {train_image_size: [6, 9], keep_aspect_ratio: false, color_space: BGR,
+        normalize: {active: false}}}"""
     steps = used("--config", predefined("ClassificationModel", trainer=trainer), size="H, W")
     assert (steps["size"], steps["color"], steps["scale"]) == ([6, 9], "bgr", [1])
     data = arrays(x=np.ones((2, 3, 16, 16), "f"), y=[0, 1])
@@ -235,13 +237,14 @@ def test_luxonis_trains_predefined_models_have_their_default_metrics(name, param
     scores = np.random.default_rng(0).normal(size=shape).astype("f")
     output, sizes = f'"/{head}/task/0"', ", ".join(map(str, shape[1:]))
     model = toys.model(
-        f"(float[N, {sizes}] x) => (float[N, {sizes}] {output}, float[N, {sizes}] other) {{ {output} = Identity(x) other = Neg(x) }}"
+        f"""(float[N, {sizes}] x) => (float[N, {sizes}] {output}, float[N, {sizes}] other) {{
+            {output} = Identity(x) other = Neg(x) }}"""
     )
     config = predefined(name, params)
     report = cli_json("eval", model, arrays(x=scores, y=scores.argmax(1)), "--config", config)
     assert [report["metrics"][each] for each in metrics] == [1] * len(metrics)
     assert ("MIoU" in report["classes"][0]) == ("MIoU" in metrics)
-    toys.cli("attach", model, "--config", config)
+    toys.cli("attach", model, "--config", config, "--class-axis", 1)
 
 
 def test_luxonis_trains_other_heads_are_named():
