@@ -57,10 +57,11 @@ class Measure:
         preds, target = as_tensor("preds", preds), as_tensor("target", target)
         if not preds.size and not target.size and any(m.waits_for_shape for m in self.members.values()):
             return None
-        self._write(
-            lambda key, metric: metric.size_in(preds.shape),
-            lambda accumulator: accumulator.update(preds, target, sample_weight),
-        )
+        with REGROUPING:
+            self._write(
+                lambda key, metric: metric.size_in(preds.shape),
+                lambda accumulator: accumulator.update(preds, target, sample_weight),
+            )
 
     def reset(self) -> None:
         with REGROUPING:
@@ -84,7 +85,8 @@ class Measure:
             accumulator.retired = True
             self._gather([states[key] for key in mine], metrics=list(mine.values()))
 
-        self._write(lambda key, metric: theirs[key].size, add)
+        with REGROUPING:
+            self._write(lambda key, metric: theirs[key].size, add)
 
     def state(self) -> Arrays:
         """A copy of every state tensor, named `<member's index>.<tensor>`, as in a state file.
@@ -180,26 +182,25 @@ class Measure:
         return mine, theirs
 
     def _write(self, size: Callable[[str, Metric], int | None], write: Callable[[Home], None]) -> None:
-        """Calls `write` with this object's own accumulator, locked.
+        """Calls `write` with this object's own accumulator, locked. Needs `REGROUPING`.
 
         Members that wait for a `size` get it first, and lose it again if `write` fails and counts nothing.
         """
-        with REGROUPING:
-            waiting = [(key, m, m.resized(None)) for key, m in self.members.items() if m.waits_for_shape]
-            try:
-                for key, metric, _ in waiting:
-                    metric.become(metric.resized(size(key, metric)))
-                if self._accumulator is None or self._accumulator.retired:
-                    metrics = list(self.members.values())
-                    self._gather([metric.move_out() for metric in metrics], metrics=metrics)
-                assert self._accumulator is not None
-                with self._accumulator.lock:
-                    write(self._accumulator)
-            except BaseException:
-                for _, metric, unsized in waiting:
-                    if not metric.has_samples:
-                        metric.become(unsized)
-                raise
+        waiting = [(key, m, m.resized(None)) for key, m in self.members.items() if m.waits_for_shape]
+        try:
+            for key, metric, _ in waiting:
+                metric.become(metric.resized(size(key, metric)))
+            if self._accumulator is None or self._accumulator.retired:
+                metrics = list(self.members.values())
+                self._gather([metric.move_out() for metric in metrics], metrics=metrics)
+            assert self._accumulator is not None
+            with self._accumulator.lock:
+                write(self._accumulator)
+        except BaseException:
+            for _, metric, unsized in waiting:
+                if not metric.has_samples:
+                    metric.become(unsized)
+            raise
 
     def _read(self, read: Callable[[], _Result]) -> _Result:
         """Calls `read` with every accumulator locked that a member lives in."""
