@@ -1,13 +1,13 @@
 """Class names from a file, and how they line up with a model's outputs."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from graphmetrics.data.spelling import fold
-from graphmetrics.data.text import as_integer, read_text, read_yaml, two_columns
-from graphmetrics.model.names import parse_literal
+from graphmetrics.data.text import read_text, read_yaml, two_columns
+from graphmetrics.model.names import in_order, parse_literal, split_names
 
 _HEADERS = ("name", "names", "classname", "classnames", "displayname", "class", "classes", "label", "labels")
 _INDEX_HEADERS = ("index", "idx", "id", "classid", "classindex")
@@ -32,11 +32,9 @@ def read_names(source: Any) -> list[str]:
         return _from_structure(literal, path)
     if table := two_columns(path, text, _INDEX_HEADERS, _HEADERS):
         text = "\n".join(",".join(row) for row in table)
-    lines = [name for line in text.split("\n") if (name := line.strip().strip(",;|\t ").strip())]
+    lines = split_names(text)
     if not lines:
         raise ValueError(f"the class file {path} is empty; expected one name a line")
-    if len(lines) == 1:
-        lines = re.split(r"\s*[,;\t]\s*", lines[0])
     return [_unquoted(name) for name in _by_number(lines, path) or lines]
 
 
@@ -66,19 +64,8 @@ def _by_number(lines: list[str], path: Path) -> list[str] | None:
 
 
 def _from_structure(value: Any, source: object) -> list[str]:
-    if isinstance(value, Mapping):
-        for key in ("names", "classes", "id2label"):
-            if isinstance(value.get(key), list | Mapping):
-                return _from_structure(value[key], source)
-        for pairs in (value.items(), [(index, name) for name, index in value.items()]):
-            by_index = {as_integer(index): name for index, name in pairs}
-            if set(by_index) == set(range(len(value))):
-                return _from_structure([by_index[index] for index in range(len(value))], source)
-    elif hasattr(value, "__iter__") and not isinstance(value, str | set):
-        # ImageNet's index gives each class a pair: its WordNet id and its name.
-        names = [" ".join(map(str, name)) if isinstance(name, list) else name for name in value]
-        if names and not any(isinstance(name, Mapping) for name in names):
-            return [str(name) for name in names]
+    if names := in_order(value):
+        return names
     raise ValueError(f"{source}: expected a list of class names, or a mapping from 0, 1, ... to names")
 
 

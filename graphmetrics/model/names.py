@@ -1,29 +1,31 @@
-"""Class names in a model's metadata."""
+"""Class names in text or in a list or mapping, whether from a model's metadata or from the user."""
 
 import ast
 import json
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 # `names` is Ultralytics', `id2label` is Hugging Face's; the rest are what people call it themselves.
 _KEYS = ("names", "id2label", "classes", "class_names", "classnames", "labels", "class_labels", "categories")
 _OPENERS = ("[", "{", "(")
+_INDEX = re.compile(r"\s*(\d{1,18})(\.0*)?\s*")
 
 
 def listed_names(metadata: dict[str, str]) -> Iterator[tuple[tuple[str, ...], str]]:
     """Each list of names in the metadata, in class order, with its key."""
     keys = {key.lower(): key for key in metadata}
     for key in (keys[key] for key in _KEYS if key in keys):
-        if names := _in_order(_parse(metadata[key].strip())):
-            yield names, key
+        text = metadata[key].strip()
+        if names := in_order(parse_literal(text) if text.startswith(_OPENERS) else split_names(text)):
+            yield tuple(names), key
 
 
-def _parse(text: str) -> Any:
-    if text.startswith(_OPENERS):
-        return parse_literal(text)
-    separator = next((mark for mark in "\n;,\t" if mark in text), "\n")
-    return [name.strip() for name in text.split(separator) if name.strip()]
+def split_names(text: str) -> list[str]:
+    """One name a line, or one line of names between semicolons, commas or tabs."""
+    separator = next((mark for mark in "\n;,\t" if mark in text.strip()), "\n")
+    return [name for part in text.split(separator) if (name := part.strip().strip(",;|\t ").strip())]
 
 
 def parse_literal(text: str) -> Any:
@@ -36,14 +38,22 @@ def parse_literal(text: str) -> Any:
     return None
 
 
-def _in_order(value: Any) -> tuple[str, ...] | None:
-    if isinstance(value, dict):
-        for pairs in (value.items(), ((index, name) for name, index in value.items())):
-            by_index = {str(index): name for index, name in pairs}
-            if by_index.keys() == set(map(str, range(len(value)))):
-                return _in_order([by_index[str(index)] for index in range(len(value))])
-    if isinstance(value, list | tuple) and all(isinstance(name, str | int) for name in value):
-        return tuple(map(str, value))
+def in_order(value: Any) -> list[str] | None:
+    """The names in a list, or in a mapping from or to 0, 1, ...; None for anything else."""
+    if isinstance(value, Mapping):
+        if key := next((key for key in _KEYS[:3] if isinstance(value.get(key), list | Mapping)), None):
+            return in_order(value[key])
+        for pairs in (value.items(), [(index, name) for name, index in value.items()]):
+            by_index = {
+                int(found[1]): name for index, name in pairs if (found := _INDEX.fullmatch(str(index)))
+            }
+            if by_index.keys() == set(range(len(value))):
+                return in_order([by_index[index] for index in range(len(value))])
+    elif hasattr(value, "__iter__") and not isinstance(value, str | set):
+        # ImageNet's index gives each class a pair: its WordNet id and its name.
+        names = [" ".join(map(str, name)) if isinstance(name, list) else name for name in value]
+        if names and not any(name is None or isinstance(name, Mapping) for name in names):
+            return [str(name) for name in names]
     return None
 
 
