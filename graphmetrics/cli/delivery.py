@@ -11,7 +11,8 @@ from typing import Any
 import click
 
 from graphmetrics.cli.console import echo
-from graphmetrics.evaluation.config import FILE_KEYS, read_config
+from graphmetrics.evaluation.config import read_config
+from graphmetrics.evaluation.options import OPTIONS
 from graphmetrics.evaluation.report import FORMATS, Report
 
 _OPENINGS = {"json": b'{"format"', "markdown": b"# ", "junit": b"<?xml", "html": b"<!doctype html"}
@@ -68,11 +69,13 @@ def deliver(
 ) -> None:
     files = {kind: name for kind in _OPENINGS if (name := options.pop(kind, None)) is not None}
     all_rows = options.pop("all_rows", False)
-    options = {name: value for name, value in options.items() if value is not None and value != ()}
+    options = {name: value for name, value in options.items() if value is not None}
     config = read_config(options["config"]) if "config" in options else {}
     sections = options, config, *config.get("outputs", {}).values()
-    read = [*inputs, *(each.get(key) for each in sections for key in ("config", *FILE_KEYS))]
-    _require_writable(files | ({"state": options["state"]} if "state" in options else {}), read)
+    keys = [key for key, option in OPTIONS.items() if option.file == "read"]
+    read = [*inputs, *(each.get(key) for each in sections for key in keys)]
+    state = (config | options).get("state")
+    _require_writable(files | ({} if state is None else {"state": state}), read)
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the state is saved
     with _progress() as progress:

@@ -7,7 +7,7 @@ import click
 
 from graphmetrics import demo, evaluation
 from graphmetrics.cli.delivery import deliver
-from graphmetrics.cli.options import device_options
+from graphmetrics.cli.options import Command
 from graphmetrics.reports.escaping import printable
 
 _INPUTS = ("model.onnx", "model.int8.onnx", "data.npz")
@@ -22,13 +22,11 @@ def _compare(*inputs: Path, **options: Any) -> evaluation.Report:
     return report
 
 
-@click.command("demo")
+@click.command("demo", cls=Command)
 @click.option("--html", default="graphmetrics-demo.html", show_default=True, help="Where to write the page.")
-@click.option("--json", metavar="FILE|-", help="Write the JSON report; with -, print it and nothing else.")
 @click.option(
     "--copy-to", type=click.Path(file_okay=False, path_type=Path), help="Copy the demo's files there."
 )
-@device_options
 def command(copy_to: Path | None, **options: Any) -> None:
     """Compare a Fashion-MNIST classifier with its int8 form on 1,000 test images, offline."""
     if copy_to is not None:

@@ -6,24 +6,16 @@ from typing import Any
 import click
 
 from graphmetrics.cli.console import echo
-from graphmetrics.cli.options import pairs
+from graphmetrics.cli.options import Command
 from graphmetrics.metrics.checkup import CASES, SAMPLES, Finding, examine
 from graphmetrics.reports.escaping import printable
 from graphmetrics.runtime import builds, providers
 from graphmetrics.runtime.session import Device, LibrariesAbsent, ort
 
 
-@click.command()
+@click.command("doctor", cls=Command)
 @click.option("--provider", help="The provider to check. By default, every one that is installed.")
-@click.option(
-    "--provider-option",
-    "provider_options",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=pairs,
-    help="An option of the provider. Repeatable.",
-)
-def command(provider: str | None, provider_options: dict[str, Any]) -> None:
+def command(provider: str | None, provider_options: dict[str, Any] | None) -> None:
     """Check that a provider counts exactly.
 
     Runs every statistic on inputs with known answers: duplicates in bulk, large counts, ties, scores on a

@@ -4,22 +4,12 @@ import click
 
 from graphmetrics import evaluation
 from graphmetrics.cli.delivery import deliver
-from graphmetrics.cli.run_options import (
-    RunCommand,
-    data_options,
-    preprocessing_options,
-    report_options,
-    running_options,
-)
+from graphmetrics.cli.options import Command
 
 
-@click.command("eval", cls=RunCommand)
+@click.command("eval", cls=Command)
 @click.argument("model")
 @click.argument("data", required=False)
-@data_options
-@preprocessing_options
-@running_options
-@report_options
 def command(model: str, data: str | None, **options: Any) -> None:
     """Score MODEL on DATA.
 

@@ -2,11 +2,16 @@
 
 import shlex
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import click
 
 from graphmetrics.cli.console import echo
+from graphmetrics.cli.options import Command, spelling
+from graphmetrics.data.classes import fit_names
+from graphmetrics.evaluation.options import checked
 from graphmetrics.metrics.loading import load
 from graphmetrics.model import Model, Port, format_shape, read_model
 from graphmetrics.reports.escaping import printable
@@ -15,13 +20,11 @@ from graphmetrics.tasks import Head, UnscorableError, read_head
 _STATE = ("state.", "next_state.")
 
 
-@click.command("inspect")
+@click.command("inspect", cls=Command)
 @click.argument("path", metavar="MODEL", type=click.Path(path_type=Path))
-@click.option("--output", metavar="NAME", help="Describe this output alone.")
-@click.option("--class-axis", type=int, help="The axis that holds the classes.")
-def command(path: Path, output: str | None, class_axis: int | None) -> None:
+def command(path: Path, output: str | None, **flags: Any) -> None:
     """Show a model's inputs and outputs, what would be inferred and why, and its attached metrics."""
-    model = read_model(path)
+    model, known = read_model(path), checked(flags)
     about = [f"opset {model.opset}" if model.opset else "", f"IR {model.ir_version}", model.producer]
     echo(printable(f"{path}: {', '.join(filter(None, about))}"))
     _section("Inputs", [_row(port) for port in model.inputs if not port.name.startswith(_STATE)])
@@ -35,7 +38,7 @@ def command(path: Path, output: str | None, class_axis: int | None) -> None:
     heads = []
     for name in [port.name for port in model.outputs] if output is None else [output]:
         try:
-            heads.append(read_head(model, name, class_axis=class_axis))
+            heads.append(_read(model, name, **known))
         except UnscorableError as error:
             _section(
                 f"Output {name!r}", [("open:" if error.is_ambiguous else "cannot be scored:", error.cause)]
@@ -44,11 +47,22 @@ def command(path: Path, output: str | None, class_axis: int | None) -> None:
             _section(f"Output {name!r}", _inferences(heads[-1]))
     if heads:
         head = next((head for head in heads if head.scores != "labels"), heads[0])
-        flags = ["--output", head.output] * (len(model.outputs) > 1)
-        flags += [] if class_axis is None else ["--class-axis", str(class_axis)]
-        flags += ["--num-classes", "N"] * (head.count is None)
-        commands = ["eval", str(path), "DATA", *flags], ["attach", str(path), *flags]
+        given = ["--output", head.output] * (len(model.outputs) > 1)
+        given += [word for key in known for word in (spelling(key), str(flags[key]))]
+        unknown = ["--num-classes", "N"] * (head.count is None and "classes" not in known)
+        commands = ["eval", str(path), "DATA", *given], ["attach", str(path), *given, *unknown]
         _section("Try next", [(shlex.join(["graphmetrics", *words]),) for words in commands])
+
+
+def _read(model: Model, output: str, classes: list[str] | None = None, **known: Any) -> Head:
+    head = read_head(model, output, names=classes and len(classes), **known)
+    count = head.count or len(classes or ())
+    reasons = {key: "given" for key, value in (("task", known.get("task")), ("names", classes)) if value}
+    try:
+        names = tuple(fit_names(classes, count, None, "--classes")) if classes else head.names
+    except ValueError as error:  # they may be another output's
+        names, reasons["names"] = None, str(error)
+    return replace(head, task=known.get("task", head.task), names=names, reasons=head.reasons | reasons)
 
 
 def show_metrics(model: Model) -> None:

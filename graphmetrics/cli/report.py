@@ -4,14 +4,11 @@ import click
 
 from graphmetrics import evaluation
 from graphmetrics.cli.delivery import deliver
-from graphmetrics.cli.run_options import drop_options, report_options
+from graphmetrics.cli.options import Command
 
 
-@click.command("report")
+@click.command("report", cls=Command)
 @click.argument("states", metavar="STATE...", nargs=-1, required=True)
-@click.option("--distinct", is_flag=True, help="Runs with equal inputs hold different samples.")
-@drop_options
-@report_options
 def command(states: tuple[str, ...], **options: Any) -> None:
     """Merge state files into one report.
 

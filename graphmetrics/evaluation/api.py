@@ -1,25 +1,44 @@
 """`evaluate`, `compare` and `merge`. Their options are the command line's, spelt with underscores."""
 
-import os
+import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from graphmetrics.data.sources import is_path
 from graphmetrics.evaluation import checkpoint, gates, suites
-from graphmetrics.evaluation.config import KEYS, make_settings
+from graphmetrics.evaluation.config import gather, make_settings, of_side
 from graphmetrics.evaluation.job import Job, Request
 from graphmetrics.evaluation.ledger import Part, require_disjoint
-from graphmetrics.evaluation.progress import Progress, Watcher, sole_writer
+from graphmetrics.evaluation.options import SIDES, File, about_sides, options_of
+from graphmetrics.evaluation.progress import Progress, sole_writer
 from graphmetrics.evaluation.report import Report, offers, report_on
-from graphmetrics.options import suggestion
 from graphmetrics.runtime.session import Device
 
-File = str | os.PathLike[str]
-Gates = str | Sequence[str] | Mapping[str, float | str] | None
+Function = TypeVar("Function", bound=Callable[..., Report])
+_KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 
+def _takes_options_of(command: str) -> Callable[[Function], Function]:
+    """Spells `**options` out, in the signature and in the docstring."""
+
+    def decorate(function: Any) -> Any:
+        signature, options = inspect.signature(function), options_of(command).values()
+        *parameters, _ = signature.parameters.values()
+        for each in options:
+            kind = each.type | None if each.default is None and each.type is not Any else each.type
+            parameters.append(inspect.Parameter(each.name, _KEYWORD, default=each.default, annotation=kind))
+        function.__signature__ = signature.replace(parameters=parameters)
+        rows = "\n".join(f"    {each.name}: {each.description}" for each in options if not each.side)
+        parts = inspect.getdoc(function), about_sides(command, str), f"Args:\n{rows}"
+        function.__doc__ = "\n\n".join(filter(None, parts))
+        return function
+
+    return decorate
+
+
+@_takes_options_of("eval")
 def evaluate(model: Any, data: Any = None, **options: Any) -> Report:
     """Scores a model, or saved predictions, on a data set.
 
@@ -27,72 +46,49 @@ def evaluate(model: Any, data: Any = None, **options: Any) -> Report:
     None where `data` holds the predictions. `data` is a path, an (inputs, labels) pair of arrays, a mapping
     of arrays, or an iterable of (inputs, target), whose items are batches or single samples.
 
-    docs/data.md lists the options for data and preprocessing, and docs/comparing.md those for gates and long
-    runs. Metric objects given as `metrics` learn their task from the model, and are updated with the run's
-    samples. Bad input raises ValueError; a failed gate only makes `report.passed` false.
+    Metric objects given as `metrics` learn their task from the model, and are updated with the run's samples.
+    Bad input raises ValueError; a failed gate only makes `report.passed` false.
     """
-    return _run((model,), data, **options)
+    return _run("eval", (model,), data, options)
 
 
+@_takes_options_of("compare")
 def compare(baseline: Any, candidate: Any, data: Any = None, **options: Any) -> Report:
     """Runs two models, or one on two providers, on the same samples, and reports what changed.
 
-    Takes what `evaluate` takes, and `candidate_provider`, `candidate_provider_options`, `max_drop` and
-    `max_class_drop`. Without labels, it reports how far the two agree.
+    Each model takes the forms that `evaluate` takes. Without labels, it reports how far the two agree.
     """
-    return _run((baseline, candidate), data, **options)
+    return _run("compare", (baseline, candidate), data, options)
 
 
-def _run(
-    models: tuple[Any, ...],
-    data: Any,
-    *,
-    config: File | None = None,
-    provider: str = "cpu",
-    provider_options: Mapping[str, str] | None = None,
-    candidate_provider: str | None = None,
-    candidate_provider_options: Mapping[str, str] | None = None,
-    metrics_provider: str | None = None,
-    metrics_provider_options: Mapping[str, str] | None = None,
-    threads: int | None = None,
-    require: Gates = None,
-    max_drop: Gates = None,
-    max_class_drop: Gates = None,
-    min_support: int = 1,
-    seed: int = 0,
-    state: File | None = None,
-    resume: bool = False,
-    checkpoint_every: float | None = None,
-    shard: str | tuple[int, int] | None = None,
-    scheduler: str | None = None,
-    progress: Watcher | None = None,
-    **options: Any,
-) -> Report:
-    for name in options.keys() - set(KEYS):
-        raise ValueError(
-            f"unknown option {name!r}. {suggestion(name, [*KEYS, *(_run.__kwdefaults__ or ())])}"
-        )
-    if len(models) == 1 and (candidate_provider or candidate_provider_options):
-        raise ValueError("a candidate's provider needs a candidate; use compare")
+def _device(given: Mapping[str, Any], side: str) -> Device:
+    """A side inherits the shared provider's options only along with that provider."""
+    own = of_side(given, side)
+    provider = own.get("provider", given["provider"])
+    inherited = given.get("provider_options", {}) if provider == given["provider"] else {}
+    return Device(provider, {**inherited, **own.get("provider_options", {})} or None, given.get("threads"))
+
+
+def _metrics_device(given: Mapping[str, Any], model: Device) -> Device:
+    provider, options = given.get("metrics_provider"), given.get("metrics_provider_options")
+    return Device(provider or model.provider, options, model.threads) if provider or options else model
+
+
+def _run(command: str, models: tuple[Any, ...], data: Any, options: Mapping[str, Any]) -> Report:
+    given = gather(command, options)
+    state, checkpoint_every = given.get("state"), given.get("checkpoint_every")
+    scheduler, progress = given.get("scheduler"), given.get("progress")
+    require, max_drop, max_class_drop = map(given.get, ("require", "max_drop", "max_class_drop"))
+    resume, seed, min_support = given["resume"], given["seed"], given["min_support"]
     checks = _gates(require, max_drop, max_class_drop, compares=len(models) == 2)
-    first = Device(provider, provider_options, threads)
-    inherited = provider_options if candidate_provider in (None, provider) else None
-    second = Device(
-        candidate_provider or provider, {**(inherited or {}), **(candidate_provider_options or {})}, threads
-    )
-    devices = (first, second)[: len(models)]
+    devices = tuple(_device(given, side) for side in SIDES[: len(models)])
     request = Request(
         models=models,
         data=data,
-        settings=make_settings(None if config is None else Path(config), options),
+        settings=make_settings(given, len(models)),
         devices=devices,
-        metrics_devices=tuple(
-            device
-            if metrics_provider is None and not metrics_provider_options
-            else Device(metrics_provider or device.provider, metrics_provider_options, threads)
-            for device in devices
-        ),
-        shard=_parse_shard(shard),
+        metrics_devices=tuple(_metrics_device(given, device) for device in devices),
+        shard=_parse_shard(given.get("shard", "1/1")),
         keeps_state=state is not None,
     )
     if len(request.settings.heads) > 1 and suites.as_objects(options.get("metrics")):
@@ -112,20 +108,15 @@ def _run(
     return report
 
 
-def merge(
-    *states: File,
-    require: Gates = None,
-    max_drop: Gates = None,
-    max_class_drop: Gates = None,
-    min_support: int = 1,
-    seed: int = 0,
-    distinct: bool = False,
-) -> Report:
+@_takes_options_of("report")
+def merge(*states: File, **options: Any) -> Report:
     """One report from the state files of runs, or from those that metrics and device hosts save.
 
     Raises ValueError for states of different setups, and for any that would count a sample twice.
-    `distinct` says that runs on different files hold different samples, even where their inputs are equal.
     """
+    given = gather("report", options)
+    require, max_drop, max_class_drop = map(given.get, ("require", "max_drop", "max_class_drop"))
+    min_support, seed, distinct = given["min_support"], given["seed"], given["distinct"]
     if not states:
         raise ValueError("expected one state file or more")
     paths = [Path(state) for state in states]
@@ -150,15 +141,15 @@ def merge(
     return report_on(total, checks, seed=seed, min_support=min_support)
 
 
-def _gates(require: Gates, max_drop: Gates, max_class_drop: Gates, *, compares: bool) -> list[gates.Gate]:
+def _gates(require: Any, max_drop: Any, max_class_drop: Any, *, compares: bool) -> list[gates.Gate]:
     drops = gates.parse("max-drop", max_drop) + gates.parse("max-class-drop", max_class_drop)
     if drops and not compares:
         raise ValueError(f"{drops[0].text} needs a baseline to drop from; use compare, or --require")
     return gates.parse("require", require) + drops
 
 
-def _parse_shard(shard: str | tuple[int, int] | None) -> tuple[int, int]:
-    text = "1/1" if shard is None else shard if isinstance(shard, str) else "/".join(map(str, shard))
+def _parse_shard(shard: str | tuple[int, int]) -> tuple[int, int]:
+    text = "/".join(map(str, shard)) if isinstance(shard, tuple | list) else str(shard)
     found = re.fullmatch(r"(\d+)/(\d+)", text.strip())
     if found is None or not 1 <= int(found[1]) <= int(found[2]):
         raise ValueError(f"expected a shard as i/n, with i from 1 to n, such as 2/4; got {text!r}")

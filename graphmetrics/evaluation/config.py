@@ -1,22 +1,25 @@
 """The options of a run, from keywords and from a YAML file. Keywords win over the file's top level."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from graphmetrics.data.archive import Archive, is_archive, read_archive
-from graphmetrics.data.classes import read_names
-from graphmetrics.data.labels import read_label_map
-from graphmetrics.data.masks import ORIENTATIONS, read_colors
-from graphmetrics.data.numbers import DECIMAL_MARKS
-from graphmetrics.data.preprocessing import INTERPOLATIONS, parse_numbers, parse_scale, parse_size
+from graphmetrics.data.masks import read_colors
 from graphmetrics.data.recipes import is_luxonis
-from graphmetrics.data.text import as_integer, read_yaml
+from graphmetrics.data.text import read_yaml
 from graphmetrics.evaluation.luxonis import luxonis_outputs
-from graphmetrics.options import one_of, suggestion
-from graphmetrics.tasks.masks import SCORE_AT
+from graphmetrics.evaluation.options import OPTIONS, PREPROCESSING, SIDES, checked, options_of
+from graphmetrics.options import suggestion
 from graphmetrics.tasks.options import HeadOptions
+
+checked_steps = checked  # the arguments of `Preprocessing`, from steps as a user or a recipe gives them
+
+# A file serves every command, and `compare` takes all that the others read from it.
+_KEYS = [name for name, each in options_of("compare").items() if not each.only and name != "config"]
+_OUTPUT_KEYS = [name for name in _KEYS if "output" in OPTIONS[name].about]
+_PREPROCESSING_KEYS = [name for name in _KEYS if OPTIONS[name].group == PREPROCESSING]
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Settings:
     decimal: str | None = None
     training: Mapping[str, Any] | None = None  # a luxonis-train configuration
     notes: tuple[str, ...] = ()
+    sides: tuple["Settings", ...] = ()  # one for each model, with its own options over the shared ones
 
     @property
     def labels(self) -> list[Any]:
@@ -42,30 +46,7 @@ class Settings:
         return [head.labels for head in self.heads if head.labels is not None]
 
 
-CHOICES = {
-    "task": ("binary", "multiclass", "multilabel", "regression"),
-    "scores": ("auto", "logits", "probabilities", "labels"),
-    "label_kind": ("names", "indices"),
-    "interpolation": INTERPOLATIONS,
-    "color": ("rgb", "bgr"),
-    "score_at": SCORE_AT,
-    "mask_orientation": ORIENTATIONS,
-    "decimal": tuple(DECIMAL_MARKS),
-}
-HEAD_KEYS = tuple(field.name for field in fields(HeadOptions))
-STEP_KEYS = ("resize", "crop", "letterbox", "interpolation", "color", "scale", "mean", "std")
-RUN_KEYS = ("slices", "batch_size", "curves", "no_labels", "preprocess", "split", "pair_by", "decimal")
-KEYS = HEAD_KEYS + STEP_KEYS + RUN_KEYS
-FILE_KEYS = ("classes", "label_map", "labels", "mask_colors", "preprocess")
-
-_TYPES: dict[str, tuple[Any, str]] = {
-    **dict.fromkeys(("class_axis", "ignore_index", "label_offset", "batch_size"), (int, "a whole number")),
-    **dict.fromkeys(("letterbox", "curves", "no_labels"), (bool, "true or false")),
-    "threshold": (int | float, "a number"),
-}
-
-
-def require_known(section: Any, known: tuple[str, ...], where: object) -> dict[str, Any]:
+def require_known(section: Any, known: Collection[str], where: object) -> dict[str, Any]:
     """The entries that have a value, with "ignore-index" spelt "ignore_index"."""
     if not isinstance(section, Mapping):
         raise ValueError(f"{where}: expected keys with values, got {section!r:.60}")
@@ -76,6 +57,19 @@ def require_known(section: Any, known: tuple[str, ...], where: object) -> dict[s
     return {key: value for key, value in entries.items() if value is not None}
 
 
+def _flat(section: Any, known: list[str], where: object) -> dict[str, Any]:
+    """Without inner sections: `candidate: {preprocessing: {mean: 0}}` becomes `candidate_mean: 0`."""
+    inner = {side: [key.partition("_")[2] for key in known if key.startswith(side)] for side in SIDES}
+    inner["preprocessing"] = [key for key in known if key in _PREPROCESSING_KEYS]
+    entries = require_known(section, [*known, *filter(inner.get, inner)], where)
+    for name in [name for name in inner if name in entries]:
+        read, prefix = (_flat, f"{name}_") if name in SIDES else (require_known, "")
+        for key, value in read(entries.pop(name), inner[name], f"{where}, {name}").items():
+            if entries.setdefault(prefix + key, value) != value:
+                raise ValueError(f"{where}: {prefix + key} is given twice, once under `{name}`")
+    return entries
+
+
 def read_config(path: str | Path) -> dict[str, Any]:
     """A YAML file's options, flat but for "outputs", which maps an output's name to its own options."""
     path = Path(path)
@@ -83,87 +77,86 @@ def read_config(path: str | Path) -> dict[str, Any]:
     if is_luxonis(document):
         outputs, notes = luxonis_outputs(document["model"], path)
         return {"outputs": outputs, "training": document, "notes": tuple(notes)}
-    config = require_known(document, (*KEYS, "preprocessing", "outputs"), path)
-    config |= require_known(
-        config.pop("preprocessing", {}), (*STEP_KEYS, "preprocess"), f"{path}, preprocessing"
-    )
+    config = _flat(document, [*_KEYS, "outputs"], path)
     outputs = config.get("outputs", {})
     if isinstance(outputs, list) and all(isinstance(entry, Mapping) and "name" in entry for entry in outputs):
         outputs = {entry["name"]: {key: entry[key] for key in entry if key != "name"} for entry in outputs}
     if not isinstance(outputs, Mapping):
         raise ValueError(f"{path}: expected `outputs` to map each output's name to its options")
     config["outputs"] = {
-        str(name): require_known(entry or {}, HEAD_KEYS, f"{path}, output {name}")
+        str(name): _flat(entry or {}, _OUTPUT_KEYS, f"{path}, output {name}")
         for name, entry in outputs.items()
     }
     for section in (config, *config["outputs"].values()):
-        for key in FILE_KEYS:
-            value = section.get(key)
-            if isinstance(value, str) and len(value) < 200 and (path.parent / value).exists():
+        for key, value in section.items():
+            file = key in OPTIONS and isinstance(value, str) and len(value) < 200 and OPTIONS[key].file
+            if file == "written" or (file and (path.parent / value).exists()):
                 section[key] = path.parent / value
     return config
 
 
-def _checked(key: str, value: Any) -> Any:
-    if key in CHOICES:
-        one_of(key, str(value).lower(), *CHOICES[key])
-        return str(value).lower()
-    if key in _TYPES:
-        value = value.item() if hasattr(value, "item") else value
-        kind, expected = _TYPES[key]
-        if kind is int and isinstance(value, str) and as_integer(value) is not None:
-            value = as_integer(value)
-        if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
-            raise ValueError(f"expected {expected} for {key}, got {value!r}")
-    if key == "batch_size" and value < 1:
-        raise ValueError(f"expected a batch_size of 1 or more, got {value}")
-    if key in ("scale", "mean", "std"):
-        return parse_numbers(key, value)
-    if key == "dequantize":
-        return parse_scale(value)
-    if key in ("split", "pair_by"):
-        return str(value)
-    if key == "mask_colors":
-        return read_colors(value)
-    if key in ("resize", "crop"):
-        return parse_size(key, value)
-    if key == "slices":
-        return (value,) if isinstance(value, str) else tuple(map(str, value))
-    if key == "classes":
-        return read_archive(Path(value)) if is_archive(value) else read_names(value)
-    return read_label_map(value) if key == "label_map" else value
+def configured_name(output: str, outputs: Collection[str]) -> str | None:
+    """luxonis-train exports a node's output under a path that holds the node's name."""
+    return next((name for name in (output, *output.split("/")) if name in outputs), None)
 
 
-def make_settings(config: str | Path | None, options: Mapping[str, Any]) -> Settings:
-    given = ({} if config is None else read_config(config)) | require_known(options, KEYS, "options")
-    outputs = given.pop("outputs", {})
-    for section in (given, *outputs.values()):
-        # A table of colours lists the classes too, but only the user knows if that is the model's order.
-        if "classes" in section and str(section["classes"]) == str(section.get("mask_colors")):
-            section["classes"] = list(dict.fromkeys(read_colors(section["classes"]).values()))
-    given = {key: _checked(key, value) for key, value in given.items()}
-    archive = given.pop("classes") if isinstance(given.get("classes"), Archive) else None
-    several = len(outputs) > 1
+def gather(command: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """A command's keywords, over the options in its `config`, over the defaults; checked and parsed."""
+    taken = options_of(command)
+    listed = read_config(options["config"]) if "config" in taken and options.get("config") else {}
+    for section in (options, listed, *listed.get("outputs", {}).values()) if command == "eval" else ():
+        for key in (key for key in _KEYS if key not in taken and section.get(key) is not None):
+            raise ValueError(f"{key} needs a baseline and a candidate; use compare")
+    typed = {key: value for key, value in options.items() if value is not None or key not in OPTIONS}
+    defaults = {name: option.default for name, option in taken.items()}
+    return _checked(defaults | listed | require_known(typed, taken, command))
+
+
+def _checked(section: Mapping[str, Any]) -> dict[str, Any]:
+    classes = section.get("classes")
+    if classes is not None and is_archive(classes):
+        return checked({**section, "classes": None}) | {"classes": read_archive(Path(classes))}
+    # A table of colours lists the classes too, but only the user knows if that is the model's order.
+    if classes is not None and str(classes) == str(section.get("mask_colors")):
+        classes = list(dict.fromkeys(read_colors(classes).values()))
+    return checked({**section, "classes": classes})
+
+
+def make_settings(gathered: Mapping[str, Any], models: int = 1) -> Settings:
+    given = dict(gathered)
+    config, outputs = given.get("config"), given.get("outputs", {})
+    given["archive"] = given.pop("classes") if isinstance(given.get("classes"), Archive) else None
+    given["several"] = len(outputs) > 1
     if outputs and (only := given.pop("output", None)) is not None:
-        # luxonis-train exports a node's output under a path that holds the node's name.
-        name = next((name for name in (only, *only.split("/")) if name in outputs), None)
-        if name is None and (several or "training" not in given):
+        name = configured_name(only, outputs)
+        if name is None and (given["several"] or "training" not in given):
             raise ValueError(f"{config} has no output {only!r}. {suggestion(only, outputs)}")
         outputs = {only: outputs[name or next(iter(outputs))]}
-    shared = {key: given[key] for key in HEAD_KEYS if key in given}
-    heads = [
-        HeadOptions(**shared | {"output": name} | {key: _checked(key, own[key]) for key in own})
-        for name, own in outputs.items()
-    ]
-    return Settings(
-        heads=tuple(heads or [HeadOptions(**shared)]),
-        preprocessing={key: given[key] for key in STEP_KEYS if key in given},
-        archive=archive,
-        several=several,
-        **{key: given[key] for key in (*RUN_KEYS, "training", "notes") if key in given},
-    )
+    if len(outputs) > 1 and (side := next((side for side in SIDES if f"{side}_output" in given), None)):
+        raise ValueError(
+            f"{config} describes the outputs {list(outputs)}; choose with --output the one that "
+            f"{side}_output stands for, or give {side}_output under each of them"
+        )
+    heads = [{"output": name} | _checked(own) for name, own in outputs.items()] or [{}]
+    sides = (_settings(given, heads, side) for side in SIDES[:models])
+    return replace(_settings(given, heads, None), sides=tuple(sides))
 
 
-def checked_steps(steps: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments of `Preprocessing`, from options as a user or a recipe gives them."""
-    return {key: _checked(key, value) for key, value in steps.items()}
+def of_side(values: Mapping[str, Any], side: str | None) -> dict[str, Any]:
+    """The options that are given for that side alone, by their plain names."""
+    return {key.partition("_")[2]: value for key, value in values.items() if key.startswith(f"{side}_")}
+
+
+def _settings(shared: dict[str, Any], heads: list[dict[str, Any]], side: str | None) -> Settings:
+    own = of_side(shared, side)
+    # A side's recipe says what its pixels become, and a shared step would otherwise change that.
+    replaced = ("scale", "mean", "std") if "preprocess" in own else ()
+    given = {key: value for key, value in shared.items() if key not in replaced} | own
+    steps = [key for key in _PREPROCESSING_KEYS if not OPTIONS[key].side and key != "preprocess"]
+    merged = (HeadOptions(**_fields_of(HeadOptions, given | h | own | of_side(h, side))) for h in heads)
+    preprocessing = {key: given[key] for key in steps if key in given}
+    return Settings(tuple(merged), preprocessing, **_fields_of(Settings, given))
+
+
+def _fields_of(kind: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {field.name: values[field.name] for field in fields(kind) if field.name in values}

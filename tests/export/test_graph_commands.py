@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 import graphmetrics as gm
 from graphmetrics.cli import main
-from graphmetrics.cli.graph_options import parse_spec
+from graphmetrics.cli.options import parse_spec
 from graphmetrics.model import read_model
 
 
@@ -183,3 +183,24 @@ for line in ("export m.onnx --num-classes 3", "inspect model.onnx", "attach mode
     zoo.save(zoo.convnet(opset=9), tmp_path)
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True, capture_output=True)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m.onnx", "model.eval.onnx", "model.onnx"]
+
+
+def test_inspect_takes_the_options_that_messages_advise(run, tmp_path):
+    text = "(float[N, 3] x) => (uint8[N, 3] y) { y = Cast<to = 2>(x) }"
+    zoo.save(zoo.build(text), tmp_path)
+    shown = run("inspect model.onnx --task multilabel --classes ant,bee,cat --dequantize 0.25 3")
+    for part in ("ant, bee, cat", "(q - 3) * 0.25"):
+        assert part in shown
+    assert ["task", "multilabel"] in [line.split()[:2] for line in shown.splitlines()]
+    run(shown.splitlines()[-1].strip().removeprefix("graphmetrics "))
+    accuracy = gm.load("model.eval.onnx")["accuracy"]
+    assert (accuracy.task, accuracy.classes) == ("multilabel", ["ant", "bee", "cat"])
+    assert "scores 3 classes and --classes names 2" in run("inspect model.onnx --classes a,b --dequantize 1")
+
+
+@pytest.mark.parametrize("line", ["attach model.onnx -o out.onnx", "export out.onnx"])
+def test_the_task_chooses_the_default_metrics(run, tmp_path, line):
+    zoo.save(zoo.linear(), tmp_path)
+    run(f"{line} --task regression")
+    assert list(gm.load("out.onnx").members) == ["mse", "mae"]
+    assert "task cannot be 'regression'" in run(f"{line} --task regression -m Accuracy", 2)

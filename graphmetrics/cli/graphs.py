@@ -1,0 +1,63 @@
+"""What `export` and `attach` share: the file to write, and the metrics."""
+
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from graphmetrics.evaluation.options import checked, options_of
+from graphmetrics.metrics.catalogue import from_config
+from graphmetrics.metrics.collection import MetricCollection
+from graphmetrics.tasks import graph_metrics
+
+
+def file_to_write(destination: str | None, out: str | None, default: Path) -> Path:
+    named = {Path(name) for name in (destination, out) if name is not None}
+    if len(named) > 1:
+        raise ValueError(f"expected one file to write, got {' and '.join(sorted(map(str, named)))}")
+    return named.pop() if named else default
+
+
+def read_options(command: str, flags: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those about the output, which the flags or else the file give, and those about the graph's form."""
+    options, given = options_of(command), {key: value for key, value in flags.items() if value is not None}
+    listed = _configured(given["config"], given.get("output")) if "config" in given else {}
+    own = {name: listed.get(name) for name in options if "output" in options[name].about}
+    form = {name: options[name].default for name in options.keys() - own.keys() - {"config"}}
+    own, form = (checked({name: given.get(name, each[name]) for name in each}) for each in (own, form))
+    return own, form
+
+
+def _configured(config: str, output: str | None) -> dict[str, Any]:
+    """The file's options for one output, over its top level."""
+    from graphmetrics.evaluation.config import configured_name, read_config
+
+    listed = read_config(config)
+    outputs = listed.pop("outputs", {})
+    output = output or listed.get("output") or (next(iter(outputs)) if len(outputs) == 1 else None)
+    name = output and configured_name(output, outputs)
+    if outputs and name is None:
+        raise ValueError(f"{config} describes the outputs {list(outputs)}; choose one with --output")
+    listed |= outputs.get(name, {})
+    for key in listed.keys() & {"label_map", "label_offset"}:
+        raise ValueError(f"{config} sets {key}, but a graph takes class indices as they are. Remove it")
+    return listed | {"output": output}
+
+
+def collect(options: Mapping[str, Any], count: Callable[[], int | None]) -> MetricCollection:
+    """The metrics that are given, or else the task's own for an output of `count()` classes."""
+    # The commands print the task themselves.
+    log = logging.getLogger("graphmetrics")
+    log.addFilter(_is_news)
+    click.get_current_context().call_on_close(lambda: log.removeFilter(_is_news))
+    return from_config(options.get("metrics") or graph_metrics(options.get("task"), count()), **options)
+
+
+def stated_count(options: Mapping[str, Any]) -> int | None:
+    return options.get("num_classes") or len(options.get("classes", ())) or None
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    return "inferred the task" not in str(record.msg)
