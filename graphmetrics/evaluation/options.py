@@ -177,7 +177,7 @@ OPTIONS = _group(
 ) | _group(
     "Gates and intervals",
     Option("require", Gates, "GATE", "Such as 'accuracy>=0.98' or 'recall[cat]>=0.9'."),
-    Option("max_drop", Gates, "GATE", "Such as accuracy=0.01, or 1% of it.", commands="compare report"),
+    Option("max_drop", Gates, "GATE", "Such as accuracy=0.01 or accuracy=1%.", commands="compare report"),
     Option("max_class_drop", Gates, "GATE", "Such as recall=0.05, by class.", commands="compare report"),
     Option("min_support", int, "N", "Class gates pass over smaller classes.", 1, least=0),
     Option("seed", int, "N", "The seed of the intervals.", 0, least=0),
