@@ -10,6 +10,7 @@ from graphmetrics.counting.pieces import Piece
 from graphmetrics.runtime.buffers import Arrays, Buffers
 from graphmetrics.runtime.session import Device, shared_session
 from graphmetrics.statistics.programs import Form, Held, check_graphs, merge_graph, update_graph
+from graphmetrics.statistics.rows import ROWS
 from graphmetrics.statistics.statistic import RANGES, SAW_LOGITS, Statistic
 
 # How onnxruntime's gathers and scatters report it, which a custom metric's own indices can cause.
@@ -83,12 +84,12 @@ class Tally:
     def states(self) -> list[Arrays]:
         return [self.state(index) for index in range(len(self.statistics))]
 
-    def run(self, form: Form, preds: Any, target: Any, weight: Any) -> None:
-        """Counts one contiguous batch, or raises `ValueError` and changes nothing."""
+    def run(self, form: Form, preds: Any, target: Any, weight: Any) -> Arrays | None:
+        """Counts one contiguous batch, or raises `ValueError` and changes nothing. Gives the form's rows."""
         bound = self._bound
-        last, run, bindings = bound.last
+        last, run, bindings, rows = bound.last
         if form is not last:
-            _, run, bindings = bound.select(form)
+            _, run, bindings, rows = bound.select(form)
         buffers, runs = bound.buffers, self.runs
         side, verdict = buffers.side, buffers.verdict
         binding = bindings[side]
@@ -96,6 +97,8 @@ class Tally:
         binding.bind_cpu_input("target", target)
         if weight is not None:
             binding.bind_cpu_input("weight", weight.reshape(-1))
+        for name in rows:
+            binding.bind_output(name)  # anew, or the last batch's array would be written over
         verdict[0] = 0
         try:
             run(binding)
@@ -115,6 +118,9 @@ class Tally:
             return self.run(form, preds, target, weight)
         if bound.watched:
             self._drop_probabilities()
+        if not rows:
+            return None
+        return {n: v.numpy() for n, v in zip(rows, binding.get_outputs()[-len(rows) :], strict=True)}
 
     def _drop_probabilities(self) -> None:
         """Stops counting them where they are no longer needed."""
@@ -153,17 +159,18 @@ class _Bound:
             for index, held in undecided.items()
             if not held.only_logits and not self.in_range
         ]
-        # For each form, how to run its graph and a binding for each side; and the same for the last one used.
-        self._runs: dict[Form, tuple[Any, list[Any]]] = {}
-        self.last: tuple[Form | None, Any, list[Any]] = None, None, []
+        # For each form, and for the last one used: how to run it, each side's binding, and its rows' names.
+        self._runs: dict[Form, tuple[Any, list[Any], list[str]]] = {}
+        self.last: tuple[Form | None, Any, list[Any], list[str]] = None, None, [], []
 
     def state(self, index: int) -> Arrays:
         return {name: self.buffers.arrays[f"{index}.{name}"] for name in self.held[index].statistic.slots()}
 
-    def select(self, form: Form) -> tuple[Form | None, Any, list[Any]]:
+    def select(self, form: Form) -> tuple[Form | None, Any, list[Any], list[str]]:
         if form not in self._runs:
             session = shared_session(update_graph(self.held, form, in_range=self.in_range), self._device)
-            self._runs[form] = session.run_with_iobinding, self.buffers.bind(session)
+            rows = [port.name for port in session.get_outputs() if port.name.startswith(ROWS)]
+            self._runs[form] = session.run_with_iobinding, self.buffers.bind(session), rows
         self.last = form, *self._runs[form]
         return self.last
 

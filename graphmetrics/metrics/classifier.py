@@ -31,6 +31,7 @@ class ClassifierMetric(Metric):
     validate_args: bool = True
 
     tasks: ClassVar[tuple[str, ...]] = _TASKS
+    value_range = 0.0, 1.0
 
     def _statistic_for(self, reading: Reading) -> Statistic:
         raise NotImplementedError
@@ -123,6 +124,10 @@ class ClassifierMetric(Metric):
             return results["value"][()]
         keys = (f"{self.name}_{name}" for name in self.class_names)
         return results["mean"][()], dict(zip(keys, results["value"], strict=True))
+
+    @property
+    def _by_class(self) -> bool:
+        return getattr(self, "average", None) == "none" and self.task != "binary"
 
     def _averaged(self, averages: dict[str, Any], average: str | None) -> dict[str, Any]:
         if average in (None, "none") and self.task != "binary":

@@ -10,7 +10,7 @@ import numpy as np
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.metrics.classifier import ClassifierMetric
 from graphmetrics.options import number, numbers, one_of, whole_number
-from graphmetrics.statistics.counts import ClassCounts, ExactCounts, LabelCounts, PairCounts
+from graphmetrics.statistics.counts import ClassCounts, ExactCounts, LabelCounts, PairCounts, SampleCounts
 from graphmetrics.statistics.reading import Reading
 from graphmetrics.statistics.statistic import State, Statistic
 
@@ -60,7 +60,21 @@ class DecisionMetric(ClassifierMetric):
     def _statistic_for(self, reading: Reading) -> Statistic:
         return self._counts(reading)
 
+    @property
+    def row_statistic(self) -> Statistic | None:
+        counts = self.statistic
+        if self.higher_is_better is None or not isinstance(counts, ClassCounts | LabelCounts):
+            return super().row_statistic
+        return SampleCounts(counts.reading, counts.thresholds, counts.top_k, self._pools)
+
+    @property
+    def _pools(self) -> bool:
+        """Whether the value needs only the sum of the counts over all classes."""
+        return self.task != "multiclass"
+
     def _outcomes(self, graph: Graph, state: State) -> dict[str, Value]:
+        if "tp" in state:  # summed rows
+            return state
         assert isinstance(self.statistic, ClassCounts | LabelCounts)
         return self.statistic.outcomes(graph, state)
 
@@ -109,7 +123,7 @@ class ExactMatch(DecisionMetric):
         return ExactCounts(reading, self._thresholds(reading))
 
     def summarize(self, graph: Graph, state: State) -> dict[str, Value]:
-        return {"value": graph.step("ShareRight", graph.cast(state["counts"], float))}
+        return {"value": graph.step("ShareRight", graph.cast(state["counts"], float), np.arange(2.0))}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -117,6 +131,8 @@ class MatthewsCorrCoef(DecisionMetric):
     """The correlation of (pooled) labels and predictions; `zero_division` where either is constant."""
 
     zero_division: float = 0.0
+
+    value_range = -1.0, 1.0
 
     def _check_options(self) -> None:
         super()._check_options()
@@ -136,6 +152,7 @@ class CohenKappa(DecisionMetric):
     weights: str | None = None
 
     tasks: ClassVar[tuple[str, ...]] = ("binary", "multiclass")
+    value_range = -1.0, 1.0
 
     def _check_options(self) -> None:
         super()._check_options()

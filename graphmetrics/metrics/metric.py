@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from math import prod
+from math import inf, prod
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from graphmetrics.counting.accumulator import Home
 from graphmetrics.counting.tally import empty_state, held_in
 from graphmetrics.graphs.link import Graph, Value
+from graphmetrics.metrics.figures import Figure
 from graphmetrics.metrics.locks import REGROUPING
 from graphmetrics.metrics.measure import Measure
 from graphmetrics.metrics.provenance import Provenance
@@ -51,6 +52,7 @@ class Metric(Measure):
     threads: int | None = None
 
     higher_is_better: ClassVar[bool | None] = True
+    value_range: ClassVar[tuple[float, float]] = -inf, inf
 
     def __post_init__(self) -> None:
         for option in fields(self):
@@ -92,6 +94,16 @@ class Metric(Measure):
         """The summary's results. The one named "value" is what an exported graph gives."""
         raise NotImplementedError
 
+    @property
+    def _by_class(self) -> bool:
+        """Whether `compute` gives a value for each class or output."""
+        return False
+
+    @property
+    def row_statistic(self) -> Statistic | None:
+        """The statistic whose summed rows `summarize` can read; see `graphmetrics.metrics.rows`."""
+        return self.statistic if self.statistic.row_widths else None
+
     def _present(self, results: Arrays) -> Any:
         return results["value"][()]
 
@@ -116,6 +128,12 @@ class Metric(Measure):
         Raises `ValueError` if `scores` is "auto", and the scores fit both probabilities and logits.
         """
         return self._present(self._results())
+
+    def figure(self, name: str) -> Figure | None:
+        """What the value means, under that name. None for curves and counts, which rank nothing."""
+        if self.higher_is_better is None:
+            return None
+        return Figure(name, self.higher_is_better, self.value_range, "class" if self._by_class else None)
 
     @property
     def invalid(self) -> int:

@@ -47,6 +47,10 @@ class OperatingPoint(CurveMetric):
         best = graph.step("BestPoint", *curves, np.float64(self._least), void, rate)
         return {"value": graph.reshape(best, 2) if self.task == "binary" else best}
 
+    @property
+    def _by_class(self) -> bool:
+        return self.task != "binary"
+
     def _present(self, results: Arrays) -> Any:
         value, threshold = results["value"]
         if not self.raw_thresholds and np.any(threshold == 1) and self._saw_logits:

@@ -1,6 +1,7 @@
 """Metrics of how good the probabilities are."""
 
 from dataclasses import dataclass
+from math import inf
 from typing import Any, ClassVar
 
 import numpy as np
@@ -60,12 +61,17 @@ class LogLoss(LossMetric):
     """The mean of `-log(probability of the label)`. A probability of 0 counts as 2^-52."""
 
     loss = "log"
+    value_range = 0.0, inf
 
 
 class BrierScore(LossMetric):
     """The mean of `(probability - label)^2`, summed over the classes of a multiclass task; halved for two."""
 
     loss = "squared"
+
+    def _statistic_for(self, reading: Reading) -> Statistic:
+        vars(self)["value_range"] = 0.0, 2.0 if (self.num_classes or 0) > 2 else 1.0
+        return super()._statistic_for(reading)
 
     def summarize(self, graph: Graph, state: State) -> dict[str, Value]:
         value = super().summarize(graph, state)["value"]

@@ -42,6 +42,13 @@ class RatioMetric(DecisionMetric):
         # A wrong prediction of the ignored class is still wrong, so that micro F1 stays the accuracy.
         return {"pool_all": True}
 
+    @property
+    def _pools(self) -> bool:
+        averaging = self.averaging(self.statistic.reading)
+        return averaging.count == 1 or (
+            self.average == "micro" and (averaging.pool_all or not averaging.left_out)
+        )
+
     def averaging(self, reading: Reading) -> Averaging:
         average = "macro" if reading.task == "binary" else self.average
         return self._averaging(reading, average, zero_division=self.zero_division, **self._ratio_options())

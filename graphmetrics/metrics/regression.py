@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Any, ClassVar
 
 import numpy as np
@@ -25,14 +26,19 @@ class RegressionMetric(Metric):
         whole_number("num_outputs", count, 1)
         return Reading("multilabel" if count > 1 else "binary", count, self.class_axis or 1, target="real")
 
+    @property
+    def _by_class(self) -> bool:
+        return self.statistic.count > 1
+
     def _value(self, graph: Graph, each: Value) -> dict[str, Value]:
-        return {"value": each if self.statistic.count > 1 else graph.reshape(each)}
+        return {"value": each if self.statistic.count > 1 else graph.step("Total", each)}
 
 
 class MeanAbsoluteError(RegressionMetric):
     """The mean of `|preds - target|`."""
 
     higher_is_better = False
+    value_range = 0.0, inf
 
     def _configure(self) -> Statistic:
         return SummedError(self._outputs(), "absolute")
@@ -48,6 +54,7 @@ class MeanSquaredError(RegressionMetric):
     squared: bool = True
 
     higher_is_better: ClassVar[bool | None] = False
+    value_range = 0.0, inf
 
     def _configure(self) -> Statistic:
         return SummedError(self._outputs(), "squared")
@@ -61,6 +68,7 @@ class MaxError(RegressionMetric):
     """The largest `|preds - target|` among samples whose weight is not 0."""
 
     higher_is_better = False
+    value_range = 0.0, inf
 
     def _configure(self) -> Statistic:
         return LargestError(self._outputs())
@@ -71,6 +79,8 @@ class MaxError(RegressionMetric):
 
 class PearsonCorrCoef(RegressionMetric):
     """The correlation of `preds` and `target`; NaN where either is constant."""
+
+    value_range = -1.0, 1.0
 
     def _configure(self) -> Statistic:
         return Moments(self._outputs())
@@ -94,6 +104,8 @@ class R2Score(RegressionMetric):
     adjusted: int = 0
     multioutput: str = "uniform_average"
 
+    value_range = -inf, 1.0
+
     def _configure(self) -> Statistic:
         whole_number("adjusted", self.adjusted, 0)
         one_of("multioutput", self.multioutput, "uniform_average", "variance_weighted", "raw_values")
@@ -102,6 +114,10 @@ class R2Score(RegressionMetric):
     @property
     def _size_option(self) -> str:
         return "num_outputs"
+
+    @property
+    def _by_class(self) -> bool:
+        return super()._by_class and self.multioutput == "raw_values"
 
     def _from_model(self, count: int | None, names: Sequence[str] | None, task: str | None) -> dict[str, Any]:
         return {"num_outputs": self.num_outputs or count}
@@ -121,7 +137,7 @@ class VectorMetric(Metric):
         return Reading("multilabel", None, self.class_axis or -1, target="real")
 
     def summarize(self, graph: Graph, state: State) -> dict[str, Value]:
-        return {"value": graph.reshape(graph.step("Mean", state["total"], state["weight"]))}
+        return {"value": graph.step("Total", graph.step("Mean", state["total"], state["weight"]))}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -132,12 +148,13 @@ class CosineSimilarity(VectorMetric):
 
     def _configure(self) -> Statistic:
         one_of("reduction", self.reduction, "sum", "mean")
+        vars(self)["value_range"] = (-1.0, 1.0) if self.reduction == "mean" else (-inf, inf)
         return RowLikeness(self._vectors(), "cosine")
 
     def summarize(self, graph: Graph, state: State) -> dict[str, Value]:
         if self.reduction == "mean":
             return super().summarize(graph, state)
-        return {"value": graph.reshape(graph.step("Seen", state["total"], state["weight"]))}
+        return {"value": graph.step("Total", graph.step("Seen", state["total"], state["weight"]))}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -67,7 +67,7 @@ class OverlapMetric(RatioMetric):
         return self._averaged({"each": each, "mean": self._image_mean(graph, state, each)}, self.average)
 
     def _image_mean(self, graph: Graph, state: State, each: Value) -> Value:
-        return graph.reshape(graph.step("Mean", state["image_totals"], state["image_weights"]))
+        return graph.step("Total", graph.step("Mean", state["image_totals"], state["image_weights"]))
 
 
 class DiceScore(OverlapMetric):
@@ -122,6 +122,11 @@ class DiceCoefficient(LuxonisOverlap, DiceScore):
 @dataclass(kw_only=True, eq=False, repr=False)
 class MIoU(LuxonisOverlap, MeanIoU):
     """With `per_class`, the mean is over the classes, and counts one that no image holds as -1."""
+
+    def _statistic_for(self, reading: Reading) -> Statistic:
+        if self._by_class and self.aggregation_level != "global":
+            vars(self)["value_range"] = -1.0, 1.0
+        return super()._statistic_for(reading)
 
     def summarize(self, graph: Graph, state: State) -> dict[str, Value]:
         results = super().summarize(graph, state)

@@ -120,6 +120,8 @@ class AUC(ThresholdMetric):
     thresholds: Sequence[float] | None = None
     from_logits: bool = False
 
+    value_range = 0.0, 1.0
+
     def _configure(self) -> Statistic:
         self.curve, self.summation_method = str(self.curve).upper(), str(self.summation_method).lower()
         one_of("curve", self.curve, "ROC", "PR", "PRGAIN")

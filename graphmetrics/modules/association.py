@@ -11,12 +11,12 @@ from graphmetrics.modules.step import Step
 
 
 class BothClasses(Step):
-    """A binary task's outcomes `[1]` as those of two classes, negative then positive."""
+    """A binary task's outcomes `[..., 1]` as those of two classes, negative then positive."""
 
     example = "f64[1] f64[1] f64[1] f64[1]"
 
     def forward(self, tp: Tensor, fp: Tensor, fn: Tensor, tn: Tensor) -> Outcomes:
-        return Outcomes(torch.cat([tn, tp]), torch.cat([fn, fp]), torch.cat([fp, fn]), torch.cat([tp, tn]))
+        return Outcomes(*(torch.cat(pair, -1) for pair in ([tn, tp], [fn, fp], [fp, fn], [tp, tn])))
 
 
 class Coefficients(NamedTuple):
@@ -31,11 +31,11 @@ class BeyondChance(Step):
 
     def forward(self, tp: Tensor, fp: Tensor, fn: Tensor, zero_division: Tensor) -> Coefficients:
         def unlike(first: Tensor, second: Tensor) -> Tensor:
-            return (first * (second.sum() - second)).sum()
+            return (first * (second.sum(-1, keepdim=True) - second)).sum(-1)
 
         labelled, predicted = tp + fn, tp + fp
-        total, by_chance = labelled.sum(), unlike(labelled, predicted)
-        gain = by_chance - total * fn.sum()
+        total, by_chance = labelled.sum(-1), unlike(labelled, predicted)
+        gain = by_chance - total * fn.sum(-1)
         spread = torch.sqrt(unlike(labelled, labelled) * unlike(predicted, predicted))
         return Coefficients(
             *(defined(divide(gain, x, zero_division), total > 0) for x in (spread, by_chance))

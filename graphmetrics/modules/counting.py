@@ -135,14 +135,35 @@ class TwoByTwo(Step):
         return torch.stack([total - true - (chosen - tp), chosen - tp, true - tp, tp], 1).reshape(-1)
 
 
-class CountExact(Step):
-    """Wrong and right samples, `[2]`. A sample is right if all its kept entries on axis 1 are."""
+class Exact(NamedTuple):
+    right: Tensor
+    weight: Tensor
 
-    example = "i64[2] i32[A,L,S] i32[A,L,S] b[A,L,S] i64[A,L,S]"
 
-    def forward(
-        self, counts: Tensor, prediction: Tensor, target: Tensor, keep: Tensor, weight: Tensor
-    ) -> Tensor:
+class AllRight(Step):
+    """1 for each sample whose kept entries on axis 1 are all right, and its weight. Both are flat."""
+
+    example = "i32[A,L,S] i32[A,L,S] b[A,L,S] i64[A,L,S]"
+
+    def forward(self, prediction: Tensor, target: Tensor, keep: Tensor, weight: Tensor) -> Exact:
         right = (keep & (prediction != target)).float().sum(1) == 0
-        sample_weight = self.ops.cast_like(weight.double().amax(1), counts)
-        return self.ops.segment_sum(counts, right.int().reshape(-1), sample_weight.reshape(-1))
+        return Exact(right.int().reshape(-1), self.ops.cast_like(weight.double().amax(1), weight).reshape(-1))
+
+
+class WrongAndRight(Step):
+    """Each sample's weights `[B, 2]`, from `[B, 1, S]` zeros and ones."""
+
+    example = "i32[B,1,S] f64[B,1,S]"
+
+    def forward(self, right: Tensor, weight: Tensor) -> Tensor:
+        hits = (right.double() * weight).sum(2)
+        return torch.cat([weight.sum(2) - hits, hits], 1)
+
+
+class MarkIgnored(Step):
+    """-1 where not kept."""
+
+    example = "i32[N] b[N]"
+
+    def forward(self, prediction: Tensor, keep: Tensor) -> Tensor:
+        return (prediction + 1) * keep.int() - 1

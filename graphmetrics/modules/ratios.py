@@ -36,6 +36,17 @@ class LabelOutcomes(Step):
         return Outcomes(counts[:, 1, 1], counts[:, 0, 1], counts[:, 1, 0], counts[:, 0, 0])
 
 
+class MatrixOutcomes(Step):
+    """From a confusion matrix. `classes` is the column 0 to C - 1."""
+
+    example = "f64[C,C] i64[C,1]"
+
+    def forward(self, matrix: Tensor, classes: Tensor) -> Outcomes:
+        tp = matrix.gather(1, classes).reshape(-1)
+        fp, fn = matrix.sum(0) - tp, matrix.sum(1) - tp
+        return Outcomes(tp, fp, fn, matrix.sum() - tp - fp - fn)
+
+
 class Pool(Step):
     """The sum over the classes, as one class: the micro average's counts."""
 
@@ -138,10 +149,12 @@ class Mean(Step):
 
 
 class ShareRight(Step):
-    example = "f64[2]"
+    """From wrong and right on the last axis. `right` is `[0, 1]`."""
 
-    def forward(self, counts: Tensor) -> Tensor:
-        return counts[1] / counts.sum()
+    example = "f64[2] f64[2]"
+
+    def forward(self, counts: Tensor, right: Tensor) -> Tensor:
+        return (counts * right).sum(-1) / counts.sum(-1)
 
 
 class Normalized(NamedTuple):

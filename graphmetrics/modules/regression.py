@@ -89,6 +89,24 @@ class MergeMoments(Step):
         return torch.cat([size, heavy[1:3], heavy[3:5] + shift * share, sums])
 
 
+class CentreSums(Step):
+    """The layout of `BatchMoments`, from plain sums with the outputs on the last axis.
+
+    Where cancellation leaves a sum of squares under six digits, it is NaN for every output.
+    """
+
+    example = "f64[D] f64[D] f64[D] f64[D] f64[D] f64[D]"
+
+    def forward(self, size: Tensor, p: Tensor, t: Tensor, pp: Tensor, tt: Tensor, pt: Tensor) -> Tensor:
+        def centred(total: Tensor, squares: Tensor) -> Tensor:
+            rest = squares - total * total / size
+            lost = rest < squares * constant(1e-9, squares)
+            return defined(rest, lost.double().sum(-1, keepdim=True) == 0)
+
+        sums = centred(p, pp), centred(t, tt), pt - p * t / size
+        return torch.stack([size, p / size, t / size, size * 0, size * 0, *sums])
+
+
 class Fit(NamedTuple):
     pearson: Tensor
     r2: Tensor

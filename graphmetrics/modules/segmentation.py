@@ -29,6 +29,16 @@ class ClassesByImage(Step):
         return Outcomes(tp, fp, fn, weight.sum(2) - tp - fp - fn)
 
 
+class PooledByImage(Step):
+    """The sum of `ClassesByImage` over the classes, `[B, 1]`, from the result of `WrongAndRight`."""
+
+    example = "f64[B,2] f64[]"
+
+    def forward(self, counts: Tensor, classes: Tensor) -> Outcomes:
+        wrong, right = counts[:, :1], counts[:, 1:]
+        return Outcomes(right, wrong, wrong.abs(), right * (classes - 1) + wrong * (classes - 2))
+
+
 class LabelsByImage(Step):
     """`[B, L]` outcomes from `[B, L, S]` zeros and ones."""
 
@@ -47,15 +57,15 @@ class Scored(NamedTuple):
     weights: Tensor
 
 
-class SumImages(Step):
-    """Over the images, the weighted sum of the `[B, C]` values that are defined, and of their weights."""
+class WeighImages(Step):
+    """The `[B, C]` values times their image's weight, and that weight. Both are 0 for an undefined value."""
 
-    example = "f64[C] f64[C] f64[B,C] f64[B,L,S]"
+    example = "f64[B,C] f64[B,L,S]"
 
-    def forward(self, totals: Tensor, weights: Tensor, values: Tensor, weight: Tensor) -> Scored:
+    def forward(self, values: Tensor, weight: Tensor) -> Scored:
         known = values == values
         share = weight.amax((1, 2))[:, None] * known.double()
-        return Scored(totals + (torch.where(known, values, 0) * share).sum(0), weights + share.sum(0))
+        return Scored(torch.where(known, values, 0) * share, share)
 
 
 class MarkAbsent(Step):
@@ -64,7 +74,7 @@ class MarkAbsent(Step):
     example = "f64[C] f64[C]"
 
     def forward(self, values: Tensor, weights: Tensor) -> Tensor:
-        return torch.where((weights == 0) & (weights.sum() > 0), -1, values)
+        return torch.where((weights == 0) & (weights.sum(-1, keepdim=True) > 0), -1, values)
 
 
 class Ties(Step):

@@ -47,6 +47,8 @@ class Buffers:
                 if port.name.startswith("state."):
                     binding.bind_input(*_where(port, reads[port.name.removeprefix("state.")]))
             for port in session.get_outputs():
+                if port.name != VERDICT and not port.name.startswith("next_state."):
+                    continue
                 array = verdict if port.name == VERDICT else writes[port.name.removeprefix("next_state.")]
                 binding.bind_output(*_where(port, array))
             bindings.append(binding)

@@ -90,6 +90,19 @@ class Arrangement:
     def by_sample(self, flat: Value) -> Value:
         return self.graph.step("BySample", flat, self.given_target)
 
+    def per_sample(self, values: Value) -> Value:
+        """`[B, L, S]` from columns; `[B, 1, S]` from a multiclass reading's labels."""
+        if self.reading.task != "multilabel":
+            return self.by_sample(values)
+        if self._transposes and not self.layout.spatial:
+            return self.graph.transpose(values, 2, 1, 0)
+        return self.as_planes(values)
+
+    def sum_by_sample(self, values: Value) -> Value:
+        """`[B, L]` from columns."""
+        planes = self.per_sample(values)
+        return self.graph.step("Total", planes) if self.layout.spatial else self.graph.reshape(planes, 0, -1)
+
     def per_label(self, values: Operand) -> Value:
         """`[L]` values, shaped to broadcast over columns."""
         value = self.graph.value(values)

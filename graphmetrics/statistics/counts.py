@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.statistics.batch import Batch
 from graphmetrics.statistics.edges import edges
 from graphmetrics.statistics.statistic import Slot, State, Statistic
 
+OUTCOMES = "tp", "fp", "fn", "tn"
 _FEW_CLASSES = 32
 
 
@@ -41,6 +43,15 @@ class Decisions(Statistic):
         # A probability is clipped to 1, so nothing is above that threshold.
         edge[np.array(self.thresholds) == 1] = np.inf
         return batch.graph.step("Exceeds", scores, batch.per_label(edge))
+
+    def by_sample(self, batch: Batch, *, logits: bool) -> State:
+        """The outcomes of each sample, `[B, C]`."""
+        samples = map(
+            batch.per_sample, (self.decide(batch, logits=logits), batch.target, batch.weight(float))
+        )
+        if self.multiclass:
+            return batch.graph.steps("ClassesByImage", *samples, np.zeros(self.count))
+        return batch.graph.steps("LabelsByImage", *samples)
 
     def small_matrix(self, batch: Batch, dtype: np.dtype[Any]) -> Value | None:
         """The flat confusion matrix of a large batch of few classes, the quickest way to count one."""
@@ -85,6 +96,11 @@ class PairCounts(Decisions):
         samples = self.decide(batch, logits=logits), batch.target, batch.weight(state["counts"].dtype)
         return {"counts": batch.graph.step("CountPairs", state["counts"], *samples, np.int32(self.count))}
 
+    def outcomes(self, graph: Graph, state: State) -> dict[str, Value]:
+        return graph.steps(
+            "MatrixOutcomes", graph.cast(state["counts"], float), np.arange(self.count)[:, None]
+        )
+
 
 @dataclass(frozen=True)
 class LabelCounts(Decisions):
@@ -114,15 +130,48 @@ class ExactCounts(Decisions):
         return {"counts": Slot((2,), scattered=True)}
 
     def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
-        graph, counts = batch.graph, state["counts"]
-        samples = [self.decide(batch, logits=logits), batch.target, batch.keep, batch.weight(counts.dtype)]
+        judged = self._judged(batch, state["counts"].dtype, logits=logits)
+        return {"counts": batch.graph.step("SegmentSum", state["counts"], *judged)}
+
+    @property
+    def row_widths(self) -> dict[str, int]:
+        return {"counts": 2}
+
+    def scale_rows(self, batch: Batch, *, logits: bool) -> State:
+        judged = map(batch.by_sample, self._judged(batch, float, logits=logits))
+        return {"counts": batch.graph.step("WrongAndRight", *judged)}
+
+    def _judged(self, batch: Batch, dtype: DTypeLike, *, logits: bool) -> list[Value]:
+        """Whether each sample is right, and its weight."""
+        graph = batch.graph
+        samples = [self.decide(batch, logits=logits), batch.target, batch.keep, batch.weight(dtype)]
         if self.multiclass and not batch.layout.spatial:
-            return {
-                "counts": graph.step("SegmentSum", counts, graph.step("Matches", *samples[:2]), samples[3])
-            }
+            return [graph.step("Matches", *samples[:2]), samples[3]]
         if self.multiclass:
             samples = [graph.reshape(batch.by_sample(flat), 0, -1) for flat in samples]
-        return {"counts": graph.step("CountExact", counts, *samples)}
+        return list(graph.steps("AllRight", *samples).values())
+
+
+@dataclass(frozen=True)
+class SampleCounts(Decisions):
+    """Only rows: each sample's outcomes by class, or `pooled`. Unpooled, a binary task has two classes."""
+
+    pooled: bool = False
+
+    @property
+    def row_widths(self) -> dict[str, int]:
+        return dict.fromkeys(OUTCOMES, 1 if self.pooled else max(self.count, 2))
+
+    def scale_rows(self, batch: Batch, *, logits: bool) -> State:
+        graph = batch.graph
+        if self.pooled and self.multiclass:
+            right = graph.step("Matches", self.decide(batch, logits=logits), batch.target)
+            counts = graph.step("WrongAndRight", *map(batch.by_sample, (right, batch.weight(float))))
+            return graph.steps("PooledByImage", counts, np.float64(self.count))
+        outcomes = self.by_sample(batch, logits=logits)
+        if self.pooled:
+            return {name: graph.step("Pool", counts) for name, counts in outcomes.items()}
+        return graph.steps("BothClasses", *outcomes.values()) if self.count == 1 else outcomes
 
 
 def _summed(batch: Batch, decision: Value) -> Value:

@@ -3,9 +3,6 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
-
-from graphmetrics.graphs.link import Value
 from graphmetrics.statistics.averaging import Averaging
 from graphmetrics.statistics.batch import Batch
 from graphmetrics.statistics.counts import Decisions
@@ -21,26 +18,25 @@ class ImageScores(Decisions):
 
     pointwise: ClassVar[bool] = False
 
+    @property
+    def row_widths(self) -> dict[str, int]:
+        widths = {"class": self.count, "image": 1}
+        return {f"{of}_{name}": width for of, width in widths.items() for name in ("totals", "weights")}
+
     def scale_slots(self) -> dict[str, Slot]:
-        shapes = {"class": (self.count,), "image": (1,)}
-        return {
-            f"{of}_{n}": Slot(shape, "reals") for of, shape in shapes.items() for n in ("totals", "weights")
-        }
+        return {name: Slot((width,), "reals") for name, width in self.row_widths.items()}
 
     def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
+        graph, rows = batch.graph, self.scale_rows(batch, logits=logits)
+        return {n: graph.step("Add", state[n], graph.step("SumRows", each)) for n, each in rows.items()}
+
+    def scale_rows(self, batch: Batch, *, logits: bool) -> State:
         if not batch.layout.spatial:
             raise ValueError("per-image means need masks [B, ...], but got one label a sample. Pool instead")
-        graph, samples = batch.graph, [self.decide(batch, logits=logits), batch.target, batch.weight(float)]
-        if self.reading.task != "multilabel":
-            samples = [batch.by_sample(flat) for flat in samples]
-        if self.multiclass:
-            outcomes = graph.steps("ClassesByImage", *samples, np.zeros(self.count))
-        else:
-            outcomes = graph.steps("LabelsByImage", *samples)
-        scores = self.averaging.ratio(graph, self.ratio, outcomes)
-
-        def summed(of: str, values: Value) -> State:
-            sums = graph.steps("SumImages", state[f"{of}_totals"], state[f"{of}_weights"], values, samples[2])
-            return {f"{of}_{name}": value for name, value in sums.items()}
-
-        return summed("class", scores["each"]) | summed("image", graph.reshape(scores["mean"], -1, 1))
+        graph, weight = batch.graph, batch.per_sample(batch.weight(float))
+        scores = self.averaging.ratio(graph, self.ratio, self.by_sample(batch, logits=logits))
+        return {
+            f"{of}_{name}": value
+            for of, values in (("class", scores["each"]), ("image", graph.reshape(scores["mean"], -1, 1)))
+            for name, value in graph.steps("WeighImages", values, weight).items()
+        }

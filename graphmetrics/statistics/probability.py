@@ -10,7 +10,7 @@ from graphmetrics.graphs.link import Value
 from graphmetrics.statistics.batch import Batch
 from graphmetrics.statistics.counts import add, cells
 from graphmetrics.statistics.edges import bucket, even_grid
-from graphmetrics.statistics.statistic import Slot, State, Statistic
+from graphmetrics.statistics.statistic import Slot, State, Statistic, Summed
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class CalibrationBins(Statistic):
 
 
 @dataclass(frozen=True)
-class SummedLoss(Statistic):
+class SummedLoss(Summed):
     """Each label's summed loss and weight. A multiclass reading has one of each."""
 
     loss: Literal["log", "squared"] = "log"
@@ -54,12 +54,12 @@ class SummedLoss(Statistic):
     def scale_matters(self) -> bool:
         return True
 
-    def scale_slots(self) -> dict[str, Slot]:
-        shape = (1 if self.reading.task == "multiclass" else self.count,)
-        return {"total": Slot(shape, "reals"), "weight": Slot(shape, "reals")}
+    @property
+    def width(self) -> int:
+        return 1 if self.reading.task == "multiclass" else self.count
 
-    def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
-        return accumulate(batch, state, self._losses(batch, logits=logits), _weight(batch, float))
+    def terms(self, batch: Batch, *, logits: bool) -> tuple[Value, Value]:
+        return self._losses(batch, logits=logits), _weight(batch, float)
 
     def _losses(self, batch: Batch, *, logits: bool) -> Value:
         graph, (scores, truth, _) = batch.graph, batch.columns
@@ -75,17 +75,6 @@ class SummedLoss(Statistic):
         if logits:
             return graph.step("SoftmaxSurprise", graph.cast(scores, float), target)
         return graph.step("Surprise", graph.cast(graph.step("ScoreOfTarget", scores, target), float))
-
-
-def accumulate(batch: Batch, state: State, values: Value, weight: Value) -> State:
-    """Adds columns of values, weighted, to the state's `total`, and the weights to its `weight`."""
-    graph = batch.graph
-    if not batch.uniform:
-        values = graph.step("Multiply", values, weight)
-    return {
-        "total": graph.step("Add", state["total"], batch.sum_by_label(values)),
-        "weight": graph.step("Add", state["weight"], batch.sum_by_label(weight)),
-    }
 
 
 def _weight(batch: Batch, dtype: DTypeLike) -> Value:

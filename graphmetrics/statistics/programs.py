@@ -13,6 +13,7 @@ from graphmetrics.statistics.arrangement import Feed
 from graphmetrics.statistics.batch import Batch, Check
 from graphmetrics.statistics.custom import WholeSamples
 from graphmetrics.statistics.reading import Layout, Reading
+from graphmetrics.statistics.rows import Rows
 from graphmetrics.statistics.statistic import State, Statistic
 
 
@@ -44,6 +45,7 @@ class Form:
     preds_dtype: np.dtype[Any]
     target_dtype: np.dtype[Any]
     feed: Feed
+    rows: Rows | None = None
 
     def fed(self, **changes: Any) -> "Form":
         """With another feed. Each variant is made once, so that a tally knows it again by identity."""
@@ -78,9 +80,9 @@ def update_graph(held: tuple[Held, ...], form: Form, *, in_range: bool = False) 
     """
     graph = Graph()
     fed = declare_batch(graph, form)
-    if in_range:
-        for reading in readings([each.statistic for each in held if each.statistic.undecided]):
-            fed[reading].require_probabilities()
+    bounded = readings([each.statistic for each in held if each.statistic.undecided and in_range])
+    for reading in bounded:
+        fed[reading].require_probabilities()
     outputs = {VERDICT: reduce(partial(graph.step, "Both"), dict.fromkeys(b.verdict for b in fed.values()))}
     if any(slot.in_place for each in held for slot in each.statistic.slots().values()):
         for batch in fed.values():
@@ -93,6 +95,9 @@ def update_graph(held: tuple[Held, ...], form: Form, *, in_range: bool = False) 
         for name, value in changed.items():
             outputs[f"next_state.{index}.{name}"] = value
             shapes[f"next_state.{index}.{name}"] = slots[name].working_shape
+    if form.rows:
+        logits = [each.statistic.reading for each in held if each.saw_logits]
+        outputs |= form.rows.outputs(fed, bounded=bounded, logits=logits)
     return graph.serialize(outputs, shapes)
 
 

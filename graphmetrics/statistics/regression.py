@@ -3,22 +3,17 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from graphmetrics.graphs.link import Value
+from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.statistics.batch import Batch
-from graphmetrics.statistics.probability import accumulate
-from graphmetrics.statistics.statistic import Slot, State, Statistic
+from graphmetrics.statistics.statistic import Slot, State, Statistic, Summed
 
 
 @dataclass(frozen=True)
-class SummedError(Statistic):
+class SummedError(Summed):
     error: Literal["absolute", "squared"] = "squared"
 
-    def scale_slots(self) -> dict[str, Slot]:
-        return dict.fromkeys(("total", "weight"), Slot((self.count,), "reals"))
-
-    def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
-        errors = batch.graph.steps("Errors", *_pair(batch))[self.error]
-        return accumulate(batch, state, errors, batch.weight(float))
+    def terms(self, batch: Batch, *, logits: bool) -> tuple[Value, Value]:
+        return batch.graph.steps("Errors", *_pair(batch))[self.error], batch.weight(float)
 
 
 @dataclass(frozen=True)
@@ -55,9 +50,23 @@ class Moments(Statistic):
             "total": graph.step("Add", state["total"], batch.sum_by_label(errors)),
         }
 
+    @property
+    def row_widths(self) -> dict[str, int]:
+        return dict.fromkeys(("weight", "p", "t", "pp", "tt", "pt", "total"), self.count)
+
+    def scale_rows(self, batch: Batch, *, logits: bool) -> State:
+        graph, (p, t) = batch.graph, _pair(batch)
+        products = (graph.step("Multiply", *pair) for pair in ((p, p), (t, t), (p, t)))
+        terms = batch.weight(float), p, t, *products, graph.steps("Errors", p, t)["squared"]
+        return dict(zip(self.row_widths, map(batch.sum_by_sample, terms), strict=True))
+
+    def state_of_rows(self, graph: Graph, rows: State) -> State:
+        *sums, total = rows.values()
+        return {"moments": graph.step("CentreSums", *sums), "total": total}
+
 
 @dataclass(frozen=True)
-class RowLikeness(Statistic):
+class RowLikeness(Summed):
     """The sum over vectors of how alike `preds` and `target` are."""
 
     measure: Literal["cosine", "decibels"] = "cosine"
@@ -65,15 +74,16 @@ class RowLikeness(Statistic):
 
     pointwise: ClassVar[bool] = False
 
-    def scale_slots(self) -> dict[str, Slot]:
-        return dict.fromkeys(("total", "weight"), Slot((1,), "reals"))
+    @property
+    def width(self) -> int:
+        return 1
 
-    def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
+    def terms(self, batch: Batch, *, logits: bool) -> tuple[Value, Value]:
         graph, pair = batch.graph, _pair(batch)
         if self.centred:
             pair = [graph.step("CentreRows", each) for each in pair]
         likeness = graph.steps("CompareRows", *pair)[self.measure]
-        return accumulate(batch, state, likeness, graph.step("LeastInRow", batch.weight(float)))
+        return likeness, graph.step("LeastInRow", batch.weight(float))
 
 
 def _pair(batch: Batch) -> list[Value]:

@@ -94,6 +94,19 @@ class Statistic:
         return _merge_slots(graph, self.scale_slots(), first, second)
 
     @property
+    def row_widths(self) -> dict[str, int]:
+        """The fields of a row: what one sample adds. Empty for a statistic that is no plain sum."""
+        return {}
+
+    def scale_rows(self, batch: Batch, *, logits: bool) -> State:
+        """Each field, float64 `[B, width]`."""
+        raise NotImplementedError
+
+    def state_of_rows(self, graph: Graph, rows: State) -> State:
+        """What a summary reads, with the leading axis of the summed rows."""
+        return rows
+
+    @property
     def count(self) -> int:
         assert self.reading.count is not None
         return self.reading.count
@@ -118,7 +131,7 @@ class Statistic:
     def _slots(self) -> dict[str, Slot]:
         own = self.scale_slots()
         return {
-            **{prefix + name: slot for prefix in self._scales for name, slot in own.items()},
+            **{prefix + name: slot for prefix in self.scales for name, slot in own.items()},
             **self._common_slots,
         }
 
@@ -128,7 +141,7 @@ class Statistic:
         With `in_range`, the caller discards the result unless it passes `Batch.require_probabilities`.
         """
         changed: State = {}
-        for prefix, logits in self._scales.items():
+        for prefix, logits in self.scales.items():
             if logits or not saw_logits:
                 changed |= _under(prefix, self._updated(batch, _part(prefix, state), logits=logits))
         if self.undecided and in_range:
@@ -143,7 +156,7 @@ class Statistic:
 
     def merge(self, graph: Graph, first: State, second: State) -> State:
         merged = _merge_slots(graph, self._common_slots, first, second)
-        for prefix in self._scales:
+        for prefix in self.scales:
             merged |= _under(prefix, self.scale_merge(graph, _part(prefix, first), _part(prefix, second)))
         return merged
 
@@ -158,7 +171,7 @@ class Statistic:
     def scale_of(self, state: Arrays) -> Scale:
         """Raises `ValueError` if the result depends on a kind of scores that the stream does not show."""
         if not self.undecided:
-            return Scale(self._scales[""], self._scales[""])
+            return Scale(self.scales[""], self.scales[""])
         kind = score_kind.judged(state[RANGES], bool(state[SAW_LOGITS][0]), self._classes)
         if not kind["known"] and not self.only_ranks:
             raise ValueError(
@@ -169,7 +182,7 @@ class Statistic:
         unclipped = kind["clipping_matters"] if self.only_ranks else state[SAW_LOGITS]
         if self.only_ranks and not unclipped[0] and state[SAW_LOGITS][0]:
             # A part from an earlier release stopped counting probabilities at its first stray.
-            totals = (state[f"{prefix}counts"].sum() for prefix in self._scales)
+            totals = (state[f"{prefix}counts"].sum() for prefix in self.scales)
             unclipped = np.array([not isclose(*totals)])
         return Scale(bool(unclipped[0]), bool(kind["spread_as_logits"][0]))
 
@@ -205,7 +218,7 @@ class Statistic:
         return updated | {name: batch.graph.step("Add", state[name], updated[name]) for name in zeros}
 
     @property
-    def _scales(self) -> dict[str, bool]:
+    def scales(self) -> dict[str, bool]:
         """The prefix of each scale counted, and whether it is logits."""
         if self.undecided:
             return {"probabilities.": False, "logits.": True}
@@ -222,6 +235,38 @@ class Statistic:
     @property
     def _classes(self) -> int:
         return self.count if self.reading.task == "multiclass" else 1
+
+
+@dataclass(frozen=True)
+class Summed(Statistic):
+    """A weighted `total`, and the `weight`, of one value for each entry of the columns."""
+
+    @property
+    def width(self) -> int:
+        return self.count
+
+    def terms(self, batch: Batch, *, logits: bool) -> tuple[Value, Value]:
+        """Columns of the values, and of their weights."""
+        raise NotImplementedError
+
+    @property
+    def row_widths(self) -> dict[str, int]:
+        return dict.fromkeys(("total", "weight"), self.width)
+
+    def scale_slots(self) -> dict[str, Slot]:
+        return {name: Slot((width,), "reals") for name, width in self.row_widths.items()}
+
+    def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
+        terms = self._weighted(batch, logits=logits)
+        return {n: batch.graph.step("Add", state[n], batch.sum_by_label(each)) for n, each in terms.items()}
+
+    def scale_rows(self, batch: Batch, *, logits: bool) -> State:
+        return {n: batch.sum_by_sample(each) for n, each in self._weighted(batch, logits=logits).items()}
+
+    def _weighted(self, batch: Batch, *, logits: bool) -> State:
+        values, weight = self.terms(batch, logits=logits)
+        total = values if batch.uniform else batch.graph.step("Multiply", values, weight)
+        return {"total": total, "weight": weight}
 
 
 def _merge_slots(graph: Graph, slots: Mapping[str, Slot], first: State, second: State) -> State:
