@@ -1,5 +1,6 @@
 """Run a metric's torch modules eagerly, on any torch device: the reference for its graphs."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -85,6 +86,13 @@ class _Run(Graph):
             result = _module(step)(*map(self.tensor, arguments))
         named = result._asdict() if isinstance(result, tuple) else {"result": result}  # type: ignore[attr-defined]
         return {name: self.hold(tensor) for name, tensor in named.items()}
+
+    def loop(self, step: str | Fragment, carried: Sequence[Operand], *fixed: Operand) -> dict[str, Value]:
+        while True:
+            (_, again), *results = self.steps(step, *carried, *fixed).items()
+            if not self.tensor(again):
+                return dict(results)
+            carried = [value for _, value in results]
 
     def cast(self, value: Value, dtype: DTypeLike) -> Value:
         return self.hold(self.tensor(value).to(getattr(torch, np.dtype(dtype).name)))

@@ -19,7 +19,7 @@ def test_every_metric_is_public():
     assert all(getattr(gm, name) is not None for name in gm.__all__)
 
 
-def test_a_metric_imports_numpy_and_onnxruntime_only_with_telemetry_off():
+def test_a_metric_imports_numpy_protobuf_and_onnxruntime_only_with_telemetry_off():
     script = """
 import os, sys
 before, settings = set(sys.modules), []
@@ -36,7 +36,7 @@ metric.update([0.1, 0.9], [0, 1])
 loaded = {name.split(".")[0] for name in set(sys.modules) - before}
 print(metric.compute(), settings[0], *sorted(loaded - sys.stdlib_module_names))
 """
-    assert python(script) == "1.0 1 graphmetrics numpy onnxruntime"
+    assert python(script) == "1.0 1 google graphmetrics numpy onnxruntime"
 
 
 def test_memory_does_not_grow_with_the_number_of_batches():

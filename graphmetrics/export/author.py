@@ -17,6 +17,7 @@ from onnx_ir.passes import common
 from onnxscript import opset18 as op
 
 from graphmetrics import modules
+from graphmetrics.export.names import graphs_in
 from graphmetrics.graphs.link import IR_VERSION, OPSET
 from graphmetrics.modules.npu import NPU_STEPS, NpuPrimitives
 from graphmetrics.modules.step import Step
@@ -74,15 +75,17 @@ def export_module(
         )
     assert program is not None
     # The optimizer would fix each CastLike to the example's dtype, so they sit it out in another domain.
-    generic = [node for node in program.model.graph if _is_ours(node) and node.op_type == "CastLike"]
-    for node in generic:
-        node.domain = "graphmetrics"
-    program.model.opset_imports["graphmetrics"] = 1
+    model = program.model
+    common.InlinePass()(model)  # branches and loop bodies are exported as functions
+    for node in model.graph.all_nodes():
+        if _is_ours(node) and node.op_type == "CastLike":
+            node.domain = "graphmetrics"
+    model.opset_imports["graphmetrics"] = 1
     program.optimize()
-    for node in program.model.graph:
+    model = program.model
+    for node in model.graph.all_nodes():
         if node.domain == "graphmetrics":
             node.domain = ""
-    model = program.model
     ir.passes.Sequential(
         common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
         common.RemoveUnusedOpsetsPass(),
@@ -91,11 +94,12 @@ def export_module(
     model.ir_version = IR_VERSION
     proto: onnx.ModelProto = ir.to_proto(model)
     proto.ClearField("producer_version")
-    proto.graph.ClearField("value_info")
-    for value in (*proto.graph.input, *proto.graph.output):
-        value.ClearField("metadata_props")
-    for node_proto in proto.graph.node:
-        node_proto.ClearField("name")
+    for graph in graphs_in(proto.graph):
+        graph.ClearField("value_info")
+        for value in (*graph.input, *graph.output):
+            value.ClearField("metadata_props")
+        for node_proto in graph.node:
+            node_proto.ClearField("name")
     return proto
 
 

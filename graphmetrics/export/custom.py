@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 import torch
 from torch import Tensor
 
 from graphmetrics.export.author import export_module
 from graphmetrics.export.scatter import make_scatters_safe
+from graphmetrics.graphs.link import CONTROL_FLOW
+from graphmetrics.graphs.proto import nested
 from graphmetrics.metrics.custom import CustomMetric
 from graphmetrics.modules.custom import State, Statistic
 from graphmetrics.statistics.statistic import INVALID, SAW_LOGITS
@@ -96,8 +97,8 @@ def _export(
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).splitlines()[0]
         raise ValueError(f"{type(owner).__name__}.{method.__name__} cannot be exported: {cause}") from error
-    for node in model.graph.node:
-        if node.domain or any(each.type == onnx.AttributeProto.GRAPH for each in node.attribute):
+    for node in nested(model.graph.node):
+        if node.domain or (node.op_type not in CONTROL_FLOW and any(a.HasField("g") for a in node.attribute)):
             raise ValueError(f"{method.__name__} exports to {node.op_type}, which a metric may not use")
     make_scatters_safe(model)
     return b64encode(model.SerializeToString()).decode()

@@ -1,16 +1,15 @@
 """Tensor names across a graph and the branches and loops inside it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import onnx
 
+from graphmetrics.graphs.proto import nested
 
-def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.type == onnx.AttributeProto.GRAPH:
-                yield from graphs_in(attribute.g)
+
+def graphs_in(graph: onnx.GraphProto) -> list[onnx.GraphProto]:
+    """The graph and its subgraphs, each before those inside it."""
+    return [graph, *(each.g for node in nested(graph.node) for each in node.attribute if each.HasField("g"))]
 
 
 def tensor_names(graph: onnx.GraphProto) -> set[str]:

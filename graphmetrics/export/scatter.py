@@ -8,6 +8,8 @@ import numpy as np
 import onnx
 import onnx.parser
 
+from graphmetrics.export.names import graphs_in
+
 _CONSTANTS = {"safe_zero": 0, "safe_one": 1, "safe_flat": [-1], "safe_far": 2**40}
 # The flat position of each update is gathered from a tensor of positions, whatever the ranks are.
 _FLAT_SCATTER = """
@@ -31,9 +33,18 @@ _NO_WRAPPING = """
 
 
 def make_scatters_safe(model: onnx.ModelProto) -> None:
+    # Inner graphs come first, because a graph's nodes are replaced by copies.
+    for index, graph in enumerate(reversed(graphs_in(model.graph))):
+        _rewrite(graph, f"safe{index}_")
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(np.array(value, np.int64), name) for name, value in _CONSTANTS.items()
+    )
+
+
+def _rewrite(graph: onnx.GraphProto, scope: str) -> None:
     nodes: list[onnx.NodeProto] = []
-    for index, node in enumerate(model.graph.node):
-        prefix = f"safe{index}_"
+    for index, node in enumerate(graph.node):
+        prefix = f"{scope}{index}_"
         if node.op_type in ("ScatterND", "ScatterElements", "GatherElements"):
             nodes += _nodes(_NO_WRAPPING.format(prefix), {f"{prefix}given": node.input[1]})
             node.input[1] = f"{prefix}indices"
@@ -43,11 +54,8 @@ def make_scatters_safe(model: onnx.ModelProto) -> None:
             nodes += _nodes(_FLAT_SCATTER.format(prefix, reduction), {prefix + n: v for n, v in ends.items()})
         else:
             nodes.append(onnx.NodeProto.FromString(node.SerializeToString()))
-    del model.graph.node[:]
-    model.graph.node.extend(nodes)
-    model.graph.initializer.extend(
-        onnx.numpy_helper.from_array(np.array(value, np.int64), name) for name, value in _CONSTANTS.items()
-    )
+    del graph.node[:]
+    graph.node.extend(nodes)
 
 
 def _nodes(text: str, names: dict[str, str]) -> list[onnx.NodeProto]:

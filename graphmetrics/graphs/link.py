@@ -2,73 +2,56 @@
 
 A metric's graph depends on its options and on the layout and dtypes of its input, too many forms to ship.
 The package ships the steps instead, and this links them in about a millisecond. The only nodes that it adds
-of its own move data: Cast, Reshape, Transpose, Concat and Identity; `shaped_as` also compares sizes.
+of its own move data: Cast, Reshape, Transpose, Concat and Identity; `shaped_as` also compares sizes, and
+`loop` repeats a step.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import copy
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graphmetrics.graphs.wire import decode, encode, texts
+from graphmetrics.graphs import proto
+from graphmetrics.graphs.proto import DTYPES as DTYPES
+from graphmetrics.graphs.proto import ELEMENT_TYPES as ELEMENT_TYPES
+from graphmetrics.graphs.proto import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 OPSET = 18
 IR_VERSION = 8  # onnxruntime 1.17 refuses anything past 9
+CONTROL_FLOW = ("If", "Loop", "Scan")
 
-ELEMENT_TYPES: dict[np.dtype[Any], int] = {
-    np.dtype(name): code
-    for name, code in {
-        **{"float32": 1, "uint8": 2, "int8": 3, "uint16": 4, "int16": 5, "int32": 6, "int64": 7},
-        **{"bool": 9, "float16": 10, "float64": 11, "uint32": 12, "uint64": 13},
-    }.items()
-}
-DTYPES = {code: dtype for dtype, code in ELEMENT_TYPES.items()}
+# From ONNX's type constraints, by `graphmetrics.export.schema`.
+_RESULT_TYPES = json.loads(Path(__file__).with_name("result_types.json").read_bytes())
 
-# An operator's result has the dtype of its first input, but for these.
-_RESULT_DTYPES = {
-    **dict.fromkeys(("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "IsNaN", "IsInf"), "bool"),
-    **dict.fromkeys(("ArgMax", "ArgMin", "NonZero", "Shape", "Size"), "int64"),
-}
-
-Shape = Sequence[int | str]
+DType = np.dtype[Any]
+Shape = Sequence[int | str | None]
+Shapes = Sequence[Shape | None]  # None, or no entry, declares no shape
 
 
 class Value(NamedTuple):
     """A tensor in a graph under construction."""
 
     name: str
-    dtype: np.dtype[Any]
+    dtype: DType
 
 
 Operand = Value | np.ndarray[Any, Any] | np.generic
+Scope = Mapping[str, Operand]
 
-
-@dataclass(frozen=True)
-class _Node:
-    operator: str
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    attributes: tuple[bytes, ...]
+_ABSENT = Value("", np.dtype(bool))  # an optional input that is left out
 
 
 class Fragment:
-    """One exported step, taken apart for linking."""
+    """One exported step."""
 
     def __init__(self, model: bytes) -> None:
-        graph = decode(decode(model)[7][0])
-        self.inputs, self.outputs = ([texts(decode(x), 1)[0] for x in graph[field]] for field in (11, 12))
-        self.nodes = [
-            _Node(texts(node, 4)[0], tuple(texts(node, 1)), tuple(texts(node, 2)), tuple(node[5]))
-            for node in map(decode, graph[1])
-        ]
-        self.constants = {
-            texts(tensor, 8)[0]: np.frombuffer(tensor[9][0], DTYPES[tensor[2][0]]).reshape(tensor[1])
-            for tensor in map(decode, graph[5])
-        }
+        self.graph = proto.parse(model).graph
 
 
 @cache
@@ -83,10 +66,11 @@ class Graph:
     buckets_any_edges = False
 
     def __init__(self) -> None:
-        self._inputs: dict[str, bytes] = {}
+        self._prefix = "graphmetrics/"
+        self._inputs: dict[str, ValueInfoProto] = {}
         # Zeros and ones by the mask that they were cast from, where a further cast can start.
         self._masks: dict[Value, Value] = {}
-        self._constants: dict[tuple[str, tuple[int, ...], bytes], Value] = {}
+        self._constants: dict[tuple[int, tuple[int, ...], bytes], Value] = {}
         self._nodes: dict[tuple[str, tuple[str, ...], tuple[bytes, ...]], tuple[Value, ...]] = {}
 
     def input(self, name: str, dtype: DTypeLike, shape: Shape) -> Value:
@@ -101,23 +85,29 @@ class Graph:
 
     def steps(self, step: str | Fragment, *arguments: Operand) -> dict[str, Value]:
         """The same for a module with several named results."""
-        fragment = shipped(step) if isinstance(step, str) else step
-        scope = {**fragment.constants, **dict(zip(fragment.inputs, arguments, strict=True))}
-        for node in fragment.nodes:
-            inputs = [self.value(scope[name]) if name else Value("", np.dtype(bool)) for name in node.inputs]
-            if node.operator == "CastLike":
-                results: Sequence[Value] = [self.cast(inputs[0], inputs[1].dtype)]
-            elif node.operator == "Cast":
-                results = [self.cast(inputs[0], DTYPES[decode(node.attributes[0])[3][0]])]
-            else:
-                results = self._add(node.operator, inputs, node.attributes, len(node.outputs))
-            scope.update(zip(node.outputs, results, strict=True))
-        return {name.removeprefix("out."): self.value(scope[name]) for name in fragment.outputs}
+        graph = (shipped(step) if isinstance(step, str) else step).graph
+        results = zip(graph.output, self._inline(graph, arguments, {}), strict=True)
+        return {declared.name.removeprefix("out."): value for declared, value in results}
+
+    def loop(self, step: str | Fragment, carried: Sequence[Operand], *fixed: Operand) -> dict[str, Value]:
+        """Runs `step(*carried, *fixed)` once, and then again for as long as its first result is true.
+
+        Its other results are the next `carried`, which may change size. The last of those are returned.
+        """
+        start = [self.value(each) for each in (np.bool_(True), *carried)]
+        body, inputs = self._inner([np.dtype("int64"), *(each.dtype for each in start)], [(), ()])
+        results = body.steps(step, *inputs[2:], *fixed)
+        given, taken = ([each.dtype.name for each in values] for values in (results.values(), start))
+        if given != taken:
+            raise ValueError(f"a loop's step must give a condition and what it carries, {taken}, not {given}")
+        attribute = body._as_attribute("body", results.values(), [()])
+        last = self._add("Loop", [_ABSENT, *start], (attribute,), len(carried))
+        return dict(zip(list(results)[1:], last, strict=True))
 
     def value(self, operand: Operand) -> Value:
         if isinstance(operand, Value):
             return operand
-        key = operand.dtype.name, operand.shape, operand.tobytes()
+        key = ELEMENT_TYPES[operand.dtype], operand.shape, operand.tobytes()
         return self._constants.setdefault(key, Value(f"graphmetrics/c{len(self._constants)}", operand.dtype))
 
     def cast(self, value: Value, dtype: DTypeLike) -> Value:
@@ -125,9 +115,7 @@ class Graph:
             return value
         value = self._masks.get(value, value)
         to = _attribute("to", ELEMENT_TYPES[np.dtype(dtype)])
-        result = (
-            value if value.dtype == dtype else self._add("Cast", [value], (to,), dtype=np.dtype(dtype))[0]
-        )
+        result = value if value.dtype == dtype else self._add("Cast", [value], (to,))[0]
         if value.dtype == bool:
             self._masks[result] = value
         return result
@@ -157,71 +145,123 @@ class Graph:
         metadata: Mapping[str, str] | None = None,
     ) -> bytes:
         """The ONNX model. Every declared input stays, needed or not."""
+        model = ModelProto(ir_version=IR_VERSION, producer_name="graphmetrics")
+        model.opset_import.add(domain="", version=OPSET)
+        for key, text in (metadata or {}).items():
+            model.metadata_props.add(key=key, value=text)
+        needed = self._write(model.graph, outputs, [(shapes or {}).get(name) for name in outputs])
+        for (code, shape, data), (name, _) in self._constants.items():
+            if name in needed:
+                model.graph.initializer.add(name=name, dims=shape, data_type=code, raw_data=data)
+        return proto.to_bytes(model)
+
+    def _write(self, graph: GraphProto, outputs: Mapping[str, Value], shapes: Shapes) -> set[str]:
+        """Fills in all of `graph` but its constants, and gives the names that it and its subgraphs read."""
         computed = {value.name for results in self._nodes.values() for value in results}
         names: dict[str, str] = {}
         nodes = []
-        for name, value in outputs.items():
-            if value.name in computed and value.name not in names:
-                names[value.name] = name
+        for name, (source, _) in outputs.items():
+            if source in computed and source not in names:
+                names[source] = name
             else:
-                nodes.append(encode((1, names.get(value.name, value.name)), (2, name), (4, "Identity")))
+                nodes.append(NodeProto(op_type="Identity", input=[names.get(source, source)], output=[name]))
         needed = {value.name for value in outputs.values()}
         for (operator, inputs, attributes), results in reversed(self._nodes.items()):
             if any(value.name in needed for value in results):
-                needed.update(inputs)
-                ends = [(1, name) for name in inputs] + [(2, value.name) for value in results]
-                renamed = [(field, names.get(name, name)) for field, name in ends]
-                nodes.append(encode(*renamed, (4, operator), *((5, each) for each in attributes)))
-        tensors = [
-            encode(
-                *((1, size) for size in shape), (2, ELEMENT_TYPES[value.dtype]), (8, value.name), (9, data)
-            )
-            for (_, shape, data), value in self._constants.items()
-            if value.name in needed
-        ]
-        declared = [_declare(Value(name, v.dtype), (shapes or {}).get(name)) for name, v in outputs.items()]
-        graph = encode(
-            *((1, node) for node in reversed(nodes)),
-            (2, "graphmetrics"),
-            *((5, tensor) for tensor in tensors),
-            *((11, value) for value in self._inputs.values()),
-            *((12, value) for value in declared),
-        )
-        properties = [(14, encode((1, key), (2, text))) for key, text in (metadata or {}).items()]
-        opset = encode((1, ""), (2, OPSET))
-        return encode((1, IR_VERSION), (2, "graphmetrics"), (7, graph), (8, opset), *properties)
+                node = NodeProto(op_type=operator, input=inputs, output=[names.get(n, n) for n, _ in results])
+                node.attribute.extend(map(AttributeProto.FromString, attributes))
+                for reader in proto.nested([node]):
+                    needed.update(reader.input)
+                    reader.input[:] = [names.get(name, name) for name in reader.input]
+                nodes.append(node)
+        graph.name = "graphmetrics"
+        graph.node.extend(reversed(nodes))
+        graph.input.extend(self._inputs.values())
+        declared = [Value(name, value.dtype) for name, value in outputs.items()]
+        graph.output.extend(_declare(value, shape) for value, shape in zip_longest(declared, shapes))
+        return needed
+
+    def _inline(self, graph: GraphProto, arguments: Sequence[Operand], outer: Scope) -> list[Value]:
+        """Adds the nodes of an exported graph. A subgraph may read the names of `outer` too."""
+        scope = {**outer, **{name: proto.to_array(each) for name, each in proto.constants_of(graph).items()}}
+        scope.update(zip((each.name for each in graph.input), arguments, strict=True))
+        for node in (node for node in graph.node if node.op_type != "Constant"):
+            inputs = [self.value(scope[name]) if name else _ABSENT for name in node.input]
+            if node.op_type == "CastLike":
+                results: Sequence[Value] = [self.cast(inputs[0], inputs[1].dtype)]
+            elif node.op_type == "Cast":
+                results = [self.cast(inputs[0], DTYPES[node.attribute[0].i])]
+            else:
+                attributes = tuple(self._attributes(node, inputs, scope))
+                results = self._add(node.op_type, inputs, attributes, len(node.output))
+            scope.update(zip(node.output, results, strict=True))
+        return [self.value(scope[each.name]) for each in graph.output]
+
+    def _attributes(self, node: NodeProto, inputs: Sequence[Value], scope: Scope) -> Iterator[bytes]:
+        """A subgraph is linked anew, for the dtypes that its node is given. It keeps its ranks."""
+        dtypes = [] if node.op_type == "If" else [value.dtype for value in inputs]
+        if node.op_type == "Loop":
+            dtypes[:2] = np.dtype("int64"), np.dtype(bool)
+        for each in node.attribute:
+            if each.HasField("g"):
+                inner, arguments = self._inner(dtypes, _ranks(each.g.input))
+                results = inner._inline(each.g, arguments, scope)
+                yield inner._as_attribute(each.name, results, _ranks(each.g.output))
+            else:
+                yield proto.to_bytes(each)
+
+    def _inner(self, dtypes: Sequence[DType], shapes: Shapes) -> tuple["Graph", list[Value]]:
+        """An empty subgraph and its inputs. It shares this graph's constants, and can read its values."""
+        inner = copy.copy(self)
+        # Names depend on the depth alone, so equal subgraphs have equal bytes, and hide no outer name.
+        inner._prefix, inner._nodes, inner._masks = f"{self._prefix}inner/", {}, {}
+        inputs = [Value(f"{inner._prefix}in{at}", dtype) for at, dtype in enumerate(dtypes)]
+        inner._inputs = {value.name: _declare(value, shape) for value, shape in zip_longest(inputs, shapes)}
+        return inner, inputs
+
+    def _as_attribute(self, name: str, results: Iterable[Value], shapes: Shapes) -> bytes:
+        attribute = AttributeProto(name=name, type=AttributeProto.GRAPH)
+        self._write(attribute.g, {f"{self._prefix}out{at}": each for at, each in enumerate(results)}, shapes)
+        return proto.to_bytes(attribute)
 
     def _add(
-        self,
-        operator: str,
-        inputs: Sequence[Value],
-        attributes: tuple[bytes, ...],
-        count: int = 1,
-        dtype: np.dtype[Any] | None = None,
+        self, operator: str, inputs: Sequence[Value], attributes: tuple[bytes, ...], count: int = 1
     ) -> tuple[Value, ...]:
         key = operator, tuple(value.name for value in inputs), attributes
         if key not in self._nodes:
-            first = _result_dtype(operator, inputs, attributes) if dtype is None else dtype
-            dtypes = [first, np.dtype("int64")] if operator == "TopK" else [first] * count
-            prefix = f"graphmetrics/{operator}{len(self._nodes)}"
-            self._nodes[key] = tuple(Value(f"{prefix}_{i}", each) for i, each in enumerate(dtypes))
+            prefix = f"{self._prefix}{operator}{len(self._nodes)}"
+            parsed = [AttributeProto.FromString(each) for each in attributes]
+            dtypes = (_result_dtype(operator, at, inputs, parsed) for at in range(count))
+            self._nodes[key] = tuple(Value(f"{prefix}_{at}", each) for at, each in enumerate(dtypes))
         return self._nodes[key]
 
 
-def _result_dtype(operator: str, inputs: Sequence[Value], attributes: tuple[bytes, ...]) -> np.dtype[Any]:
-    if operator == "ConstantOfShape":
-        return DTYPES[decode(decode(attributes[0])[5][0])[2][0]] if attributes else np.dtype("float32")
-    return np.dtype(_RESULT_DTYPES.get(operator) or inputs[operator == "Where"].dtype)
+def _result_dtype(operator: str, at: int, inputs: Sequence[Value], attributes: list[AttributeProto]) -> DType:
+    if operator in CONTROL_FLOW:
+        outputs = next(each.g.output for each in attributes if each.HasField("g"))
+        # A loop's body gives its condition first.
+        return DTYPES[outputs[at + (operator == "Loop")].type.tensor_type.elem_type]
+    rule = _RESULT_TYPES[operator][: at + 1][-1]  # the last output may repeat
+    for attribute in attributes:
+        if attribute.name == rule.get("attribute"):
+            return DTYPES[attribute.i or attribute.t.data_type]
+    like = dict(enumerate(inputs)).get(rule.get("input"), _ABSENT)
+    return like.dtype if like.name else DTYPES[rule["type"]]
 
 
 def _attribute(name: str, value: int | Sequence[int]) -> bytes:
     if isinstance(value, int):
-        return encode((1, name), (3, value), (20, 2))
-    return encode((1, name), *((8, each) for each in value), (20, 7))
+        return proto.to_bytes(AttributeProto(name=name, i=value, type=AttributeProto.INT))
+    return proto.to_bytes(AttributeProto(name=name, ints=value, type=AttributeProto.INTS))
 
 
-def _declare(value: Value, shape: Shape | None) -> bytes:
-    tensor = encode((1, ELEMENT_TYPES[value.dtype]))
+def _declare(value: Value, shape: Shape | None) -> ValueInfoProto:
+    tensor: dict[str, Any] = {"elem_type": ELEMENT_TYPES[value.dtype]}
     if shape is not None:
-        tensor += encode((2, encode(*((1, encode((1 if isinstance(d, int) else 2, d))) for d in shape))))
-    return encode((1, value.name), (2, encode((1, tensor))))
+        tensor["shape"] = {"dim": [{"dim_value" if isinstance(d, int) else "dim_param": d} for d in shape]}
+    return ValueInfoProto(name=value.name, type={"tensor_type": tensor})
+
+
+def _ranks(declared: Iterable[ValueInfoProto]) -> Shapes:
+    tensors = [each.type.tensor_type for each in declared]
+    return [[None] * len(each.shape.dim) if each.HasField("shape") else None for each in tensors]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from graphmetrics.graphs.link import Fragment, Graph, Operand, Shape, Value
+from graphmetrics.graphs.link import CONTROL_FLOW, Fragment, Graph, Operand, Shape, Value
 
 Evaluate = Callable[[bytes, dict[str, NDArray[Any]]], Sequence[NDArray[Any]]]
 
@@ -27,7 +27,7 @@ class NpuGraph(Graph):
         self._zeros: dict[str, NDArray[Any]] = {}
 
     def input(self, name: str, dtype: DTypeLike, shape: Shape) -> Value:
-        self._zeros[name] = np.zeros([int(size) for size in shape], dtype)
+        self._zeros[name] = np.zeros(np.array(shape, int), dtype)
         return super().input(name, dtype, shape)
 
     def steps(self, step: str | Fragment, *arguments: Operand) -> dict[str, Value]:
@@ -39,6 +39,8 @@ class NpuGraph(Graph):
         `evaluate` runs a model on the CPU. Float constants are clipped to the range of fp16.
         """
         nodes = dict(self._nodes)
+        if any(operator in CONTROL_FLOW for operator, _, _ in nodes):
+            raise ValueError("the npu profile has fixed shapes, so it cannot hold a branch or a loop")
         constants, shapes = self._evaluated(evaluate)
         graph = Graph()
         graph._inputs = self._inputs
@@ -64,7 +66,7 @@ class NpuGraph(Graph):
                 new[first.name] = made_from["Not", source]
             else:
                 operands = [new[name] if name else Value("", first.dtype) for name in inputs]
-                added = graph._add(operator, operands, attributes, len(results), first.dtype)
+                added = graph._add(operator, operands, attributes, len(results))
                 new.update(zip((value.name for value in results), added, strict=True))
                 made_from[operator, added[0]] = source
         return graph, {name: new[value.name] for name, value in outputs.items()}

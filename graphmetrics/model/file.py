@@ -1,11 +1,9 @@
-"""A model file's interface and nodes, read in place: the weights are never copied or parsed.
+"""A model file's interface and nodes. Its weights are dropped as soon as it is parsed."""
 
-Numbers in square brackets are field numbers of `onnx.proto`.
-"""
-
+import math
 import mmap
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,16 +12,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphmetrics.graphs import wire
-from graphmetrics.graphs.link import DTYPES
+from graphmetrics.graphs import proto
+from graphmetrics.graphs.proto import (
+    DTYPES,
+    AttributeProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+)
 from graphmetrics.runtime.digests import file_sha256
 from graphmetrics.runtime.stored import FORMAT_KEY
 
 # A size, the name of a free size, or None for a free size with no name.
 Shape = tuple[int | str | None, ...]
 
-_DTYPES = {code: dtype.name for code, dtype in DTYPES.items()} | {8: "string", 16: "bfloat16"}
-_CONTAINERS = {4: "sequence", 5: "map", 8: "sparse tensor", 9: "optional"}
+_DTYPES = {code: dtype.name for code, dtype in DTYPES.items()}
+_DTYPES |= {TensorProto.STRING: "string", TensorProto.BFLOAT16: "bfloat16"}
+_CONTAINERS = ("sequence", "map", "sparse tensor", "optional")
+# A tensor with more entries than this is taken for a weight.
+_LARGEST_KEPT = 4096
 _LOOKALIKES = {
     b"version https://git-lfs": "it is a Git LFS pointer; fetch the file itself with `git lfs pull`",
     b"PK\x03\x04": "it is a zip archive, such as a PyTorch checkpoint or an .npz; export the model to ONNX",
@@ -54,33 +62,31 @@ class Port:
         return np.dtype(self.type) if numeric else None
 
     def __str__(self) -> str:
-        shape = "" if self.type in _CONTAINERS.values() else f" {format_shape(self.shape)}"
+        shape = "" if self.type in _CONTAINERS else f" {format_shape(self.shape)}"
         return f"{self.name!r} ({self.type}{shape})"
 
 
 class Node:
-    def __init__(self, fields: wire.Fields) -> None:
-        self.inputs = wire.texts(fields, 1)
-        self.outputs = wire.texts(fields, 2)
-        self.op = _text(fields, 4)
-        self._attributes = fields[5]
+    def __init__(self, node: NodeProto) -> None:
+        self.inputs: list[str] = list(node.input)
+        self.outputs: list[str] = list(node.output)
+        self.op: str = node.op_type
+        self._attributes = node.attribute
 
-    def attribute(self, name: str) -> wire.Fields:
-        """Its fields; empty if the node does not set it."""
-        attributes = map(wire.decode, self._attributes)
-        return next((fields for fields in attributes if _text(fields, 1) == name), wire.decode(b""))
+    def attribute(self, name: str) -> AttributeProto | None:
+        return next((each for each in self._attributes if each.name == name), None)
 
     def integer(self, name: str, default: int) -> int:
-        return next(iter(_integers(self.attribute(name)[3])), default)
+        return found.i if (found := self.attribute(name)) else default
 
     def integers(self, name: str) -> list[int]:
-        return _integers(self.attribute(name)[8])
+        return list(found.ints) if (found := self.attribute(name)) else []
 
     def text(self, name: str) -> str:
-        return _text(self.attribute(name), 4)
+        return proto.text(found.s) if (found := self.attribute(name)) else ""
 
     def texts(self, name: str) -> list[str]:
-        return wire.texts(self.attribute(name), 9)
+        return list(map(proto.text, found.strings)) if (found := self.attribute(name)) else []
 
 
 class Model:
@@ -88,66 +94,55 @@ class Model:
 
     def __init__(self, path: Path, data: memoryview) -> None:
         self.path = path
-        self.data = data
-        model = wire.decode(data)
-        if not (model[1] and model[7]):
+        self._model = model = _without_weights(data)
+        if not (model.HasField("ir_version") and model.graph.output):
             raise ValueError("it holds no graph")
-        self.ir_version = int(model[1][-1])
-        self.producer = f"{_text(model, 2)} {_text(model, 3)}".strip()
-        opsets = {_text(entry, 1): int(entry[2][-1]) for entry in map(wire.decode, model[8]) if entry[2]}
+        self.ir_version = model.ir_version
+        self.producer = f"{proto.text(model.producer_name)} {proto.text(model.producer_version)}".strip()
+        opsets = {entry.domain: entry.version for entry in model.opset_import}
         # A graph of ai.onnx.ml operators alone may import no standard opset.
         self.opset: int | None = opsets.get("", opsets.get("ai.onnx"))
-        self.metadata = _entries(model[14])
+        self.metadata = {proto.text(entry.key): proto.text(entry.value) for entry in model.metadata_props}
         self.has_metrics = FORMAT_KEY in self.metadata
-        self._graph = wire.decode(model[7][0] if len(model[7]) == 1 else b"".join(model[7]))
-        self._functions = model[25]
-        self._initializers = {_text(tensor, 8): tensor for tensor in map(wire.decode, self._graph[5])}
-        self.inputs = tuple(p for p in map(_port, self._graph[11]) if p.name not in self._initializers)
-        self.outputs = tuple(map(_port, self._graph[12]))
-        if not self.outputs:
-            raise ValueError("its graph has no outputs")
-        self._unread = list(self._graph[1])
-        self._sources: dict[str, Node] = {}
+        self._constants = proto.constants_of(model.graph)
+        self.inputs = tuple(_port(each) for each in model.graph.input if each.name not in self._constants)
+        self.outputs = tuple(map(_port, model.graph.output))
+        self._sources = {name: node for node in map(Node, model.graph.node) for name in node.outputs}
+
+    def with_weights(self) -> ModelProto:
+        """The whole file, read again."""
+        return proto.parse(_map(self.path))
 
     def source(self, tensor: str) -> Node | None:
-        """The node that writes a tensor. Nodes are decoded from the last one back, only as far as needed."""
-        while tensor not in self._sources and self._unread:
-            node = Node(wire.decode(self._unread.pop()))
-            self._sources.update(dict.fromkeys(node.outputs, node))
+        """The node that writes a tensor."""
         return self._sources.get(tensor)
 
     def declared(self, tensor: str) -> Port | None:
         """The type and shape that the file gives for a tensor, inner ones included."""
-        ports = (port for port in (*self.outputs, *self.inputs) if port.name == tensor)
-        return next(ports, None) or self._inner.get(tensor)
+        graph = self._model.graph
+        return next(
+            (_port(v) for v in (*graph.output, *graph.input, *graph.value_info) if v.name == tensor), None
+        )
 
     def constant(self, tensor: str) -> NDArray[Any] | None:
-        """The value of a float32, float16 or integer constant; None if it is computed."""
-        fields = self._initializers.get(tensor)
-        if fields is None:
-            node = self.source(tensor)
-            if node is None or node.op != "Constant" or not (value := node.attribute("value")[5]):
-                return None
-            fields = wire.decode(value[0])
-        dtype = Port(tensor, _DTYPES.get(fields[2][0], ""), None).dtype
-        if dtype is None:
+        """The value of a constant of numbers; None if it is computed."""
+        found = self._constants.get(tensor)
+        if found is None or found.data_type not in DTYPES:
             return None
-        if where := _entries(fields[13]):
-            count = int(np.prod(_integers(fields[1])))
+        count = math.prod(found.dims)
+        if where := {entry.key: entry.value for entry in found.external_data}:
             file = self.path.parent / where["location"]
             if not file.resolve().is_relative_to(self.path.parent.resolve()) and not file.is_symlink():
                 raise ValueError(f"its external data, {where['location']}, lies outside the model's folder")
-            values = np.fromfile(file, dtype, count, offset=int(where.get("offset", 0)))
-        elif raw := fields[9] or fields[4]:
-            values = np.frombuffer(b"".join(raw), dtype)
-        else:
-            numbers = np.array(_integers(fields[5] + fields[7]))
-            values = numbers.astype(np.uint16).view(dtype) if dtype == np.float16 else numbers.astype(dtype)
-        return values.reshape(_integers(fields[1]))
+            values = np.fromfile(file, DTYPES[found.data_type], count, offset=int(where.get("offset", 0)))
+            return values.reshape(tuple(found.dims))
+        if count > _LARGEST_KEPT:
+            found = proto.constants_of(self.with_weights().graph)[tensor]
+        return proto.to_array(found)
 
     def sizes(self, weight: str) -> list[int]:
-        """The shape of an initializer; empty for any other tensor."""
-        return _integers(self._initializers[weight][1]) if weight in self._initializers else []
+        """The shape of a constant; empty for any other tensor."""
+        return list(self._constants[weight].dims) if weight in self._constants else []
 
     @cached_property
     def sha256(self) -> str:
@@ -157,30 +152,13 @@ class Model:
     @property
     def operators(self) -> set[str]:
         """The type of every node, in branches, loops and functions too."""
-        return self._contents[0]
+        return {node.op_type for node in _nodes(self._model)}
 
     @property
     def external_files(self) -> list[Path]:
         """The files beside the model that hold its weights."""
-        return [self.path.parent / location for location in sorted(self._contents[1])]
-
-    @cached_property
-    def _contents(self) -> tuple[set[str], set[str]]:
-        operators, tensors = set(), list(self._initializers.values())
-        nodes = self._graph[1] + [node for function in self._functions for node in wire.decode(function)[7]]
-        while nodes:
-            node = wire.decode(nodes.pop())
-            operators.add(_text(node, 4))
-            for attribute in map(wire.decode, node[5]):
-                tensors += map(wire.decode, attribute[5])
-                for graph in map(wire.decode, attribute[6]):
-                    nodes += graph[1]
-                    tensors += map(wire.decode, graph[5])
-        return operators, {_entries(tensor[13]).get("location", "") for tensor in tensors} - {""}
-
-    @cached_property
-    def _inner(self) -> dict[str, Port]:
-        return {port.name: port for port in map(_port, self._graph[13])}
+        entries = [entry for tensor in _tensors(self._model) for entry in tensor.external_data]
+        return sorted({self.path.parent / each.value for each in entries if each.key == "location"}, key=str)
 
 
 def read_model(path: str | os.PathLike[str]) -> Model:
@@ -189,7 +167,7 @@ def read_model(path: str | os.PathLike[str]) -> Model:
     view = _map(path)
     try:
         return Model(path, view)
-    except (ValueError, TypeError) as error:
+    except ValueError as error:
         raise ValueError(f"{path} is not an ONNX model: {_what_else(bytes(view[:32]), error)}") from None
 
 
@@ -217,50 +195,41 @@ def _what_else(start: bytes, error: Exception) -> str:
         return "it is a TensorFlow Lite or .ort file; give the model as an .onnx file"
     if start[8:10] == b'{"':
         return "it is a safetensors file, which holds tensors but no graph; give an .onnx file"
-    # Every ONNX file opens with its IR version, field 1.
+    # Every ONNX file opens with its IR version.
     if start.startswith(b"\x08") and "cut short" in str(error):
-        return "the file is cut short; copy or download it again"
+        return "the file is cut short or damaged; copy or download it again"
     causes = (cause for magic, cause in _LOOKALIKES.items() if start.startswith(magic))
     return next(causes, "it holds no ONNX graph; give an .onnx file")
 
 
-def _port(value_info: memoryview) -> Port:
-    fields = wire.decode(value_info)
-    name, kinds = _text(fields, 1), wire.decode(b"".join(fields[2]))
-    if not kinds[1]:
-        return Port(name, next((word for at, word in _CONTAINERS.items() if kinds[at]), "untyped"), None)
-    tensor = wire.decode(kinds[1][0])
-    element = tensor[1][0] if tensor[1] else 0
-    shape = tuple(map(_size, wire.decode(tensor[2][0])[1])) if tensor[2] else None
-    return Port(name, _DTYPES.get(element, f"ONNX type {element}"), shape)
+def _without_weights(data: memoryview) -> ModelProto:
+    model = proto.parse(data)
+    for tensor in _tensors(model):
+        if math.prod(tensor.dims) > _LARGEST_KEPT:
+            for field in ("raw_data", *proto.NUMBER_FIELDS):
+                tensor.ClearField(field)
+    # A message holds on to the memory of what is cleared from it.
+    return proto.parse(proto.to_bytes(model))
 
 
-def _size(dimension: memoryview) -> int | str | None:
-    fields = wire.decode(dimension)
+def _nodes(model: ModelProto) -> Iterator[NodeProto]:
+    return proto.nested(node for holder in (model.graph, *model.functions) for node in holder.node)
+
+
+def _tensors(model: ModelProto) -> Iterator[TensorProto]:
+    yield from model.graph.initializer
+    for attribute in (attribute for node in _nodes(model) for attribute in node.attribute):
+        yield from (attribute.t, *attribute.g.initializer)
+
+
+def _port(declared: ValueInfoProto) -> Port:
+    name, tensor = proto.text(declared.name), declared.type.tensor_type
+    kind = (declared.type.WhichOneof("value") or "untyped").removesuffix("_type").replace("_", " ")
+    if kind != "tensor":
+        return Port(name, kind, None)
     # Some converters write a free size as -1 or 0.
-    return next((size for size in _integers(fields[1]) if size > 0), None) or _text(fields, 2) or None
-
-
-def _text(fields: wire.Fields, number: int) -> str:
-    return str(fields[number][-1], "utf-8", "replace") if fields[number] else ""
-
-
-def _entries(pairs: list[memoryview]) -> dict[str, str]:
-    return {_text(pair, 1): _text(pair, 2) for pair in map(wire.decode, pairs)}
-
-
-def _integers(values: list[Any]) -> list[int]:
-    """A repeated int64 field, which writers may pack or not."""
-    numbers = []
-    for value in values:
-        if isinstance(value, int):
-            numbers.append(value)
-            continue
-        number = shift = 0
-        for byte in value:
-            number |= (byte & 0x7F) << shift
-            shift += 7
-            if byte < 0x80:
-                numbers.append(number)
-                number = shift = 0
-    return [number - (1 << 64) if number >> 63 else number for number in numbers]
+    shape = tuple(
+        d.dim_value if d.dim_value > 0 else proto.text(d.dim_param) or None for d in tensor.shape.dim
+    )
+    element = _DTYPES.get(tensor.elem_type, f"ONNX type {tensor.elem_type}")
+    return Port(name, element, shape if tensor.HasField("shape") else None)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphmetrics.graphs import wire
 from graphmetrics.model.file import Model, Port, Shape
 from graphmetrics.runtime.session import ort
 
@@ -33,9 +32,13 @@ def open_plainly(model: str | bytes, *, folder: os.PathLike[str] | None = None) 
 
 def open_exposing(model: Model, tensors: list[str]) -> Any:
     """A session that gives these tensors as outputs, beside the model's own."""
-    inner = [name for name in tensors if all(port.name != name for port in model.outputs)]
-    outputs = wire.encode((7, wire.encode(*((12, wire.encode((1, name))) for name in inner))))
-    return open_plainly(b"".join([model.data, outputs]), folder=model.path.absolute().parent)
+    whole = model.with_weights()
+    for name in tensors:
+        if all(port.name != name for port in model.outputs):
+            whole.graph.output.add(name=name)
+    data = whole.SerializeToString()
+    del whole  # before onnxruntime makes its own copy of the weights
+    return open_plainly(data, folder=model.path.absolute().parent)
 
 
 def sample_runs(inputs: Sequence[Port], session: Any, outputs: list[str]) -> Iterator[tuple[Feed, list[Any]]]:

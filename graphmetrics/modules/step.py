@@ -13,6 +13,8 @@ class Step(nn.Module):
     `example` gives a dtype and shape for each argument of `forward`, such as `"f32[N,C] i32[]"`; letters are
     sizes left symbolic. A step that names no dtype in its body, and takes its constants as arguments, holds
     for other dtypes and ranks too. A step with several results returns a `NamedTuple`.
+
+    To loop, write one round as a step for `Graph.loop`: `torch.while_loop` refuses tensors that shrink.
     """
 
     example: ClassVar[str]

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
-from graphmetrics.graphs.wire import decode, texts
+from graphmetrics.graphs.proto import parse, text
 from graphmetrics.runtime.buffers import Arrays
 
 FORMAT = 1
@@ -83,9 +83,9 @@ def _read_safetensors(data: bytes) -> tuple[dict[str, str], Arrays]:
 
 def _read_onnx(data: bytes | memoryview) -> dict[str, str]:
     try:
-        model = decode(memoryview(data))
-        if model[7]:
-            return {texts(entry, 1)[0]: "".join(texts(entry, 2)) for entry in map(decode, model[14])}
-    except (ValueError, TypeError, IndexError):
+        model = parse(data)
+        if model.HasField("graph"):
+            return {text(entry.key): text(entry.value) for entry in model.metadata_props}
+    except ValueError:
         pass
     raise ValueError("it is neither a state file nor an ONNX graph, or it is cut short")
