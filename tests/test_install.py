@@ -118,7 +118,7 @@ def imported(tmp_path):
             (tmp_path / "onnxruntime/capi").mkdir(parents=True)
         if package == "failing":
             (tmp_path / "onnxruntime/__init__.py").write_text("raise ImportError('libcudart is missing')")
-        for each in real.parent.glob("numpy*"):
+        for each in (*real.parent.glob("numpy*"), real.parent / "google"):
             (tmp_path / each.name).symlink_to(each)
         env = CLEAN | {"PYTHONPATH": f"{ROOT}{os.pathsep}{tmp_path}"}
         result = attempt(sys.executable, "-S", "-c", "import graphmetrics", env=env)
