@@ -10,7 +10,7 @@ import click
 from graphmetrics.evaluation.options import checked, options_of
 from graphmetrics.metrics.catalogue import from_config
 from graphmetrics.metrics.collection import MetricCollection
-from graphmetrics.tasks import graph_metrics
+from graphmetrics.tasks.registry import graph_metrics
 
 
 def file_to_write(destination: str | None, out: str | None, default: Path) -> Path:

@@ -284,6 +284,19 @@ class Feeder:
         return found | {"scale": list(steps.scale), "mean": list(steps.mean), "std": list(steps.std)}
 
 
+def describe_preprocessing(steps: dict[str, Any]) -> str:
+    """`Feeder.describe`, as one line."""
+    parts = [f"{steps['input']}: {steps['dtype']}"]
+    if "layout" in steps:
+        size = "x".join(map(str, steps["size"])) if steps["size"] else "any size"
+        parts += [
+            f"{steps['layout']} {size} {steps['color']}",
+            f"resize {steps['resize']} ({steps['interpolation']})",
+        ]
+    parts += [f"{key} {','.join(f'{value:.6g}' for value in steps[key])}" for key in ("scale", "mean", "std")]
+    return "; ".join(parts)
+
+
 def _planar(pixels: Array) -> Array:
     return np.moveaxis(pixels, 3, 1)
 

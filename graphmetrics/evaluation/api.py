@@ -12,7 +12,7 @@ from graphmetrics.evaluation.config import gather, make_settings, of_side
 from graphmetrics.evaluation.job import Job, Request
 from graphmetrics.evaluation.ledger import Part, require_disjoint
 from graphmetrics.evaluation.options import SIDES, File, about_sides, options_of
-from graphmetrics.evaluation.progress import Progress, sole_writer
+from graphmetrics.evaluation.progress import Run, sole_writer
 from graphmetrics.evaluation.report import Report, offers, report_on
 from graphmetrics.runtime.session import Device
 
@@ -98,7 +98,7 @@ def _run(command: str, models: tuple[Any, ...], data: Any, options: Mapping[str,
     job = Job(request)
     path = None if state is None else Path(state)
     with sole_writer(path):
-        run = Progress(job, path, resume=resume, every=checkpoint_every)
+        run = Run(job, path, resume=resume, every=checkpoint_every)
         for gate in checks:  # a misspelt gate should not cost a whole run
             gate.targets(offers(run.ledger))
         ledger = run.finish(scheduler, progress)
@@ -122,12 +122,13 @@ def merge(*states: File, **options: Any) -> Report:
     paths = [Path(state) for state in states]
     total = checkpoint.read(paths[0])
     checks = _gates(
-        require, max_drop, max_class_drop, compares=total is not None and total.books[0].plan.compares
+        require, max_drop, max_class_drop, compares=total is not None and total.books[0].task.compares
     )
     if total is None:
-        from graphmetrics.evaluation.metric_states import report_on_metrics
+        from graphmetrics.evaluation.metric_states import read_metrics
 
-        return report_on_metrics(paths, checks, min_support)
+        total, stated = read_metrics(paths)
+        return report_on(total, checks, seed=None, min_support=min_support, stated=stated)
     parts: list[tuple[object, Part]] = [(paths[0], part) for part in total.parts]
     for path in paths[1:]:
         if (ledger := checkpoint.read(path)) is None:

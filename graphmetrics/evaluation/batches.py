@@ -2,50 +2,28 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from graphmetrics.data.columns import Array, Column, Files
-from graphmetrics.data.dataset import Dataset
 from graphmetrics.data.images import read_image
 from graphmetrics.data.preprocessing import Frame
-from graphmetrics.evaluation.source import Source
+from graphmetrics.data.spans import Span
+from graphmetrics.tasks.source import Source
 
 _MOST_DECODERS = 8
 
 
-@dataclass(frozen=True)
-class Span:
-    """Rows of a data set."""
+def read_inputs(
+    sources: Sequence[Source], span: Span, *, aligned: bool = False
+) -> tuple[list[list[Array]], list[Frame | None]]:
+    """Each source's inputs, and what the first model sees of each sample. Two models share one decoding.
 
-    dataset: Dataset
-    start: int
-    stop: int
-    _read: dict[Column, Array] = field(default_factory=dict, compare=False)
-
-    @property
-    def rows(self) -> range:
-        return range(self.start, self.stop)
-
-    def read(self, column: Column) -> Array:
-        """Once only: to go back in a compressed array is to inflate it again."""
-        if column not in self._read:
-            self._read[column] = column.read(self.start, self.stop)
-        return self._read[column]
-
-    def __len__(self) -> int:
-        return self.stop - self.start
-
-    def singly(self) -> Iterator["Span"]:
-        return (Span(self.dataset, row, row + 1) for row in self.rows)
-
-
-def read_inputs(sources: Sequence[Source], span: Span) -> tuple[list[list[Array]], list[Frame | None]]:
-    """Each source's inputs, and what the first model sees of each sample. Two models share one decoding."""
+    With `aligned`, both must see the same part of each image.
+    """
     inputs: list[list[Array]] = [[] for _ in sources]
     frames: list[Sequence[Frame | None]] = []
     uses: dict[Column, list[tuple[int, int]]] = {}
@@ -77,6 +55,11 @@ def read_inputs(sources: Sequence[Source], span: Span) -> tuple[list[list[Array]
         for (side, at), feeder in zip(users, feeders, strict=True):
             inputs[side][at] = made[feeder][0]
             frames.append(made[feeder][1])
+    if aligned and len({tuple(frame.window for frame in each if frame) for each in frames if each[0]}) > 1:
+        raise ValueError(
+            "the two models see different parts of it, so their maps do not line up; "
+            "give both the same --crop, --resize and --letterbox, or evaluate each on its own"
+        )
     return inputs, list(next((each for each in frames if each[0]), frames[0]))
 
 

@@ -12,14 +12,16 @@ import safetensors
 import safetensors.numpy
 
 from graphmetrics.data.columns import Array
+from graphmetrics.evaluation.book import Book
 from graphmetrics.evaluation.contents import Contents
-from graphmetrics.evaluation.ledger import Book, Ledger, Part
-from graphmetrics.evaluation.plan import Plan
+from graphmetrics.evaluation.ledger import Ledger, Part
 from graphmetrics.evaluation.suites import device_options
-from graphmetrics.evaluation.tally import Groups, Tally
+from graphmetrics.evaluation.sums import Groups, Sums
 from graphmetrics.metrics.loading import from_bytes
 from graphmetrics.runtime.session import Device
 from graphmetrics.runtime.stored import require_intact, seal
+from graphmetrics.tasks.registry import task_named
+from graphmetrics.tasks.rows import Json
 
 FORMAT = 2
 _KEY = "graphmetrics.run"
@@ -36,15 +38,14 @@ def dump(ledger: Ledger) -> bytes:
         return name
 
     def groups(each: Groups) -> list[Any]:
-        return [tensor(each.counts), each.samples]
+        return [{name: tensor(block) for name, block in each.blocks.items()}, each.samples]
 
-    def tally(reading: tuple[str, ...], each: Tally) -> dict[str, Any]:
+    def sums(reading: tuple[str, ...], each: Sums) -> Json:
         return {
             "reading": reading,
             "whole": groups(each.whole),
-            "holders": tensor(each.holders),
             "slices": {column: {v: groups(parts[v]) for v in parts} for column, parts in each.slices.items()},
-            "totals": each.totals,
+            "totals": {name: tensor(total) for name, total in each.totals.items()},
             "examples": each.examples,
         }
 
@@ -54,14 +55,12 @@ def dump(ledger: Ledger) -> bytes:
         "latency": tensor(ledger.latency),
         "books": [
             {
-                "plan": asdict(book.plan),
-                "tallies": [tally(*entry) for entry in book.tallies.items()],
+                "task": asdict(book.task),
+                "readings": [sums(*entry) for entry in book.readings.items()],
                 "suites": [suite and tensor(suite.to_bytes()) for suite in book.suites],
                 "closeness": book.closeness and tensor(book.closeness.to_bytes()),
-                "ranges": tensor(book.ranges),
                 "read_as": book.read_as,
-                "scored_at": book.scored_at,
-                "positives": sorted(book.positives),
+                "marks": sorted(book.marks),
             }
             for book in ledger.books
         ],
@@ -76,50 +75,38 @@ def parse(data: bytes, devices: Sequence[Device] = ()) -> Ledger:
     tensors = safetensors.numpy.load(data)
     tree = json.loads(tensors["tree"].tobytes())
 
-    def groups(name: str, samples: int) -> Groups:
-        return Groups(np.require(tensors[name], requirements="W"), samples)
+    if "plan" in tree["books"][0]:
+        from graphmetrics.tasks.format_1 import migrate
 
-    def book(saved: dict[str, Any]) -> Book:
-        plan = Plan(**saved["plan"])
-        tallies = {
-            tuple(each["reading"]): Tally(
-                plan,
-                groups(*each["whole"]),
-                tensors[each["holders"]].copy(),
-                {column: {v: groups(*parts[v]) for v in parts} for column, parts in each["slices"].items()},
-                each["totals"],
-                {kind: list(map(tuple, examples)) for kind, examples in each["examples"].items()},
-            )
-            for each in saved["tallies"]
-        }
+        migrate(tree, tensors)
+
+    def groups(blocks: dict[str, str], samples: int) -> Groups:
+        return Groups(
+            {name: np.require(tensors[at], requirements=["C", "W"]) for name, at in blocks.items()}, samples
+        )
+
+    def sums(saved: Json) -> Sums:
+        return Sums(
+            groups(*saved["whole"]),
+            {column: {v: groups(*parts[v]) for v in parts} for column, parts in saved["slices"].items()},
+            {name: tensors[at] for name, at in saved["totals"].items()},
+            {key: list(map(tuple, examples)) for key, examples in saved["examples"].items()},
+        )
+
+    def book(saved: Json) -> Book:
         *suites, closeness = (
             name and from_bytes(tensors[name].tobytes(), **device_options(device))
             for name, device in zip(
                 (*saved["suites"], saved["closeness"]), chain(devices, repeat(Device())), strict=False
             )
         )
-        if "ranges" not in saved:  # format 1, which scored every mask at the output's size
-            ranges = np.zeros((len(plan.scores), 6), np.int64)
-            for side, suite in enumerate(suites):
-                flags = (
-                    array
-                    for name, array in (suite.state() if suite else {}).items()
-                    if name.endswith("saw_logits")
-                )
-                ranges[side, -1] = any(flag[0] for flag in flags)
-            return Book(
-                plan,
-                tallies,
-                suites,
-                closeness,
-                ranges,
-                {},
-                "output" if plan.dense and plan.labelled else None,
-            )
-        read_as = {what: (value, evidence) for what, (value, evidence) in saved["read_as"].items()}
-        ranges = tensors[saved["ranges"]].copy()
         return Book(
-            plan, tallies, suites, closeness, ranges, read_as, saved["scored_at"], {*saved["positives"]}
+            task_named(saved["task"]["name"])(**saved["task"]),
+            suites,
+            closeness,
+            {what: (value, evidence) for what, (value, evidence) in saved["read_as"].items()},
+            frozenset(saved["marks"]),
+            {tuple(each["reading"]): sums(each) for each in saved["readings"]},
         )
 
     def part(contents: dict[str, Any] | None = None, **fields: Any) -> Part:

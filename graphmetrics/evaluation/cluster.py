@@ -11,10 +11,12 @@ from itertools import pairwise
 from time import monotonic
 from typing import Any
 
+from graphmetrics.data.recipes import CONVENTIONS
 from graphmetrics.data.sources import is_path, split_reference
 from graphmetrics.evaluation import checkpoint
 from graphmetrics.evaluation.job import Job, Request
 from graphmetrics.evaluation.ledger import Ledger
+from graphmetrics.tasks.options import Settings
 
 _PIECES_A_THREAD = 8
 _SECONDS_WITHOUT_WORKERS = 120
@@ -46,6 +48,13 @@ def _anchored(reference: Any) -> Any:
     return os.path.abspath(reference) if is_file else reference  # noqa: PTH100
 
 
+def _with_anchored_files(settings: Settings) -> Settings:
+    heads = tuple(replace(head, labels=_anchored(head.labels)) for head in settings.heads)
+    sides = tuple(map(_with_anchored_files, settings.sides))
+    recipe = settings.preprocess if settings.preprocess in CONVENTIONS else _anchored(settings.preprocess)
+    return replace(settings, heads=heads, sides=sides, preprocess=recipe)
+
+
 def run_on_cluster(
     job: Job, address: str, ledger: Ledger, start: int, after_piece: Callable[[], None]
 ) -> None:
@@ -57,12 +66,11 @@ def run_on_cluster(
             "--scheduler needs dask.distributed; install graphmetrics with its extra `dask`"
         ) from None
     request, stop = job.request, job.stop or 0
-    heads = tuple(replace(head, labels=_anchored(head.labels)) for head in request.settings.heads)
     request = replace(
         request,
         models=tuple(map(_anchored, request.models)),
         data=_anchored(request.data),
-        settings=replace(request.settings, heads=heads),
+        settings=_with_anchored_files(request.settings),
     )
     shared = uuid.uuid4().hex, request, job.fingerprint(0, job.size or 0)
     client: Any = distributed.Client(address, set_as_default=False)  # type: ignore[no-untyped-call]

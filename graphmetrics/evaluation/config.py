@@ -1,7 +1,7 @@
 """The options of a run, from keywords and from a YAML file. Keywords win over the file's top level."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from graphmetrics.data.text import read_yaml
 from graphmetrics.evaluation.luxonis import luxonis_outputs
 from graphmetrics.evaluation.options import OPTIONS, PREPROCESSING, SIDES, checked, options_of
 from graphmetrics.options import suggestion
-from graphmetrics.tasks.options import HeadOptions
+from graphmetrics.tasks.options import HeadOptions, Settings
 
 checked_steps = checked  # the arguments of `Preprocessing`, from steps as a user or a recipe gives them
 
@@ -20,30 +20,6 @@ checked_steps = checked  # the arguments of `Preprocessing`, from steps as a use
 _KEYS = [name for name, each in options_of("compare").items() if not each.only and name != "config"]
 _OUTPUT_KEYS = [name for name in _KEYS if "output" in OPTIONS[name].about]
 _PREPROCESSING_KEYS = [name for name in _KEYS if OPTIONS[name].group == PREPROCESSING]
-
-
-@dataclass(frozen=True)
-class Settings:
-    heads: tuple[HeadOptions, ...]
-    preprocessing: dict[str, Any]
-    archive: Archive | None  # given as `classes`
-    several: bool  # several outputs are configured, even if --output picks one of them
-    slices: tuple[str, ...] = ()
-    batch_size: int | None = None
-    curves: bool | None = None
-    no_labels: bool = False
-    preprocess: str | Path | None = None
-    split: str | None = None
-    pair_by: str | None = None
-    decimal: str | None = None
-    training: Mapping[str, Any] | None = None  # a luxonis-train configuration
-    notes: tuple[str, ...] = ()
-    sides: tuple["Settings", ...] = ()  # one for each model, with its own options over the shared ones
-
-    @property
-    def labels(self) -> list[Any]:
-        """What the user names as labels."""
-        return [head.labels for head in self.heads if head.labels is not None]
 
 
 def require_known(section: Any, known: Collection[str], where: object) -> dict[str, Any]:

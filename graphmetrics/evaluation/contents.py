@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphmetrics.data.columns import Array, Column, Files, cells, is_text
-from graphmetrics.evaluation.batches import Span
-from graphmetrics.evaluation.tally import scramble
+from graphmetrics.data.spans import Span
+from graphmetrics.evaluation.sums import scramble
 
 _SKETCH = 256
 _FEWEST_SHARED = 4

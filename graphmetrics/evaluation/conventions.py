@@ -16,12 +16,10 @@ import numpy as np
 from graphmetrics.data.columns import Array
 from graphmetrics.data.preprocessing import Feeder, Preprocessing
 from graphmetrics.data.recipes import CONVENTIONS, FILES, Steps, read_recipe
-from graphmetrics.evaluation import counting
 from graphmetrics.evaluation.config import checked_steps
-from graphmetrics.evaluation.plan import Plan
 from graphmetrics.evaluation.runner import Runner
-from graphmetrics.metrics.samples import FN, FP, TP
 from graphmetrics.tasks.masks import Target
+from graphmetrics.tasks.task import Task
 
 _ROUND, _MASK_ROUND, _ROUNDS = 16, 4, 6
 _MOST_BYTES = 128 << 20
@@ -40,10 +38,10 @@ class _Trial:
     losses: dict[int, float] = field(default_factory=dict)
 
 
-def require_preprocessing(runner: Runner, plan: Plan, size: int, read: Callable[[int], Example]) -> None:
+def require_preprocessing(runner: Runner, task: Task, size: int, read: Callable[[int], Example]) -> None:
     """`read` gives one of the first `size` samples, for the runner's first output."""
     feeder = runner.unstated
-    if feeder is None or not plan.labelled:
+    if feeder is None or task.LOSS is None:
         return
     raw = _Trial("--preprocess raw", Feeder(feeder.port, Preprocessing()))
     rivals = [_Trial(flags, Feeder(feeder.port, steps)) for flags, steps in _rivals(runner, feeder).items()]
@@ -51,7 +49,7 @@ def require_preprocessing(runner: Runner, plan: Plan, size: int, read: Callable[
 
     def loss(trial: _Trial, at: int) -> float:
         if at not in trial.losses:
-            trial.losses[at] = _loss(runner, plan, None if trial is raw else trial.feeder, examples[at])
+            trial.losses[at] = _loss(runner, task, None if trial is raw else trial.feeder, examples[at])
         return trial.losses[at]
 
     def tally(trial: _Trial) -> tuple[int, int]:
@@ -62,7 +60,7 @@ def require_preprocessing(runner: Runner, plan: Plan, size: int, read: Callable[
             every
         ) / 8 else wins
 
-    step = _MASK_ROUND if plan.dense else _ROUND
+    step = _MASK_ROUND if task.dense else _ROUND
     rows = np.random.default_rng(0).permutation(size)[: _ROUNDS * step].tolist()
     for start in range(0, len(rows), step):
         for row in sorted(rows[start : start + step]):
@@ -77,8 +75,8 @@ def require_preprocessing(runner: Runner, plan: Plan, size: int, read: Callable[
             return  # not pixels
         scores = [(trial, *tally(trial)) for trial in rivals]
         rivals = [trial for trial, wins, losses in scores if wins - losses >= len(examples) / 8]
-        constant = _constant_loss(plan, examples)
-        fewest = 2 if plan.dense else 4
+        constant = task.least_blind_loss([each[1:] for each in examples])
+        fewest = 2 if task.dense else 4
         better = {
             trial.flags: total
             for trial, wins, losses in scores
@@ -87,7 +85,7 @@ def require_preprocessing(runner: Runner, plan: Plan, size: int, read: Callable[
             or (wins >= fewest and not losses and total <= 0.1 * constant and start + step >= len(rows))
         }
         if better:
-            raise ValueError(_complaint(runner, plan, examples, sum(raw.losses.values()), better))
+            raise ValueError(_complaint(runner, task, examples, sum(raw.losses.values()), better))
         if not rivals or sum(each.nbytes for each in inputs) > _MOST_BYTES:
             return
 
@@ -113,47 +111,24 @@ def _rivals(runner: Runner, feeder: Feeder) -> dict[str, Preprocessing]:
     }
 
 
-def _loss(runner: Runner, plan: Plan, feeder: Feeder | None, example: Example) -> float:
-    """The mistakes on one sample, or for regression the summed error."""
+def _loss(runner: Runner, task: Task, feeder: Feeder | None, example: Example) -> float:
+    inputs, preds, target = example
     try:
-        inputs, preds, target = example
         if feeder is not None:
             pairs = zip(runner.feeders, inputs, strict=True)
             inputs = [feeder.from_arrays(x)[0] if own.port == feeder.port else x for own, x in pairs]
             preds = runner.predict(inputs).values[0]
-        if not plan.classes:
-            return float(np.nan_to_num(np.abs(preds - target.labels).sum(), nan=np.inf))
-        kind = plan.scores[0]
-        found = counting.outcomes(plan, preds, target, "logits" if kind == "auto" else kind, ranges=True)
-        if kind == "auto" and not found.saw_logits:
-            found = counting.outcomes(plan, preds, target, "probabilities")
+        return task.loss(preds, target)
     except ValueError:  # such as NaN from inputs far out of range
         return math.inf
-    return float(found.counts[..., [FN, FP] if plan.task == "multilabel" else FN].sum())
-
-
-def _constant_loss(plan: Plan, examples: list[Example]) -> float:
-    """That of the best model that gives one answer throughout, which a broken one may be."""
-    labels = [example.target.labels for example in examples if example.target.labels is not None]
-    if not plan.classes:
-        values = np.concatenate([each.reshape(1 if not plan.dense else each.size, -1) for each in labels])
-        return float(np.abs(values - np.median(values, axis=0)).sum())
-    kind = "logits" if plan.scores[0] == "auto" else plan.scores[0]
-    counts = np.concatenate(
-        [counting.outcomes(plan, np.nan_to_num(e.preds), e.target, kind).counts for e in examples]
-    ).sum(0)
-    held = counts[:, TP] + counts[:, FN]
-    return float(
-        np.minimum(held, counts.sum(1) - held).sum() if plan.task == "multilabel" else held.sum() - held.max()
-    )
 
 
 def _complaint(
-    runner: Runner, plan: Plan, examples: list[Example], raw: float, better: dict[str, float]
+    runner: Runner, task: Task, examples: list[Example], raw: float, better: dict[str, float]
 ) -> str:
     ranked = sorted(better, key=better.__getitem__)
     best = ranked[0]
-    what = "a summed error of {:.4g}" if not plan.classes else "{:,.0f} mistakes"
+    what = task.LOSS or ""
     close = [
         flags
         for flags in ranked[1:]

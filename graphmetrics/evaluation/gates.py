@@ -3,13 +3,13 @@
 import math
 import operator
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from graphmetrics.metrics.figures import Figure
 from graphmetrics.options import suggestion
-
-Json = dict[str, Any]
+from graphmetrics.tasks.rows import Json
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _FIGURE = r"\s*(?P<metric>[^\[<>=]+?)\s*(?:\[(?P<name>.+)\])?\s*"
@@ -19,7 +19,6 @@ _EXAMPLES = {
     "max-drop": "accuracy=0.01, or accuracy=1% for a share of the baseline",
     "max-class-drop": "recall=0.05, or recall=5% for a share of the baseline",
 }
-_SHARE = re.compile(r"(?i)(.*[._])?(accuracy|precision|recall|f1|iou|auroc|ece)(_macro)?")
 _EVERY = "*"
 # 0.99 - 0.98 is a little over 0.01 in binary floating point.
 _DIGITS = 12
@@ -30,11 +29,10 @@ class Offer:
     """What one output's report will hold, known before the run."""
 
     output: str
-    metrics: Collection[str]
-    of_classes: Collection[str]
-    of_candidate: Collection[str]  # figures with no baseline to drop from
+    metrics: Mapping[str, Figure]
+    of_classes: Mapping[str, Figure]
+    of_candidate: Mapping[str, Figure]  # with no baseline to drop from
     classes: Sequence[str]
-    lower_is_better: Collection[str]
 
 
 @dataclass(frozen=True)
@@ -47,26 +45,26 @@ class Gate:
     limit: float
     relative: bool
 
-    def targets(self, offers: Sequence[Offer]) -> list[tuple[Offer, str]]:
+    def targets(self, offers: Sequence[Offer]) -> list[tuple[Offer, Figure]]:
         """The gate's outputs: the one in OUTPUT.METRIC, or else all that have the metric."""
 
-        def names(offer: Offer) -> list[str]:
+        def figures(offer: Offer) -> list[Figure]:
             if self.name is not None:
-                return list(offer.of_classes)
-            return [*offer.metrics, *(offer.of_candidate if self.kind == "require" else ())]
+                return list(offer.of_classes.values())
+            return [*offer.metrics.values(), *(offer.of_candidate.values() if self.kind == "require" else ())]
 
         known = [
             (o, metric, key)
             for o in offers
-            for metric in names(o)
-            for key in (metric, f"{o.output}.{metric}")
+            for metric in figures(o)
+            for key in (metric.name, f"{o.output}.{metric.name}")
         ]
         found = [(offer, metric) for offer, metric, key in known if key == self.metric]
         found = found or [
             (offer, metric) for offer, metric, key in known if key.lower() == self.metric.lower()
         ]
         if not found:
-            keys = dict.fromkeys(key for _, metric, key in known if key == metric or "." in self.metric)
+            keys = dict.fromkeys(key for _, metric, key in known if key == metric.name or "." in self.metric)
             mean = f"{self.metric}_macro"
             remedy = f"Did you mean {mean!r}?" if mean in keys else suggestion(self.metric, keys)
             what = "figure" if self.name is None else "per-class figure"
@@ -76,7 +74,26 @@ class Gate:
             raise ValueError(
                 f"{self.text}: there is no class {self.name!r}. {suggestion(self.name, found[0][0].classes)}"
             )
+        for _, figure in having:
+            self._require_can_fail(figure)
         return having
+
+    def _require_can_fail(self, figure: Figure) -> None:
+        (low, high), limit = figure.range, self.limit
+        if self.kind == "require":
+            idle = limit < low if self.comparison.startswith(">") else limit > high
+        else:
+            idle = (
+                limit >= (1 if low == 0 and figure.higher_is_better else math.inf)
+                if self.relative
+                else limit >= high - low
+            )
+        if idle:
+            hint = f"; write {limit / 100:g} for {limit:g} in 100" * (limit >= 1 and not self.relative)
+            hint += f", or {limit:g}% for a share of the baseline" * bool(hint and self.kind != "require")
+            raise ValueError(
+                f"{self.text} could never fail, as the figure lies between {low:g} and {high:g}{hint}"
+            )
 
 
 def parse(kind: str, given: str | Sequence[str] | Mapping[str, Any] | None) -> list[Gate]:
@@ -89,12 +106,6 @@ def parse(kind: str, given: str | Sequence[str] | Mapping[str, Any] | None) -> l
         )
         if found is None:
             raise ValueError(f"cannot read --{kind} {text!r}; expected the form {_EXAMPLES[kind]}")
-        unbounded = kind == "require" or found["percent"] or not _SHARE.fullmatch(found["metric"])
-        if not unbounded and (limit := float(found["limit"])) >= 1:
-            raise ValueError(
-                f"--{kind} {text} could never fail, as the figure lies between 0 and 1; write "
-                f"{limit / 100:g} for {limit:g} in 100, or {limit:g}% for a share of the baseline"
-            )
         gates.append(
             Gate(
                 kind=kind,
@@ -115,8 +126,8 @@ def judge(
     """A verdict for each gate and output. `reports` are by output."""
     verdicts = []
     for gate in gates:
-        for offer, metric in gate.targets(offers):
-            values = list(_values(gate, offer, metric, reports[offer.output], min_support))
+        for offer, figure in gate.targets(offers):
+            metric, values = figure.name, list(_values(gate, figure, reports[offer.output], min_support))
             passes = _COMPARISONS[gate.comparison]
             sign = 1 if gate.comparison.startswith(">") else -1
             values.sort(key=lambda entry: (not math.isnan(entry[1]), sign * entry[1]))
@@ -141,15 +152,13 @@ def judge(
     return verdicts
 
 
-def _values(
-    gate: Gate, offer: Offer, metric: str, report: Json, min_support: int
-) -> Iterator[tuple[Any, float]]:
+def _values(gate: Gate, figure: Figure, report: Json, min_support: int) -> Iterator[tuple[Any, float]]:
     """What the gate compares with its limit, for each class that it covers or, under None, for the whole."""
 
     def measure(before: float, after: float) -> float:
         if gate.kind == "require":
             return after
-        drop = after - before if metric in offer.lower_is_better else before - after
+        drop = before - after if figure.higher_is_better else after - before
         return (
             drop / abs(before)
             if gate.relative and before
@@ -158,6 +167,7 @@ def _values(
             else drop
         )
 
+    metric = figure.name
     baseline, candidate = report.get("baseline", report), report.get("candidate", report)
     if gate.name is None:
         latency = {
@@ -166,7 +176,7 @@ def _values(
         figures = report.get("similarity", {}) | latency | candidate["metrics"]
         yield None, measure(baseline["metrics"].get(metric, math.nan), figures.get(metric, math.nan))
         return
-    if metric == "agreement":
+    if metric in report.get("similarity", ()):
         pairs = [(row, row) for row in report["similarity"]["classes"]]
     else:
         pairs = list(zip(baseline["classes"], candidate["classes"], strict=True))

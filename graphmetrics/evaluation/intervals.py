@@ -1,27 +1,31 @@
 """95% intervals by the Bayesian bootstrap: each group of whole samples gets a random weight in each draw.
 
-Two models share their weights, so the interval of a change is a paired one. A class's counts also get half a
-sample of prior, which makes its recall's interval Jeffreys': 10 right out of 10 is not taken for certainty.
+Two models share their weights, so the interval of a change is a paired one. Counts also get half a sample of
+prior, which makes a recall's interval Jeffreys': 10 right out of 10 is not taken for certainty.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from functools import cached_property
+from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
 from graphmetrics.data.columns import Array
-from graphmetrics.evaluation.plan import Plan
-from graphmetrics.metrics.samples import FN, FP, RATIOS, TP, ratios
+from graphmetrics.evaluation.sums import Groups
+from graphmetrics.metrics.rows import FN, FP, TP
+from graphmetrics.tasks.rows import Arrays, Estimator
 
-_CHUNK_VALUES = 1 << 18
+_CHUNK_VALUES = 1 << 20
+_CHUNK_CLASSES = 2048
 
 
-@dataclass
-class Estimates:
-    """By figure: `values` [views, ...], `intervals` [views, ..., 2], and the intervals of view 1 less 0."""
+class Estimate(NamedTuple):
+    """Of one figure. By class, each has an axis of the classes before that of an interval's two ends."""
 
-    values: dict[str, Array] = field(default_factory=dict)
-    intervals: dict[str, Array] = field(default_factory=dict)
-    changes: dict[str, Array] = field(default_factory=dict)
+    values: Array  # [models]
+    intervals: Array  # [models, 2]
+    change: Array  # [2]: the interval of the last model's value less the first's
 
 
 def _bounds(draws: Array, value: Array) -> Array:
@@ -30,81 +34,139 @@ def _bounds(draws: Array, value: Array) -> Array:
     return np.stack([np.minimum(ordered[tail], value), np.maximum(ordered[-1 - tail], value)], axis=-1)
 
 
+def _joined(parts: Sequence[Arrays], axis: int) -> dict[str, Array]:
+    return {name: np.concatenate([part[name] for part in parts], axis) for name in parts[0]}
+
+
 class Bootstrap:
-    """Of counts [views, groups, classes, 4]."""
+    """`views` are what comes before a block's name for each model, such as "0." and "1."."""
 
-    def __init__(self, plan: Plan, counts: Array, seed: int) -> None:
-        self._plan = plan
+    def __init__(self, groups: Groups, seed: int, *, dense: bool) -> None:
+        self._groups, self._dense = groups, dense
         self._random = np.random.default_rng(seed)
-        self._counts = counts[:, counts.any(axis=(0, 2, 3))]
-        self._total = counts.sum(1)
-        self.values = self._means(self._total) | ratios(self._total, plan.task, plan.left_out, means=False)
-        self._draws = 999 if len(plan.classes) <= 200 else 399
+        blocks = groups.blocks.values()
+        self._used = np.atleast_1d(np.any([each.reshape(len(each), -1).any(1) for each in blocks], axis=0))
+        self._draws = 999 if all(each.shape[1] <= 200 for each in blocks) else 399
+
+    @cached_property
+    def _exponentials(self) -> Array:
+        return self._random.standard_exponential((self._draws, self._used.sum()), np.float32)
+
+    def _weights(self, estimator: Estimator) -> Array:
         # Few groups make a spread that is itself uncertain; this widens it about as Student's t does.
-        groups = self._counts.shape[1] if plan.dense else counts.shape[1]
-        spread = min(2.0, 1 + 2.3 / max(groups - 1, 1))
-        shape = self._draws, self._counts.shape[1]
-        weights = self._random.standard_exponential(shape, np.float32) ** np.float32(spread)
-        # With few bits in each weight the sums are exact, however BLAS shares them among threads.
-        self._weights = ((np.floor(weights * 256) + 0.5) / 256).astype(np.float64)
+        groups = len(self._used) if estimator.counts and not self._dense else self._used.sum()
+        weights = self._exponentials ** np.float32(min(2.0, 1 + 2.3 / max(groups - 1, 1)))
+        if not estimator.counts:  # a sum's figure may depend on the number of samples
+            weights = weights / weights.mean(1, keepdims=True)
+        # With few bits in each weight, sums of counts are exact however BLAS shares them among threads.
+        return ((np.floor(weights * 256) + 0.5) / 256).astype(np.float64)
 
-    def _means(self, counts: Array) -> dict[str, Array]:
-        return ratios(counts, self._plan.task, self._plan.left_out, means=True)
-
-    def _resample(self, view: int, draws: slice, classes: slice) -> Array:
-        counts, weights = self._counts[view, :, classes], self._weights[draws]
-        flat = counts.reshape(len(counts), counts.shape[1] * 4).astype(np.float64)
-        return (weights @ flat).reshape(len(weights), -1, 4)
+    def _rows(
+        self, estimator: Estimator, views: Sequence[str], classes: Array | slice = slice(None)
+    ) -> list[Array]:
+        """Of the models that have the block."""
+        blocks = [self._groups.blocks.get(view + estimator.block) for view in views]
+        return [each[:, classes][self._used].astype(float) for each in blocks if each is not None]
 
     def _half_samples(self, *shape: int) -> Array:
         """Gamma(1/2), the weight of half a sample."""
         return self._random.standard_normal(shape, np.float32) ** 2 / 2
 
-    def _estimates(self, draws: dict[str, Array], classes: slice | None = None) -> Estimates:
-        found = Estimates()
-        for name, each in draws.items():
-            value = self.values[name] if classes is None else self.values[name][:, classes]
-            found.values[name], found.intervals[name] = value, _bounds(each.swapaxes(0, 1), value)
-            if self._plan.compares and self._plan.labelled:
-                found.changes[name] = _bounds(each[1] - each[0], value[1] - value[0])
+    def _resampled(
+        self, estimator: Estimator, rows: Array, weights: Array, *, prior: bool
+    ) -> dict[str, Array]:
+        step, parts = max(1, _CHUNK_VALUES // prod(rows.shape[1:])), []
+        held = (
+            np.flatnonzero(rows[..., [TP, FN]].any((0, 2)))
+            if prior and estimator.counts
+            else np.zeros(0, int)
+        )
+        for start in range(0, len(weights), step):
+            sums = np.tensordot(weights[start : start + step], rows, 1)
+            if len(held):  # one prior for the whole, not one for each class, which would bias the means
+                where = np.arange(len(sums)), self._random.choice(held, len(sums))
+                sums[(*where, slice(FN + 1))] += self._half_samples(len(sums), 3)
+            parts.append(estimator.figures(sums))
+        return _joined(parts, 0)
+
+    def estimates(self, estimators: Sequence[Estimator], views: Sequence[str]) -> dict[str, Estimate]:
+        found = {}
+        for estimator in estimators:
+            if len(models := self._rows(estimator, views)) < len(views):
+                continue
+            groups, weights = len(models[0]), self._weights(estimator)
+            # All of the groups, and then all but each one.
+            whole = np.concatenate(
+                [np.ones((1, groups)), 1 - np.eye(groups)[: groups * estimator.over_classes]]
+            )
+            exact = [self._resampled(estimator, rows, whole, prior=False) for rows in models]
+            drawn = [self._resampled(estimator, rows, weights, prior=True) for rows in models]
+            for name in exact[0]:
+                values, draws = (np.stack([each[name] for each in part], 1) for part in (exact, drawn))
+                values, draws = (
+                    np.column_stack([each, each[:, -1] - each[:, 0]]) for each in (values, draws)
+                )
+                if estimator.over_classes:
+                    draws = self._as_wide_as_the_jackknife(draws, values, models[0])
+                bounds = _bounds(draws, values[0])
+                if estimator.over_classes:
+                    bounds[:-1] = bounds[:-1].clip(0, 1)
+                found[name] = Estimate(values[0, :-1], bounds[:-1], bounds[-1])
         return found
 
-    def headline(self) -> Estimates:
-        names = [name for name in self.values if name not in RATIOS]
-        draws = {name: np.empty((len(self._total), self._draws)) for name in names}
-        step = max(1, _CHUNK_VALUES // len(self._plan.classes))
-        for view, total in enumerate(self._total):
-            held = np.flatnonzero(total[:, TP] + total[:, FN])
-            for start in range(0, self._draws, step):
-                counts = self._resample(view, slice(start, start + step), slice(None))
-                if len(held):  # one prior for the whole, not one for each class, which would bias the means
-                    where = np.arange(len(counts)), self._random.choice(held, len(counts))
-                    counts[(*where, slice(FN + 1))] += self._half_samples(len(counts), 3)
-                for name, values in self._means(counts).items():
-                    draws[name][view, start : start + step] = values
-        # A mean of ratios over small classes comes out of the bootstrap biased and too narrow.
-        holders = np.count_nonzero(self._counts[0, ..., TP] + self._counts[0, ..., FN], axis=0)
-        typical = max(2.0, 1 / np.mean(1 / holders[holders > 0])) if holders.any() else 2.0
-        stretch = 1.0 if self._plan.dense else np.sqrt((typical + 1) / (typical - 1))
-        for name in (name for name in names if name.endswith("_macro")):
-            deviation = draws[name] - np.median(draws[name], axis=1, keepdims=True)
-            draws[name] = np.clip(self.values[name][:, None] + stretch * deviation, 0, 1)
-        return self._estimates(draws)
+    def _as_wide_as_the_jackknife(self, draws: Array, values: Array, counts: Array) -> Array:
+        """A mean over small classes comes out of the bootstrap biased, and too narrow.
 
-    def by_class(self) -> Estimates:
-        step, parts = max(1, _CHUNK_VALUES // self._draws), []
-        for start in range(0, len(self._plan.classes), step):
-            classes, views = slice(start, start + step), []
-            for view in range(len(self._total)):
-                counts = self._resample(view, slice(None), classes)
-                for outcome in (TP, FP, FN):
-                    counts[..., outcome] += self._half_samples(*counts.shape[:2])
-                views.append(ratios(counts, self._plan.task, None, means=False))
-            parts.append(
-                self._estimates({name: np.stack([view[name] for view in views]) for name in RATIOS}, classes)
+        A class of one sample has the same ratio in every draw, while leaving its group out changes the mean.
+        """
+        deviations, groups = draws - np.median(draws, axis=0), len(counts)
+        holders = np.count_nonzero(counts[..., TP] + counts[..., FN], axis=0)
+        if groups > 1 and holders.any():
+            # The jackknife takes a class of n samples for one of n - 1.
+            sizes = holders[holders > 0]
+            share = np.sum(1 / sizes) / np.sum(1 / np.maximum(sizes - 1, 1))
+            variance = np.nan_to_num(values[1:].var(0)) * (groups + 1.5) * share
+            lacking = np.sqrt(np.maximum(variance - deviations.var(0), 0))
+            deviations += lacking * self._random.standard_normal((len(draws), 1))
+        widened: Array = values[0] + deviations
+        return widened
+
+    def by_class(
+        self, estimators: Sequence[Estimator], views: Sequence[str], classes: Array
+    ) -> dict[str, Estimate]:
+        """Of counts. An estimator is given all of `classes` at once, unless there are more than 2,048."""
+        found = {}
+        for estimator in estimators:
+            weights, parts = self._weights(estimator), []
+            for start in range(0, len(classes), _CHUNK_CLASSES):
+                if len(
+                    models := self._rows(estimator, views, classes[start : start + _CHUNK_CLASSES])
+                ) == len(views):
+                    parts.append(self._of_classes(estimator, models, weights))
+            for name in parts[0] if parts else ():
+                values, intervals, changes = zip(*(part[name] for part in parts), strict=True)
+                found[name] = Estimate(
+                    np.concatenate(values, 1), np.concatenate(intervals, 1), np.concatenate(changes)
+                )
+        return found
+
+    def _of_classes(
+        self, estimator: Estimator, models: Sequence[Array], weights: Array
+    ) -> dict[str, Estimate]:
+        exact, drawn = [estimator.figures(rows.sum(0)[None]) for rows in models], []
+        for rows in models:
+            sums = np.tensordot(weights, rows, 1)
+            for outcome in (TP, FP, FN) if estimator.counts else ():
+                sums[..., outcome] += self._half_samples(*sums.shape[:2])
+            drawn.append(estimator.figures(sums))
+        found = {}
+        for name in exact[0]:
+            values, draws = (np.stack([each[name] for each in part], 1) for part in (exact, drawn))
+            paired = len(models) > 1
+            change = (
+                _bounds(draws[:, -1] - draws[:, 0], values[0, -1] - values[0, 0])
+                if paired
+                else np.zeros((0, 2))
             )
-        return Estimates(
-            {name: self.values[name] for name in RATIOS},
-            {name: np.concatenate([part.intervals[name] for part in parts], axis=1) for name in RATIOS},
-            {name: np.concatenate([part.changes[name] for part in parts]) for name in parts[0].changes},
-        )
+            found[name] = Estimate(values[0], _bounds(draws, values[0]), change)
+        return found

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain
 from math import lcm, prod
 from pathlib import Path
@@ -19,22 +19,24 @@ from graphmetrics.data.dataset import Dataset
 from graphmetrics.data.images import read_image
 from graphmetrics.data.preprocessing import Frame, as_images
 from graphmetrics.data.sources import is_array, is_path, open_dataset, split_reference
+from graphmetrics.data.spans import Span
 from graphmetrics.evaluation import latency
-from graphmetrics.evaluation.batches import Span, ahead, read_inputs
-from graphmetrics.evaluation.config import Settings
+from graphmetrics.evaluation.batches import ahead, read_inputs
+from graphmetrics.evaluation.book import Book, Entry
 from graphmetrics.evaluation.contents import Contents, contents_of
 from graphmetrics.evaluation.conventions import Example, require_preprocessing
-from graphmetrics.evaluation.heads import Head
-from graphmetrics.evaluation.ledger import Book, Ledger, Part, both, software_versions
-from graphmetrics.evaluation.runner import Runner
-from graphmetrics.evaluation.saved import Saved
-from graphmetrics.evaluation.scoring import judge
-from graphmetrics.evaluation.source import Source
+from graphmetrics.evaluation.ledger import Ledger, Part, both, software_versions
+from graphmetrics.evaluation.runner import Runner, choose_batch_sizes
 from graphmetrics.evaluation.suites import asked_of, make_closeness, make_suite, where_counted
-from graphmetrics.evaluation.tally import Samples, Tally
-from graphmetrics.evaluation.targets import Labels
+from graphmetrics.evaluation.sums import Samples
 from graphmetrics.runtime.session import Device
+from graphmetrics.tasks.binding import Binding, Labels
 from graphmetrics.tasks.masks import Target
+from graphmetrics.tasks.options import Settings
+from graphmetrics.tasks.registry import task_named
+from graphmetrics.tasks.saved import Saved
+from graphmetrics.tasks.source import Source
+from graphmetrics.tasks.task import Task
 
 # Samples are read and counted a block at a time, which bounds memory and spreads the cost of each call.
 _BLOCK_VALUES = 1 << 21
@@ -57,7 +59,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Batch:
+class Block:
     inputs: list[list[Array]]  # by source
     rows: slice  # those of the inputs that count; the others only fill a model's batch as in any other run
     frames: list[Frame | None]
@@ -68,8 +70,7 @@ class Batch:
 
 class Job:
     def __init__(self, request: Request) -> None:
-        heads = tuple(replace(head, **asked_of(head)) for head in request.settings.heads)
-        self.request, settings = request, replace(request.settings, heads=heads)
+        self.request, settings = request, _with_metrics_options(request.settings)
         self.interrupted_mid_count = False  # the ledger then holds part of a batch, and must not be saved
         self.sources, dataset, self._pieces = _open(request, settings)
         self.dataset = self._piece = dataset
@@ -86,13 +87,17 @@ class Job:
         self.start, self.stop = size * (index - 1) // count, self.size and size * index // count
         if self.start == self.stop:
             raise ValueError(f"shard {index}/{count} is empty: {dataset.source} has only {size} samples")
-        self.heads: list[Head] = []
+        self.heads: list[Binding] = []
         self._require_same_lengths(dataset)
         try:
             samples = read_inputs(self.sources, Span(dataset, self.start, self.start + 1))[0]
         except ValueError as error:
             raise ValueError(f"{dataset.where(self.start)}: {error}") from None
-        self.heads = [Head(options, settings, self.sources, samples, dataset) for options in settings.heads]
+        kinds = [task_named(options.task) for options in settings.heads]
+        self.heads = [
+            kind.binding(at, settings, self.sources, samples, dataset) for at, kind in enumerate(kinds)
+        ]
+        self.tasks: list[Task] = [kind(**head.fields) for kind, head in zip(kinds, self.heads, strict=True)]
         self._require_same_lengths(dataset)
         self.block = self._block_rows(samples)
         self._together = lcm(*(source.batch_size or 1 for source in self.sources if source.mixes_samples))
@@ -122,6 +127,10 @@ class Job:
     def _decodes(self) -> bool:
         return any(isinstance(column, Files) for column in self._columns(self.dataset))
 
+    @property
+    def _dense(self) -> bool:
+        return any(task.dense for task in self.tasks)
+
     def _block_rows(self, samples: list[list[Array]]) -> int:
         """A whole number of every model's batches. It does not depend on timing, so reruns add up alike."""
         mixed_sizes = any(
@@ -129,16 +138,22 @@ class Job:
             for source in self.sources
             for feeder, column in zip(source.feeders, source.columns(self.dataset), strict=False)
         )
-        for source, sample in zip(self.sources, samples, strict=True):
-            if isinstance(source, Runner):
-                source.choose_batch_size(sample, mixed_sizes=mixed_sizes)
+        outputs = [
+            max(prod(h.output.shape), 4 * len(t.classes)) for h, t in zip(self.heads, self.tasks, strict=True)
+        ]
+        runners = [
+            (each, sample)
+            for each, sample in zip(self.sources, samples, strict=True)
+            if isinstance(each, Runner)
+        ]
+        choose_batch_sizes(runners, _BLOCK_VALUES // max(outputs), mixed_sizes=mixed_sizes)
         if mixed_sizes:
             return 1
         sizes = [column.row_size for column in self._columns(self.dataset)] + [s.weight for s in self.sources]
         sizes += [values.size for values in chain.from_iterable(samples)]
-        sizes += [max(prod(head.output.shape), 4 * len(head.plan.classes)) for head in self.heads]
+        sizes += outputs
         # A mask is held at its own size, which the model's says nothing of.
-        most = 4 if self._decodes and any(head.plan.dense for head in self.heads) else _BLOCK_ROWS
+        most = 4 if self._decodes and self._dense else _BLOCK_ROWS
         rows = 1 << max(1, min(most, _BLOCK_VALUES // max(1, *sizes))).bit_length() - 1
         batch = lcm(*(source.batch_size or 1 for source in self.sources))
         return max(1, rows // batch) * batch
@@ -152,17 +167,12 @@ class Job:
         devices = self.request.metrics_devices
         books = [
             Book(
-                head.plan,
-                {reading: Tally.empty(head.plan) for reading in head.plan.readings},
-                [
-                    make_suite(head.plan, kind, head.options.metrics, device)
-                    for kind, device in zip(head.plan.scores, devices, strict=True)
-                ],
-                make_closeness(head.plan),
-                np.zeros((len(self.sources), 6), np.int64),
+                task,
+                [make_suite(task, side, head.options.metrics, device) for side, device in enumerate(devices)],
+                make_closeness(task),
                 head.read_as() | self.dataset.read_as,
             )
-            for head in self.heads
+            for head, task in zip(self.heads, self.tasks, strict=True)
         ]
         setup = {
             "models": [source.identity() for source in self.sources],
@@ -188,33 +198,25 @@ class Job:
         return Ledger(json.loads(json.dumps(setup)), models, versions, books, times, 0, [part], notes)
 
     def check_labels(self) -> None:
-        """Finds a label that is no class now, and not hours into the run."""
         for head in self.heads:
-            column = head.labels(self.dataset)
-            if isinstance(column, Text) and not isinstance(column, Files) and head.plan.classes:
-                rows = range(self.start, self.stop or 0)
-                firsts = dict(zip(column.read(rows.start, rows.stop)[::-1], reversed(rows), strict=True))
-                for row in sorted(firsts.values()):
-                    try:
-                        head.reader.read(column, Span(self.dataset, row, row + 1), [None])
-                    except ValueError as error:
-                        raise ValueError(f"{self.dataset.where(row)}: {error}") from None
+            head.check_labels(range(self.start, self.stop or 0))
 
     def check_preprocessing(self) -> None:
-        head, runner = self.heads[0], next((each for each in self.sources if isinstance(each, Runner)), None)
-        if runner is None or (labels := head.labels(self.dataset)) is None:
-            return
+        for source in self.sources:
+            if isinstance(source, Runner) and self.heads[0].column is not None:
+                self._try_preprocessing(source, self.heads[0], self.heads[0].column)
 
+    def _try_preprocessing(self, runner: Runner, head: Binding, labels: Column) -> None:
         def read(row: int) -> Example:
             span = Span(self.dataset, row, row + 1)
             (inputs,), frames = read_inputs([runner], span)
             preds = runner.predict(inputs).values[0]
-            (target,) = head.reader.targets(head.reader.read(labels, span, frames), frames, preds, "output")
+            (target,) = head.targets(head.read(labels, span, frames), frames, preds, "output")
             return Example(inputs, preds, target)
 
         rows = _TRIAL_VALUES // max(column.row_size for column in runner.columns(self.dataset))
-        plan = replace(head.plan, scores=[head.plan.scores[self.sources.index(runner)]])
-        require_preprocessing(runner, plan, min(len(labels), max(rows, 1)), read)
+        task = replace(self.tasks[0], scores=[head.scores[self.sources.index(runner)]])
+        require_preprocessing(runner, task, min(len(labels), max(rows, 1)), read)
 
     def verify_files(self) -> None:
         """A damaged .npz shows only at its end, which a shard never reaches and a state is saved before."""
@@ -246,16 +248,16 @@ class Job:
             if last:
                 return
 
-    def _read(self, span: Span, *, alone: bool = False) -> Batch:
+    def _read(self, span: Span, *, alone: bool = False) -> Block:
         dataset, together = span.dataset, 1 if alone else self._together
         contents = self._contents(span) if self.request.keeps_state else None
         before, after = span.start % together, -span.stop % together
         size = len(self._columns(dataset)[0])
         wider = Span(dataset, span.start - before, min(span.stop + after, size)) if before or after else span
         rows = slice(before, before + len(span))
-        inputs, frames = read_inputs(self.sources, wider)
+        inputs, frames = read_inputs(self.sources, wider, aligned=self._dense)
         labels = [
-            None if (column := head.labels(dataset)) is None else head.reader.read(column, span, frames[rows])
+            None if (column := head.labels(dataset)) is None else head.read(column, span, frames[rows])
             for head in self.heads
         ]
         who = Samples(
@@ -264,20 +266,16 @@ class Job:
             dataset.identities(span.start, span.stop),
             {name: np.array(cells(span.read(c)), object) for name, c in self._slices(dataset).items()},
         )
-        return Batch(inputs, rows, frames[rows], labels, who, contents)
+        return Block(inputs, rows, frames[rows], labels, who, contents)
 
     def run(self, ledger: Ledger, start: int, stop: int | None, after_block: Callable[[], None]) -> None:
-        """Counts samples in order. On bad input, the ledger holds all that came before the bad sample."""
+        """Counts samples in order. On bad input, a state that is kept holds all before the bad sample."""
         earlier = [model["metrics_provider"] for model in ledger.models]
         with closing(ahead(self._read, self._spans(start, stop), decodes=self._decodes)) as blocks:
             for span, reading in blocks:
                 try:
                     self._count(ledger, reading.result())
                 except ValueError as error:
-                    if self.interrupted_mid_count:
-                        raise ValueError(
-                            f"{span.dataset.where(span.start)} or one soon after: {error}"
-                        ) from None
                     self._count_up_to_the_fault(ledger, span, error)
                 finally:
                     for side, model in enumerate(ledger.models):
@@ -289,44 +287,53 @@ class Job:
         """Always raises. The samples before a bad one count, but for those that a model would mix with it."""
         for single in span.singly():
             try:
-                self._judge(ledger, self._read(single, alone=True))
+                self._check(self._predict(ledger, self._read(single, alone=True))[0])
             except ValueError as cause:
                 stop = single.start - single.start % self._together
-                if stop > span.start:
+                if stop > span.start and not self.interrupted_mid_count:
                     with suppress(ValueError):
                         self._count(ledger, self._read(Span(span.dataset, span.start, stop)))
                 raise ValueError(f"{span.dataset.where(single.start)}: {cause}") from None
+        if self.interrupted_mid_count:
+            raise ValueError(f"{span.dataset.where(span.start)} or one soon after: {error}")
         raise ValueError(
             f"{span.dataset.where(span.start)} and the {len(span) - 1} after it pass one by one, but not "
             f"together: {error}; if the model cannot take batches, pass --batch-size 1"
         )
 
-    def _judge(self, ledger: Ledger, batch: Batch) -> list[Callable[[], None]]:
-        """Runs the models and checks all that they give. The steps returned count it."""
+    def _predict(self, ledger: Ledger, block: Block) -> tuple[list[tuple[Book, Entry]], list[list[int]]]:
+        """Runs the models. Gives what to enter in each book, and the times of each model's calls."""
         predictions = [
-            source.predict(inputs) for source, inputs in zip(self.sources, batch.inputs, strict=True)
+            source.predict(inputs) for source, inputs in zip(self.sources, block.inputs, strict=True)
         ]
-        names, commits = [source.name for source in self.sources], []
-        for at, (head, book, labels) in enumerate(zip(self.heads, ledger.books, batch.labels, strict=True)):
-            preds, reader = [each.values[at][batch.rows] for each in predictions], head.reader
-            targets = [Target(slice(None), None)]
+        names, entries = [source.name for source in self.sources], []
+        for at, (head, book, labels) in enumerate(zip(self.heads, ledger.books, block.labels, strict=True)):
+            preds, targets = (
+                [each.values[at][block.rows] for each in predictions],
+                [Target(slice(None), None)],
+            )
             if labels is not None:
-                targets = reader.targets(labels, batch.frames, preds[0], head.options.score_at or "labels")
-            if reader.labeller and len(reader.labeller.positives) == 1:
-                book.add_positives(set(reader.labeller.positives))
-            commits += [judge(book, batch.samples[each.rows], names, preds, each) for each in targets]
-        for histogram, each in zip(ledger.latency, predictions, strict=True):
-            commits.append(partial(latency.record, histogram, each.nanoseconds))
-        return commits
+                targets = head.targets(labels, block.frames, preds[0], head.options.score_at or "labels")
+            entries += [(book, Entry(block.samples[each.rows], names, preds, each)) for each in targets]
+        return entries, [each.nanoseconds for each in predictions]
 
-    def _count(self, ledger: Ledger, batch: Batch) -> None:
-        commits = self._judge(ledger, batch)
+    @staticmethod
+    def _check(entries: list[tuple[Book, Entry]]) -> None:
+        for book, entry in entries:
+            book.check(entry)
+
+    def _count(self, ledger: Ledger, block: Block) -> None:
+        entries, times = self._predict(ledger, block)
+        if self.request.keeps_state:  # it must not come to hold part of a block
+            self._check(entries)
         self.interrupted_mid_count = True
-        for commit in commits:
-            commit()
-        ledger.samples += len(batch.frames)
-        if (total := ledger.parts[0].contents) and batch.contents:
-            total.add(batch.contents)
+        for book, entry in entries:
+            book.add(entry)
+        for histogram, each in zip(ledger.latency, times, strict=True):
+            latency.record(histogram, each)
+        ledger.samples += len(block.frames)
+        if (total := ledger.parts[0].contents) and block.contents:
+            total.add(block.contents)
         self.interrupted_mid_count = False
 
     def picture(self, index: int) -> Any:
@@ -343,6 +350,11 @@ class Job:
         return None if images is None else images[0]
 
 
+def _with_metrics_options(settings: Settings) -> Settings:
+    heads = tuple(replace(head, **asked_of(head)) for head in settings.heads)
+    return replace(settings, heads=heads, sides=tuple(map(_with_metrics_options, settings.sides)))
+
+
 def _open(request: Request, settings: Settings) -> tuple[list[Source], Dataset, Iterator[Dataset]]:
     """The sources, and the data set: or an iterable's first piece, and its others."""
     models, data = request.models, request.data
@@ -357,11 +369,12 @@ def _open(request: Request, settings: Settings) -> tuple[list[Source], Dataset, 
     )
     runs = [_is_model(model, dataset) for model in models]
     holds_labels = request.data is None and not settings.no_labels
+    real = task_named(settings.heads[0].task).binding.real
     sources: list[Source] = [
-        Runner(Path(model), device, settings)
+        Runner(Path(model), device, side)
         if is_model
-        else Saved(model, settings, beside_model=any(runs), holds_labels=holds_labels)
-        for model, device, is_model in zip(models, request.devices, runs, strict=True)
+        else Saved(model, side, real=real, beside_model=any(runs), holds_labels=holds_labels)
+        for model, device, side, is_model in zip(models, request.devices, settings.sides, runs, strict=True)
     ]
     alone = [isinstance(source, Saved) and source.stands_alone for source in sources]
     if dataset is not None:

@@ -1,6 +1,7 @@
 """Call times as a histogram, so that runs merge and memory stays fixed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,3 +23,15 @@ def percentiles(histogram: Array) -> dict[str, float] | None:
         return None
     places = {f"p{share}": int(np.searchsorted(below, below[-1] * share / 100)) for share in (50, 90, 99)}
     return {name: float(f"{_GROWTH**place / 1e6:.3g}") for name, place in places.items()}
+
+
+def unlike(baseline: Mapping[str, Any], candidate: Mapping[str, Any]) -> list[str]:
+    """A warning where two models' calls held different numbers of samples."""
+    sizes = [each["batch_size"] for each in (baseline, candidate)]
+    if sizes[0] == sizes[1] or not all(isinstance(size, int) for size in sizes):
+        return []
+    before, after = (each["latency_ms"]["p50"] / each["batch_size"] for each in (baseline, candidate))
+    return [
+        f"The models ran at batch sizes {sizes[0]} and {sizes[1]}, so their calls' latencies do not compare. "
+        f"A sample takes {before:.3g} ms in the baseline and {after:.3g} ms in the candidate."
+    ]

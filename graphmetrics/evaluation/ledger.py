@@ -2,24 +2,17 @@
 
 import platform
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
 
 import graphmetrics
 from graphmetrics.data.columns import Array
-from graphmetrics.data.dataset import ReadAs
-from graphmetrics.data.labels import require_one_positive
-from graphmetrics.evaluation import suites
+from graphmetrics.evaluation.book import Book
 from graphmetrics.evaluation.contents import Contents
-from graphmetrics.evaluation.plan import Plan
-from graphmetrics.evaluation.tally import Tally
-from graphmetrics.metrics.collection import MetricCollection
 from graphmetrics.runtime.session import ort
-from graphmetrics.statistics.score_kind import kind_of
-
-Json = dict[str, Any]
+from graphmetrics.tasks.rows import Json
 
 
 @dataclass
@@ -38,79 +31,8 @@ class Part:
 
 
 @dataclass
-class Book:
-    """The counts of one output."""
-
-    plan: Plan
-    tallies: dict[tuple[str, ...], Tally]  # for each reading of the scores that is still open
-    suites: list[MetricCollection | None]  # for each model
-    closeness: MetricCollection | None  # of two models' raw outputs
-    ranges: Array  # [models, 6]: where their scores lay, as `sample_outcomes` counts it
-    read_as: ReadAs
-    scored_at: str | None = None  # once masks and scores have differed in size: whose size was kept
-    positives: set[int] = field(default_factory=set)  # which of 1 and 255 have been the positive class
-    _by_needs: dict[int, dict[str, MetricCollection]] = field(default_factory=dict)
-
-    @property
-    def reading(self) -> tuple[str, ...]:
-        return next((reading for reading in self.plan.readings if reading in self.tallies), ())
-
-    @property
-    def tally(self) -> Tally | None:
-        return self.tallies.get(self.reading)
-
-    def weighs_scores(self, side: int) -> bool:
-        """Whether the values must tell what kind a model's scores are."""
-        plan = self.plan
-        return (
-            plan.scores[side] == "auto"
-            and bool(plan.classes)
-            and (plan.task != "multiclass" or plan.compares or suites.needs_kind(self.suites[side]))
-        )
-
-    def kind(self, side: int) -> tuple[str | None, str]:
-        """Of a model's scores, with the evidence; None where they may be probabilities or logits."""
-        multiclass, ranges = self.plan.task == "multiclass", self.ranges[side]
-        saw_logits = bool(ranges[-1]) if multiclass else self.reading[side] == "logits"
-        return kind_of(ranges[:-1], saw_logits, len(self.plan.classes) if multiclass else 1)
-
-    def suite_by_needs(self, side: int) -> dict[str, MetricCollection]:
-        if side not in self._by_needs:
-            self._by_needs[side] = suites.by_needs(self.suites[side])
-        return self._by_needs[side]
-
-    def require_size(self, scored_at: str | None) -> None:
-        if len({self.scored_at, scored_at} - {None}) > 1:
-            raise ValueError(
-                "some masks would be scored at their own size and others at the output's, "
-                "as the first release did; give every run --score-at output, or none"
-            )
-
-    def add_positives(self, positives: set[int]) -> None:
-        require_one_positive(self.positives | positives)
-        self.positives |= positives
-
-    def merge(self, other: "Book") -> None:
-        self.require_size(other.scored_at)
-        self.add_positives(other.positives)
-        self.scored_at = self.scored_at or other.scored_at
-        self.ranges += other.ranges
-        self.read_as = self.read_as or other.read_as
-        self.tallies = {reading: tally for reading, tally in self.tallies.items() if reading in other.tallies}
-        for reading, tally in self.tallies.items():
-            tally.merge(other.tallies[reading])
-        for own, theirs in zip(self.suites, other.suites, strict=True):
-            if own is not None and theirs is not None:
-                own.merge(theirs)
-        if self.closeness is None or other.closeness is None:
-            self.closeness = None
-        else:
-            self.closeness.merge(other.closeness)
-
-
-@dataclass
 class Ledger:
-    setup: Json  # what must be equal for two ledgers to merge, beside the books' plans
+    setup: Json  # what must be equal for two ledgers to merge, beside the books' tasks
     models: list[Json]  # what the report says of each model
     versions: dict[str, str]
     books: list[Book]
@@ -121,7 +43,7 @@ class Ledger:
 
     def require_same_setup(self, other: "Ledger", names: tuple[object, object]) -> None:
         own, theirs = (
-            {**each.setup, "outputs": [asdict(b.plan) for b in each.books]} for each in (self, other)
+            {**each.setup, "outputs": [_compared(b.task) for b in each.books]} for each in (self, other)
         )
         for where, first, second in _differences(own, theirs, ""):
             raise ValueError(
@@ -156,6 +78,12 @@ def software_versions() -> dict[str, str]:
         "numpy": np.__version__,
         "python": platform.python_version(),
         "platform": f"{platform.system()} {platform.machine()}",
+    }
+
+
+def _compared(task: Any) -> Json:
+    return {"task": task.name} | {
+        each.name: getattr(task, each.name) for each in fields(task) if each.compare
     }
 
 

@@ -126,7 +126,7 @@ OPTIONS = _group(
 ) | _group(
     "The model's output",
     Option("output", str, "NAME", "The output to score.", commands=_MODELS),
-    Option("task", str, "TASK", "What is predicted.", choices="tasks:task_names", about="output"),
+    Option("task", str, "TASK", "What is predicted.", choices="tasks.registry:task_names", about="output"),
     Option("scores", str, "KIND", "What the output holds.",
            choices=("auto", "logits", "probabilities", "labels"), commands=_ALL),
     Option("dequantize", Numbers, "SCALE,ZERO_POINT", "Turns integer codes, or percent, into scores.",

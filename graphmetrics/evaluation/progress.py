@@ -37,7 +37,7 @@ def sole_writer(state: Path | None) -> Iterator[None]:
         lock.release()
 
 
-class Progress:
+class Run:
     def __init__(self, job: Job, state: Path | None, *, resume: bool, every: float | None) -> None:
         self._job, self._state, self._every = job, state, every
         self.ledger = job.new_ledger()
@@ -103,7 +103,7 @@ class Progress:
             )
         part.source, part.stop, part.size = new.source, new.stop, new.size
         for book, fresh in zip(saved.books, self.ledger.books, strict=True):
-            book.read_as = fresh.read_as
+            book.task, book.read_as = fresh.task, fresh.read_as
         self.ledger = saved
 
     @cached_property

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from graphmetrics.evaluation import gates, suites, summary
-from graphmetrics.evaluation.ledger import Json, Ledger
+from graphmetrics.evaluation import gates
+from graphmetrics.evaluation.ledger import Ledger
+from graphmetrics.evaluation.summary import Summary, coverage, offer
 from graphmetrics.reports.strict_json import finite
 from graphmetrics.runtime.files import write_atomically
+from graphmetrics.tasks.rows import Json
 
 FORMATS = {".json": "json", ".html": "html", ".htm": "html", ".md": "markdown", ".xml": "junit"}
 
@@ -25,10 +27,11 @@ class Report(Mapping[str, Any]):
         self,
         content: Json,
         *,
-        curves: Callable[[str], dict[str, Json] | None] = _nothing,
+        charts: Callable[[str], Any] = _nothing,
+        gallery: Callable[[str], Any] = _nothing,
         picture: Callable[[int], Any] = _nothing,
     ) -> None:
-        self._content, self._curves, self._picture = content, curves, picture
+        self._content, self._extras = content, (charts, gallery, picture)
 
     def __getitem__(self, key: str) -> Any:
         return self._content[key]
@@ -65,7 +68,7 @@ class Report(Mapping[str, Any]):
             f"graphmetrics.reports.{'strict_json' if format == 'json' else format}"
         )
         if format == "html":
-            options["figures"] = writer.Figures(self._curves, self._picture)
+            options["extras"] = writer.Extras(*self._extras)
         text: str = writer.render(self._content, **options)
         return text
 
@@ -78,50 +81,51 @@ class Report(Mapping[str, Any]):
 
 
 def offers(ledger: Ledger) -> list[gates.Offer]:
-    return [
-        summary.offer(book, timed=ledger.setup["models"][-1]["provider"] is not None) for book in ledger.books
-    ]
-
-
-def assemble(
-    reports: dict[str, Json], verdicts: list[Json], data: Json, versions: Json, notes: Sequence[str]
-) -> Json:
-    """The first output's report is the top level, where a program that knows of one output finds it."""
-    several = len(reports) > 1
-    warnings = [
-        f"{name}: {text}" if several else text for name in reports for text in reports[name]["warnings"]
-    ]
-    return {
-        **next(iter(reports.values())),
-        **({"outputs": reports} if several else {}),
-        "data": data,
-        "versions": versions,
-        "warnings": [*warnings, *notes],
-        "gates": verdicts,
-        "passed": all(verdict["passed"] for verdict in verdicts),
-    }
+    return [offer(book, timed=ledger.setup["models"][-1]["provider"] is not None) for book in ledger.books]
 
 
 def report_on(
     ledger: Ledger,
     checks: Sequence[gates.Gate],
     *,
-    seed: int,
+    seed: int | None,
     min_support: int,
     picture: Callable[[int], Any] = _nothing,
+    stated: Json | None = None,
 ) -> Report:
-    reports = summary.summarize(ledger, seed=seed, min_support=min_support)
+    """`stated` are the entries of a ledger that no run made."""
+    data, short = coverage(ledger)
+    for book in ledger.books:
+        book.task.require_settled(book.totals, [model["name"] for model in ledger.models], complete=not short)
+    summaries = {book.task.output: Summary(ledger, book, seed, min_support) for book in ledger.books}
+    reports = {output: each.report() for output, each in summaries.items()}
     verdicts = gates.judge(checks, offers(ledger), reports, min_support)
-    data, short = summary.coverage(ledger)
+    several = len(reports) > 1
+    warnings = [
+        f"{name}: {text}" if several else text for name in reports for text in reports[name]["warnings"]
+    ]
+    # The first output's report is the top level, where a program that knows of one output finds it.
+    content = {
+        **next(iter(reports.values())),
+        **({"outputs": reports} if several else {}),
+        "data": data,
+        "versions": ledger.versions,
+        "warnings": [*warnings, *short, *ledger.notes],
+        "gates": verdicts,
+        "passed": all(verdict["passed"] for verdict in verdicts),
+        "seed": seed,
+    }
+    if stated:
+        unknown = "ties", "ignored", "wrong", "wrong_samples", "worst_samples", "seed"
+        content = {key: value for key, value in content.items() if key not in unknown} | stated
 
-    def curves(output: str) -> dict[str, Json]:
-        book = next(book for book in ledger.books if book.plan.output == output)
-        roles = ("baseline", "candidate") if book.plan.compares else ("model",)
-        return {
-            role: found
-            for role, suite in zip(roles, book.suites, strict=False)
-            if (found := suites.curves(suite))
-        }
+    def charts(output: str) -> Any:
+        book = summaries[output].book
+        return book.task.charts(book.totals, book.examples, ledger.samples)
 
-    content = assemble(reports, verdicts, data, ledger.versions, [*short, *ledger.notes])
-    return Report(content | {"seed": seed}, curves=curves, picture=picture)
+    return Report(
+        content,
+        charts=charts,
+        gallery=lambda output: summaries[output].gallery(reports[output]),
+        picture=picture,
+    )

@@ -14,13 +14,13 @@ from graphmetrics.data.columns import Array, Column, Files
 from graphmetrics.data.dataset import Dataset
 from graphmetrics.data.preprocessing import Feeder, Preprocessing
 from graphmetrics.data.recipes import luxonis_steps, read_recipe
-from graphmetrics.evaluation.config import Settings, checked_steps
-from graphmetrics.evaluation.source import Output, Predictions, Source
+from graphmetrics.evaluation.config import checked_steps
 from graphmetrics.model import Port, read_model
 from graphmetrics.model.names import listed_names
 from graphmetrics.runtime.session import Device, describe_where, open_session, where_ran
 from graphmetrics.tasks import Head, read_head
-from graphmetrics.tasks.options import HeadOptions
+from graphmetrics.tasks.options import HeadOptions, Settings
+from graphmetrics.tasks.source import Output, Predictions, Source
 
 # Batches only repay small inputs. Larger ones run singly, as on a device, so that latency is a sample's.
 _BATCH_VALUES = 1 << 15
@@ -161,8 +161,10 @@ class Runner(Source):
         settings = self._settings
         return bool(settings.training) and len(outputs) == 1 and not (settings.several or settings.notes)
 
-    def choose_batch_size(self, sample: list[Array], *, mixed_sizes: bool) -> None:
-        """Once the outputs are open. A free size is tried, since some models declare one in error."""
+    def wanted_batch_size(
+        self, sample: list[Array], most: int, *, mixed_sizes: bool
+    ) -> tuple[int, str, bool]:
+        """With the reason, and whether any other would do. `most` is what the output's size allows."""
         given, mixes = self._settings.batch_size, bool(self._model.operators & _BATCH_DEPENDENT)
         rows = max(1, min(_LARGEST_BATCH, _BATCH_VALUES // max(1, sum(values.size for values in sample))))
         if mixed_sizes and (given or self._fixed or 1) > 1:
@@ -171,19 +173,22 @@ class Runner(Source):
                 "give them one size with --resize HxW, or leave --batch-size out"
             )
         if given or self._fixed:
-            reason = "given" if given else "the model or its provider fixes it"
-        elif mixed_sizes or mixes or rows == 1:
-            self.batch_size = 1
-            reason = (
-                "it quantizes by the batch's range"
-                if mixes
-                else "each image keeps its size"
-                if mixed_sizes
-                else "the input is large"
-            )
-        else:
-            self.batch_size, reason = 1 << rows.bit_length() - 1, "the input is small"
-        if not self._fixed and (size := self.batch_size or 1) > 1:
+            return self.batch_size or 1, "given" if given else "the model or its provider fixes it", False
+        if mixes or mixed_sizes:
+            return 1, "it quantizes by the batch's range" if mixes else "each image keeps its size", False
+        reason = (
+            "the output is large"
+            if most < rows
+            else "the input is small"
+            if rows > 1
+            else "the input is large"
+        )
+        return 1 << max(1, min(rows, most)).bit_length() - 1, reason, True
+
+    def take_batch_size(self, size: int, reason: str, sample: list[Array]) -> None:
+        """A free size is tried, since some models declare one in error."""
+        self.batch_size, given = size, self._settings.batch_size
+        if not self._fixed and size > 1:
             try:
                 self.predict([values[:1].repeat(size, 0) for values in sample])
             except ValueError as error:
@@ -192,7 +197,7 @@ class Runner(Source):
                         f"at --batch-size {given}, {error}; it does run one sample a call"
                     ) from None
                 self.batch_size, reason = 1, f"the model declares a free size, but fails at {size}"
-        self.mixes_samples = mixes and self.batch_size != 1
+        self.mixes_samples = bool(self._model.operators & _BATCH_DEPENDENT) and self.batch_size != 1
         self.read_as["batch size"] = str(self.batch_size), reason
 
     def predict(self, inputs: list[Array]) -> Predictions:
@@ -240,6 +245,16 @@ class Runner(Source):
     def identity(self) -> dict[str, Any]:
         batch = {"batch_size": self.batch_size} if self.mixes_samples and not self._fixed else {}
         return {"sha256": self.sha256()} | super().identity() | batch
+
+
+def choose_batch_sizes(runners: list[tuple[Runner, list[Array]]], most: int, *, mixed_sizes: bool) -> None:
+    """For models with their first inputs. Two share a size where they can, so that latencies compare."""
+    wanted = [runner.wanted_batch_size(sample, most, mixed_sizes=mixed_sizes) for runner, sample in runners]
+    shared = min(wanted, key=lambda each: (each[2], each[0]), default=(1,))[0]
+    for (runner, sample), (size, reason, free) in zip(runners, wanted, strict=True):
+        runner.take_batch_size(
+            *((shared, "the other model's") if free and size != shared else (size, reason)), sample
+        )
 
 
 def _is_tiny(port: Port) -> bool:

@@ -3,52 +3,45 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain, zip_longest
 from typing import Any
 
 import numpy as np
 
-from graphmetrics.data.columns import Array
 from graphmetrics.evaluation import latency, suites
+from graphmetrics.evaluation.book import Book
 from graphmetrics.evaluation.gates import Offer
-from graphmetrics.evaluation.intervals import Bootstrap, Estimates
-from graphmetrics.evaluation.ledger import Book, Json, Ledger
-from graphmetrics.evaluation.read_as import read_as
+from graphmetrics.evaluation.intervals import Bootstrap, Estimate
+from graphmetrics.evaluation.ledger import Ledger
 from graphmetrics.evaluation.significance import mcnemar
-from graphmetrics.evaluation.suspicions import require_one_reading, suspicions
-from graphmetrics.metrics.samples import FN, FP, RATIOS, TN, TP
+from graphmetrics.evaluation.sums import Groups
+from graphmetrics.metrics.figures import Figure
+from graphmetrics.tasks.rows import AGREEMENT, Json
+from graphmetrics.tasks.task import significant
 
 FORMAT = 1
 LOW_SUPPORT = 30  # samples that hold a class; for masks, images
 
-HEADLINE = ("accuracy", *(f"{name}_macro" for name in RATIOS))
-_LATENCIES = tuple(f"latency_p{share}_ms" for share in (50, 90, 99))
+_LATENCIES = [Figure(f"latency_p{share}_ms", False, (0, math.inf)) for share in (50, 90, 99)]
+_AGREEMENT = Figure(AGREEMENT, True, (0, 1), "class")
 
 
 def offer(book: Book, *, timed: bool) -> Offer:
-    plan = book.plan
-    counted = plan.labelled and bool(plan.classes)
-    own = suites.figures(book.suites[0])
-    alike = suites.figures(book.closeness).scalars
-    agreement = ["agreement"] * (plan.compares and bool(plan.classes))
+    task, suite = book.task, book.suites[0]
+    figures, own = task.figures(suite), suite.members if suite else {}
+    agreement = [_AGREEMENT] * bool(task.agreement())
+    alike = [
+        figure
+        for key, each in (book.closeness.members if book.closeness else {}).items()
+        if (figure := each.figure(key))
+    ]
     return Offer(
-        output=plan.output,
-        metrics=dict.fromkeys(
-            [*HEADLINE * counted, *RATIOS * (counted and plan.task == "binary"), *own.scalars]
-        ),
-        of_classes=dict.fromkeys([*RATIOS * counted, *own.of_classes, *agreement]),
-        of_candidate=[*agreement, *alike, *_LATENCIES * timed],
-        classes=plan.classes,
-        lower_is_better=own.lower_is_better,
+        output=task.output,
+        metrics={f.name: f for f in figures if f.axis is None or f.name in own or task.positive is not None},
+        of_classes={f.name: f for f in [*figures, *agreement] if f.axis and task.classes},
+        of_candidate={f.name: f for f in [*agreement, *alike, *_LATENCIES * timed]},
+        classes=task.classes,
     )
-
-
-def summarize(ledger: Ledger, *, seed: int, min_support: int) -> dict[str, Json]:
-    """The report of each output."""
-    for book in ledger.books:
-        require_one_reading(
-            book, [model["name"] for model in ledger.models], complete=not coverage(ledger)[1]
-        )
-    return {book.plan.output: _Summary(ledger, book, seed, min_support).report() for book in ledger.books}
 
 
 def coverage(ledger: Ledger) -> tuple[Json, list[str]]:
@@ -69,225 +62,249 @@ def coverage(ledger: Ledger) -> tuple[Json, list[str]]:
     }, short
 
 
-def _entry(estimates: Estimates, name: str, at: Any = ()) -> Json:
-    before, after = (float(estimates.values[name][view][at]) for view in (0, 1))
-    return {
-        "baseline": before,
-        "candidate": after,
-        "change": after - before,
-        "interval": estimates.changes[name][at].tolist(),
-    }
+def _interval(bounds: Any) -> list[float]:
+    return list(map(significant, bounds))
+
+
+def _entry(before: float, after: float, interval: Any) -> Json:
+    return {"baseline": before, "candidate": after, "change": after - before, "interval": interval}
 
 
 def _worst_first(*changes: float) -> list[float]:
     return [math.inf if math.isnan(change) else change for change in changes]
 
 
-class _Summary:
-    def __init__(self, ledger: Ledger, book: Book, seed: int, min_support: int) -> None:
-        self.ledger, self.book, self.plan, self.tally = ledger, book, book.plan, book.tally
-        self.seed, self.enough = seed, max(LOW_SUPPORT, 0 if book.plan.dense else min_support)
-        self.headline = self.by_class = Estimates()
-        self.total = np.zeros((0, 0, 4), np.int64)
-        if self.tally is not None:
-            bootstrap = Bootstrap(self.plan, self.tally.whole.counts, seed)
-            self.headline, self.by_class = bootstrap.headline(), bootstrap.by_class()
-            self.total = self.tally.whole.counts.sum(1)
-            if self.plan.task == "binary":  # the positive class's ratios are its headline
-                for own, each in zip(vars(self.headline).values(), vars(self.by_class).values(), strict=True):
-                    axis = 0 if each is self.by_class.changes else 1
-                    own |= {name: values.take(1, axis) for name, values in each.items()}
+class Summary:
+    """Of one output. Without a `seed` the book holds only totals, which allow no intervals."""
+
+    def __init__(self, ledger: Ledger, book: Book, seed: int | None, min_support: int) -> None:
+        self.ledger, self.book, self.task, self.totals = ledger, book, book.task, book.totals
+        self.seed, self.enough = seed, max(LOW_SUPPORT, 0 if book.task.dense else min_support)
+        self.offer = offer(book, timed=ledger.setup["models"][-1]["provider"] is not None)
+        self._views = [f"{side}." for side in range(len(book.suites))]
+        self._bootstrap = Bootstrap(book.sums.whole, seed or 0, dense=self.task.dense)
+
+    def _estimates(self, bootstrap: Bootstrap) -> tuple[dict[str, Estimate], dict[str, Estimate]]:
+        """Of the models' figures, and of their agreement."""
+        agreement = self.task.agreement()
+        own = bootstrap.estimates(self.task.estimators(self.book.suites[0]), self._views)
+        return own, bootstrap.estimates(agreement[:1], [""]) if agreement else {}
+
+    def _by_class(
+        self, estimators: Sequence[Any], views: Sequence[str]
+    ) -> tuple[dict[int, Json], dict[str, Estimate]]:
+        blocks = [views[0] + each.block for each in estimators if views[0] + each.block in self.totals.sums]
+        rows = self.task.class_rows(self.totals, blocks[0], self.enough) if blocks else {}
+        return rows, self._bootstrap.by_class(estimators, views, np.array([*rows], int))
 
     def report(self) -> Json:
-        if not self.plan.compares:
-            return self._side(0) | {"read_as": read_as(self.book)}
-        baseline, candidate = self._side(0), self._side(1)
-        paired = self.tally is not None and self.plan.labelled
-        broken, fixed = (self._total(kind) if paired else None for kind in ("broken", "fixed"))
-        report = self._common() | {
+        task, self.values = self.task, [suites.values(suite) for suite in self.book.suites]
+        self.headline, self.agreement = self._estimates(self._bootstrap)
+        self.class_rows, self.by_class = self._by_class(
+            task.class_estimators(self.book.suites[0]), self._views
+        )
+        if task.positive is not None:
+            for name, (values, intervals, change) in self.by_class.items():
+                at = task.positive
+                self.headline[name] = Estimate(values[:, at], intervals[:, at], change[at : at + 1].ravel())
+        sides = [self._side(side) for side in range(len(self._views))]
+        for side, warnings in zip(sides, task.suspicions(self.totals, sides), strict=True):
+            side["warnings"] = warnings
+        lists = {kind: self.totals.count(kind) for kind in task.lists}
+        listed = {f"{kind}_samples": self.book.examples(kind) for kind in task.lists}
+        read_as = task.read_as(self.totals, self.book.read_as)
+        declared = self._declared() | {
+            "sample_lists": lists,
+            "read_as": [
+                {"what": what, "value": value, "evidence": why} for what, (value, why) in read_as.items()
+            ],
+        }
+        if not task.compares:
+            return sides[0] | {"wrong": self.totals.count("wrong"), "wrong_samples": []} | listed | declared
+        (baseline, candidate), broken, fixed = sides, lists.get("broken"), lists.get("fixed")
+        warnings = [
+            f"{role.title()}: {text}"
+            for role, side in zip(task.roles, sides, strict=True)
+            for text in side["warnings"]
+        ]
+        if why := self._unlike():
+            warnings.append(f"There is no snr_db, cosine_similarity or max_error: {why}.")
+        return self._common() | {
             "baseline": baseline,
             "candidate": candidate,
             "broken": broken,
             "fixed": fixed,
             "mcnemar_p": None if broken is None or fixed is None else mcnemar(broken, fixed),
-            "changes": self._changes(baseline["metrics"], candidate["metrics"], baseline["intervals"]),
-            "class_changes": self._class_changes(baseline["classes"]),
+            "changes": self._changes(baseline["metrics"], candidate["metrics"]),
+            "class_changes": self._class_changes(baseline["classes"], candidate["classes"]),
             "similarity": self._similarity(),
             "slices": self._slices(1, changes=True),
-            "warnings": [
-                f"{role}: {text}"
-                for role, side in (("Baseline", baseline), ("Candidate", candidate))
-                for text in side["warnings"]
-            ]
-            + [
-                f"There is no snr_db, cosine_similarity or max_error: {why}."
-                for why in [self._unlike()]
-                if why
-            ],
-            "read_as": read_as(self.book),
-        }
-        return report | {
-            f"{kind}_samples": self._examples(kind)
-            for kind in (("broken", "fixed") if paired else ("changed",))
+            "warnings": warnings + latency.unlike(baseline["model"], candidate["model"]),
+            **({"changed_samples": []} if broken is None else {}),
+            **listed,
+            **declared,
         }
 
     def _common(self) -> Json:
-        plan = self.plan
+        task = self.task
         return {
             "format": FORMAT,
-            "task": plan.task,
+            "task": task.name,
             "samples": self.ledger.samples,
-            "output": plan.output,
-            "dense": plan.dense,
+            "output": task.output,
+            "dense": task.dense,
         }
 
-    def _total(self, name: str) -> int:
-        return 0 if self.tally is None else self.tally.totals.get(name, 0)
-
-    def _examples(self, kind: str) -> list[Json]:
-        kept = [] if self.tally is None else self.tally.examples.get(kind, [])
-        return [{"index": index, **shown} for _, index, shown in kept]
-
-    def _side(self, view: int) -> Json:
-        ledger, plan = self.ledger, self.plan
-        counted = plan.labelled and self.tally is not None
-        identity = ledger.setup["models"][view]
-        model = identity | ledger.models[view] | {"latency_ms": latency.percentiles(ledger.latency[view])}
-        values = suites.values(self.book.suites[view])
-        if counted:
-            suites.require_same_counts(self.book.suites[view], self.total[view])
-        headline = self.headline if counted else Estimates()
-        right, positions = right_of(self.total[view], plan.task) if counted else (0, 0)
-        report = self._common() | {
-            "model": model,
-            "metrics": {name: float(each[view]) for name, each in headline.values.items()} | values.scalars,
-            "intervals": {
-                name: each[view].tolist()
-                for name, each in headline.intervals.items()
-                if name not in values.scalars
+    def _declared(self) -> Json:
+        """What a writer of reports needs to know of the figures."""
+        offer = self.offer
+        figures = {**offer.of_candidate, **offer.of_classes, **offer.metrics}
+        columns = [
+            name for name in offer.of_classes if name in self.by_class or name in self.values[0].of_classes
+        ]
+        return {
+            "figures": {
+                name: {
+                    "higher_is_better": each.higher_is_better,
+                    "range": [end if math.isfinite(end) else None for end in each.range],
+                    "axis": each.axis,
+                }
+                for name, each in figures.items()
             },
-            "classes": self._classes(view, {name: name for name in RATIOS}, values.of_classes)
-            if counted
-            else [],
-            "correct": right,
-            "counted": positions,
-            "ties": self._total(f"ties{view}"),
-            "ignored": self._total("ignored"),
-            **values.others,
-            "slices": self._slices(view, changes=False) if counted else {},
+            "unit": self.task.unit,
+            "class_figures": sorted(columns, key=lambda name: name != self.task.LEADING_CLASS_FIGURE),
+            "slice_figures": [
+                *(name for name in self.headline if name not in self.task.MINOR),
+                *self.agreement,
+            ],
         }
-        if not plan.compares:
-            report |= {"wrong": self._total("wrong"), "wrong_samples": self._examples("wrong")}
-        predicted = self.total[view, :, TP] + self.total[view, :, FP] if counted else np.zeros(0)
-        return report | {"warnings": suspicions(report, predicted)}
 
-    def _classes(self, view: int, figures: dict[str, str], extra: dict[str, list[float]]) -> list[Json]:
-        assert self.tally is not None
-        values = {key: self.by_class.values[name][view].tolist() for key, name in figures.items()} | extra
-        intervals = {
-            key: self.by_class.intervals[name][view].tolist()
-            for key, name in figures.items()
-            if key not in extra
+    def _side(self, side: int) -> Json:
+        ledger, values = self.ledger, self.values[side]
+        timing = {"latency_ms": latency.percentiles(ledger.latency[side])}
+        return self._common() | {
+            "model": ledger.setup["models"][side] | ledger.models[side] | timing,
+            "metrics": {name: float(each.values[side]) for name, each in self.headline.items()}
+            | values.scalars,
+            "intervals": self._intervals(self.headline, side),
+            "classes": self._classes(self.class_rows, self.by_class, side, values.of_classes),
+            **self.task.counts(self.totals, side),
+            **values.others,
+            "slices": self._slices(side, changes=False) if self.task.labelled else {},
         }
-        support, holders = (
-            (self.total[view, :, TP] + self.total[view, :, FN]).tolist(),
-            self.tally.holders[view].tolist(),
-        )
+
+    def _intervals(self, estimates: dict[str, Estimate], side: int) -> dict[str, list[float]]:
+        return {
+            name: _interval(each.intervals[side]) for name, each in estimates.items() if self.seed is not None
+        }
+
+    def _classes(
+        self, rows: dict[int, Json], estimates: dict[str, Estimate], side: int, own: dict[str, list[float]]
+    ) -> list[Json]:
+        """`own` are the values of metrics, for all classes."""
+        values = {name: each.values[side].tolist() for name, each in estimates.items()}
+        values |= {
+            name: [each[at] for at in rows]
+            for name, each in own.items()
+            if len(each) == len(self.task.classes)
+        }
+        intervals = {
+            name: each.intervals[side].tolist() for name, each in estimates.items() if self.seed is not None
+        }
         return [
-            {
-                "name": name,
-                "support": support[at],
-                **{key: each[at] for key, each in values.items()},
-                "intervals": {key: each[at] for key, each in intervals.items()},
-                "samples": holders[at],
-                "low_support": holders[at] < self.enough and at != self.plan.left_out,
-            }
-            for at, name in enumerate(self.plan.classes)
+            row
+            | {name: each[at] for name, each in values.items()}
+            | {"intervals": {name: each[at] for name, each in intervals.items()}}
+            for at, row in enumerate(rows.values())
         ]
 
-    def _changes(self, before: dict[str, float], after: dict[str, float], intervals: Json) -> list[Json]:
-        lower = suites.figures(self.book.suites[0]).lower_is_better
-        entries: list[Json] = [
-            {"metric": name, **_entry(self.headline, name)}
-            if name in intervals
-            else {
-                "metric": name,
-                "baseline": before[name],
-                "candidate": after[name],
-                "change": after[name] - before[name],
-                "interval": None,
-            }
+    def _gain(self, name: str, change: float) -> float:
+        figure = self.offer.metrics.get(name) or self.offer.of_classes.get(name)
+        return -change if figure and not figure.higher_is_better else change
+
+    def _changes(self, before: dict[str, float], after: dict[str, float]) -> list[Json]:
+        intervals = {name: _interval(each.change) for name, each in self.headline.items()}
+        entries = [
+            {"metric": name, **_entry(before[name], after[name], intervals.get(name))}
             for name in before
             if name in after
         ]
+        return sorted(entries, key=lambda entry: _worst_first(self._gain(entry["metric"], entry["change"])))
+
+    def _class_changes(self, before: Sequence[Json], after: Sequence[Json]) -> list[Json]:
+        names = self._declared()["class_figures"]
+        intervals = {name: each.change.tolist() for name, each in self.by_class.items()}
+        rows = [
+            {key: old[key] for key in ("name", "support", "low_support")}
+            | {
+                name: _entry(old[name], new[name], intervals[name][at] if name in intervals else None)
+                for name in names
+                if name in old and name in new
+            }
+            for at, (old, new) in enumerate(zip(before, after, strict=True))
+        ]
         return sorted(
-            entries, key=lambda entry: _worst_first(entry["change"] * (-1 if entry["metric"] in lower else 1))
+            rows, key=lambda row: _worst_first(*(self._gain(n, row[n]["change"]) for n in names if n in row))
         )
 
-    def _class_changes(self, classes: Sequence[Json]) -> list[Json]:
-        rows = [
-            {key: row[key] for key in ("name", "support", "low_support")}
-            | {name: _entry(self.by_class, name, at) for name in RATIOS}
-            for at, row in enumerate(classes)
-        ]
-        return sorted(rows, key=lambda row: _worst_first(row["recall"]["change"], row["f1"]["change"]))
-
     def _similarity(self) -> Json:
-        found: Json = {"intervals": {}, "changed": None, "classes": []}
-        if self.tally is not None:
-            found = {
-                "agreement": float(self.headline.values["accuracy"][-1]),
-                "intervals": {"agreement": self.headline.intervals["accuracy"][-1].tolist()},
-                "changed": self._total("changed"),
-                "classes": self._classes(-1, {"agreement": "recall"}, {}),
-            }
+        found: Json = {"intervals": self._intervals(self.agreement, 0), "changed": None, "classes": []}
+        if agreement := self.task.agreement():
+            found |= {name: float(each.values[0]) for name, each in self.agreement.items()}
+            classes = self._classes(*self._by_class(agreement[1:], [""]), 0, {})
+            found |= {"changed": self.totals.count("changed"), "classes": classes}
         return found | suites.values(None if self._unlike() else self.book.closeness).scalars
 
     def _unlike(self) -> str | None:
         """Why the two outputs' values cannot be set against each other, if they cannot."""
-        book = self.book
-        kinds = [
-            book.kind(at)[0] if book.weighs_scores(at) else kind for at, kind in enumerate(self.plan.scores)
-        ]
+        kinds = [self.task.kind(self.totals, side) for side in (0, 1)]
         if "labels" in kinds:
             return "a prediction is a class, not scores"
         if set(kinds) == {"logits", "probabilities"}:
             return f"the baseline gives {kinds[0]} and the candidate {kinds[1]}"
-        return "an output holds infinite scores" if book.closeness is None else None
+        return "an output holds infinite scores" if self.book.closeness is None else None
 
     @cached_property
-    def _sliced(self) -> dict[str, list[tuple[str, int, Estimates]]]:
+    def _sliced(self) -> dict[str, list[tuple[str, Groups, dict[str, Estimate], dict[str, Estimate]]]]:
         return {
             column: [
-                (value, parts[value].samples, Bootstrap(self.plan, parts[value].counts, self.seed).headline())
-                for value in sorted(parts)
+                (value, groups, *self._estimates(Bootstrap(groups, self.seed or 0, dense=self.task.dense)))
+                for value, groups in sorted(parts.items())
+                # A state of format 1 kept no slices of some tasks, and the others do not stand for it.
+                if sum(each.samples for each in parts.values()) == self.ledger.samples
             ]
-            for column, parts in (self.tally.slices if self.tally else {}).items()
+            for column, parts in self.book.sums.slices.items()
         }
 
-    def _slices(self, view: int, *, changes: bool) -> Json:
-        picks = {name: (name, view) for name in HEADLINE} if self.plan.labelled else {}
-        picks |= {"agreement": ("accuracy", -1)} if changes else {}
-        return {
-            column: [
-                {
-                    "value": value,
-                    "samples": samples,
-                    "low_support": samples < self.enough,
-                    "metrics": {key: float(found.values[name][at]) for key, (name, at) in picks.items()},
-                    "intervals": {
-                        key: found.intervals[name][at].tolist() for key, (name, at) in picks.items()
-                    },
-                    **({"changes": {name: _entry(found, name) for name in found.changes}} if changes else {}),
-                }
-                for value, samples, found in parts
-            ]
-            for column, parts in self._sliced.items()
-        }
+    def _slices(self, side: int, *, changes: bool) -> Json:
+        def row(value: str, groups: Groups, own: dict[str, Estimate], agreement: dict[str, Estimate]) -> Json:
+            own = {name: each for name, each in own.items() if name in self.headline}
+            agreement = agreement if changes else {}
+            values = {name: [*map(significant, each.values)] for name, each in (own | agreement).items()}
+            found = {
+                "value": value,
+                "samples": groups.samples,
+                "low_support": groups.samples < self.enough,
+                "metrics": {name: each[side if name in own else 0] for name, each in values.items()},
+                "intervals": self._intervals(own, side) | self._intervals(agreement, 0),
+            }
+            if changes:
+                found["changes"] = {n: _entry(values[n][0], values[n][1], _interval(own[n].change)) for n in own}
+            return found
 
+        return {column: [row(*part) for part in parts] for column, parts in self._sliced.items() if parts}
 
-def right_of(counts: Array, task: str) -> tuple[int, int]:
-    """How many decisions were right, and how many were made."""
-    if task == "multilabel":
-        return int(counts[:, [TP, TN]].sum()), int(counts.sum())
-    return int(counts[:, TP].sum()), int(counts[:, [TP, FN]].sum())
+    def gallery(self, report: Json) -> list[Json]:
+        """Samples to show: some of each class in turn, the worst classes first, and then the worst others."""
+        if not self.task.lists:
+            return []
+        kind, names = self.task.lists[0], report["class_figures"]
+        rows = report.get("class_changes") or sorted(
+            report.get("classes", ()), key=lambda row: _worst_first(self._gain(names[0], row[names[0]]))
+        )
+        places = {name: at for at, name in enumerate(self.task.classes)}
+        classes = [*(places[row["name"]] for row in rows)] or range(len(places))
+        turns = zip_longest(*(self.book.examples(f"{kind}/{at}") for at in classes))
+        return list(
+            {each["index"]: each for each in chain(*turns, self.book.examples(kind)) if each}.values()
+        )

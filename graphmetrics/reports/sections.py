@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from graphmetrics.data.preprocessing import describe_preprocessing
+
 Json = dict[str, Any]
 
 RATIOS = ("precision", "recall", "f1", "iou")
@@ -241,18 +243,6 @@ def findings(report: Json) -> Iterator[Section]:
             if "outputs" in report:
                 section.title = f"{head['output']}: {section.title}"
             yield section
-
-
-def describe_preprocessing(steps: Json) -> str:
-    parts = [f"{steps['input']}: {steps['dtype']}"]
-    if "layout" in steps:
-        size = "x".join(map(str, steps["size"])) if steps["size"] else "any size"
-        parts += [
-            f"{steps['layout']} {size} {steps['color']}",
-            f"resize {steps['resize']} ({steps['interpolation']})",
-        ]
-    parts += [f"{key} {','.join(f'{value:.6g}' for value in steps[key])}" for key in ("scale", "mean", "std")]
-    return "; ".join(parts)
 
 
 def facts(report: Json) -> dict[str, str]:

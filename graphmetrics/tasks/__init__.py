@@ -5,6 +5,5 @@ Each thing is inferred in one place, from evidence. Where two readings fit, it r
 
 from graphmetrics.tasks.class_axis import AmbiguousError
 from graphmetrics.tasks.head import Head, UnscorableError, read_head
-from graphmetrics.tasks.registry import graph_metrics, task_names
 
-__all__ = ["AmbiguousError", "Head", "UnscorableError", "graph_metrics", "read_head", "task_names"]
+__all__ = ["AmbiguousError", "Head", "UnscorableError", "read_head"]

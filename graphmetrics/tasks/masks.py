@@ -25,7 +25,7 @@ class Target(NamedTuple):
     labels: Array | None
     # Where the centre of each row and column of the labels lies among the output's, if not on its own.
     centres: tuple[Array, Array] | None = None
-    scored_at: str | None = None  # of `SCORE_AT`, where the two sizes differ
+    marks: frozenset[str] = frozenset()  # how the labels were read, where other samples must agree
 
     def strips(
         self, preds: Array, *, indices: bool, whole: bool = False
@@ -94,6 +94,7 @@ def targets(
             )
         return own, (frame or Frame(size)).window
 
+    marks = frozenset([f"scored at {score_at}"])
     for (own, window), group in groupby(range(len(masks)), geometry):
         found = list(group)
         rows = slice(found[0], found[-1] + 1)
@@ -102,9 +103,9 @@ def targets(
         if all(len(c) == n and np.allclose(c % 1, 0.5) for c, n in zip(centres, size, strict=True)):
             yield Target(rows, np.ascontiguousarray(labels[..., kept[0], kept[1]]))
         elif score_at == "labels":
-            yield Target(rows, labels[..., kept[0], kept[1]], (centres[0], centres[1]), score_at)
+            yield Target(rows, labels[..., kept[0], kept[1]], (centres[0], centres[1]), marks)
         else:
-            yield Target(rows, _at_size(labels, ends, size, outside), None, score_at)
+            yield Target(rows, _at_size(labels, ends, size, outside), None, marks)
 
 
 def _covered(length: int, ends: Sequence[float], size: int) -> tuple[slice, Array]:

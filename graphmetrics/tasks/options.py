@@ -1,7 +1,11 @@
-"""What the user may say about one output. What is None comes from the model and the data."""
+"""What the user may say about the input and each output. What is None comes from the model and the data."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+
+from graphmetrics.data.archive import Archive
 
 
 @dataclass(frozen=True)
@@ -22,3 +26,27 @@ class HeadOptions:
     mask_orientation: str | None = None
     score_at: str | None = None
     metrics: Any = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    heads: tuple[HeadOptions, ...]
+    preprocessing: dict[str, Any]
+    archive: Archive | None  # given as `classes`
+    several: bool  # several outputs are configured, even if --output picks one of them
+    slices: tuple[str, ...] = ()
+    batch_size: int | None = None
+    curves: bool | None = None
+    no_labels: bool = False
+    preprocess: str | Path | None = None
+    split: str | None = None
+    pair_by: str | None = None
+    decimal: str | None = None
+    training: Mapping[str, Any] | None = None  # a luxonis-train configuration
+    notes: tuple[str, ...] = ()
+    sides: tuple["Settings", ...] = ()  # one for each model, with its own options over the shared ones
+
+    @property
+    def labels(self) -> list[Any]:
+        """What the user names as labels."""
+        return [head.labels for head in self.heads if head.labels is not None]

@@ -10,13 +10,11 @@ from graphmetrics.data.columns import Array, Column, Text, is_text
 from graphmetrics.data.dataset import Dataset
 from graphmetrics.data.labels import Labeller
 from graphmetrics.data.sources import SecondFile, is_path, open_file, split_reference
-from graphmetrics.evaluation.config import Settings
-from graphmetrics.evaluation.source import Output, Predictions, Source
 from graphmetrics.model import format_shape
 from graphmetrics.runtime.digests import file_sha256
 from graphmetrics.tasks.class_axis import AmbiguousError, Evidence, find_class_axis
 from graphmetrics.tasks.labels import label_columns
-from graphmetrics.tasks.options import HeadOptions
+from graphmetrics.tasks.options import HeadOptions, Settings
 from graphmetrics.tasks.predictions import (
     ClassScores,
     as_values,
@@ -25,6 +23,7 @@ from graphmetrics.tasks.predictions import (
     holds_probabilities,
 )
 from graphmetrics.tasks.scores import are_magnified
+from graphmetrics.tasks.source import Output, Predictions, Source
 
 _SAMPLE_VALUES = 1 << 16
 
@@ -32,8 +31,11 @@ _SAMPLE_VALUES = 1 << 16
 class Saved(Source):
     """`reference` is FILE, FILE:NAME, an array, the name of a column of the data, or None to find one."""
 
-    def __init__(self, reference: Any, settings: Settings, *, beside_model: bool, holds_labels: bool) -> None:
-        """`holds_labels` says that the labels come from the first file of predictions, and not from DATA."""
+    def __init__(
+        self, reference: Any, settings: Settings, *, real: bool, beside_model: bool, holds_labels: bool
+    ) -> None:
+        """`real` values are no classes. With `holds_labels` the labels come from the first file, not DATA."""
+        self._is_real = real
         self.archive, self.read_as = settings.archive, {}
         self.name = str(reference) if is_path(reference) else "saved predictions"
         self.labeller: Labeller | None = None  # reads predictions that are class names
@@ -53,9 +55,8 @@ class Saved(Source):
     def prepare(self, dataset: Dataset) -> None:
         if not dataset.is_piece:
             column = self._find(dataset)
-            real = self._settings.heads[0].task == "regression"
             self._names = column.names if isinstance(column, ClassScores) else None
-            self._column = as_values(column, self._settings.decimal, real=real)
+            self._column = as_values(column, self._settings.decimal, real=self._is_real)
 
     def columns(self, dataset: Dataset) -> list[Column]:
         return [self._find(dataset) if self._column is None else self._column]

@@ -1,0 +1,368 @@
+"""Binds a task to the models and the data: opens each model's output, and finds and reads its labels."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from graphmetrics.data.archive import Archive
+from graphmetrics.data.arrays import in_memory
+from graphmetrics.data.columns import Array, Column, Files, Text, is_text
+from graphmetrics.data.dataset import Dataset, ReadAs
+from graphmetrics.data.layouts import masks_of
+from graphmetrics.data.masks import read_mask
+from graphmetrics.data.numbers import as_numbers
+from graphmetrics.data.preprocessing import Frame
+from graphmetrics.data.sources import SecondFile, is_path, open_file, split_reference
+from graphmetrics.data.spans import Span
+from graphmetrics.model import format_shape
+from graphmetrics.tasks.labels import choose_labels, label_columns, one_column_a_class
+from graphmetrics.tasks.masks import Target, targets
+from graphmetrics.tasks.options import HeadOptions, Settings
+from graphmetrics.tasks.predictions import as_rows
+from graphmetrics.tasks.rows import Json
+from graphmetrics.tasks.saved import Saved
+from graphmetrics.tasks.scores import CODES_REMEDY, are_codes
+from graphmetrics.tasks.source import Output, Source
+
+Labels = Array | list[Array]  # masks from files keep their own sizes
+
+_SAMPLE_VALUES = 1 << 16
+_RARER = ("dequantize", "mask_colors", "mask_orientation")
+
+
+class Binding:
+    """For one output, whose values and labels are real numbers."""
+
+    real: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        at: int,
+        settings: Settings,
+        sources: Sequence[Source],
+        samples: Sequence[list[Array]],
+        dataset: Dataset,
+    ) -> None:
+        """For `settings.heads[at]`. `samples` are each source's first inputs."""
+        self.options = options = settings.heads[at]
+        self.settings, self.sources = settings, sources
+        self.sides = [side.heads[at] for side in settings.sides]
+        self.saved = [source.columns(dataset)[0] for source in sources if isinstance(source, Saved)]
+        self._numbers: dict[Column, Array] = {}
+        candidates = [] if settings.no_labels else self._candidates(dataset)
+        alone = len(candidates) == 1 and not (settings.several and options.labels is None)
+        sample = self._sample(candidates[0]) if alone else None
+        task = "regression" if self.real else options.task
+        self.outputs = outputs = [
+            _with_archive(source.open_output(replace(own, task=task), inputs, sample), source, own)
+            for source, own, inputs in zip(sources, self.sides, samples, strict=True)
+        ]
+        _require_alike(outputs, sources)
+        self.output = max(outputs, key=lambda each: (each.scores != "labels", bool(each.count)))
+        self.names = next((each.names for each in outputs if each.names), None)
+        if isinstance(options.classes, list):
+            self.names = options.classes
+        self.dataset = dataset
+        self.column = column = None if settings.no_labels else self._choose(candidates, dataset)
+        if column is None and len(sources) == 1:
+            raise ValueError(
+                f"{dataset.source} has no labels for the output {self.output.name!r}: expected class "
+                "folders, a folder of masks, a column `label` or an array `y`; name others with --labels"
+            )
+        if column is not None and any(each.source == column.source for each in self.saved):
+            raise ValueError(
+                f"{column.source} would be both the predictions and the labels; name each of them"
+            )
+        if isinstance(column, Files) and (images := dataset.images) and column.folder == images.folder:
+            for row in np.flatnonzero(column.values == images.values) if len(column) == len(images) else ():
+                raise ValueError(f"{dataset.where(int(row))}: the image is its own mask; name the mask's file")
+        self.scores = [
+            output.scores if output.scores == "labels" else own.scores or output.scores
+            for output, own in zip(outputs, self.sides, strict=True)
+        ]
+        self.fields = self._settle()
+
+    def _settle(self) -> Json:
+        """The fields of the task."""
+        self._require_values("regression")
+        return self._fields(str(self.options.task))
+
+    def _fields(self, name: str) -> Json:
+        options, decimal = self.options, self.settings.decimal
+        labelling = {key: getattr(options, key) for key in ("ignore_index", "label_map", "label_offset")}
+        labelling |= {key: str(value) for key in _RARER if (value := getattr(options, key))}
+        if (scales := [own.dequantize for own in self.sides]) != [options.dequantize] * len(scales):
+            labelling["dequantize"] = str(scales)
+        if any(scales) and not any(output.dequantized for output in self.outputs):
+            raise ValueError(
+                "--dequantize is for codes or percent, and the predictions are neither; remove it"
+            )
+        return {
+            "name": name,
+            "output": self.outputs[0].name,
+            "scores": self.scores,
+            "dense": bool(self.output.positions),
+            "labelled": self.column is not None,
+            "labelling": labelling | ({"decimal": decimal} if decimal else {}),
+            "positions": "pixels" if len(self.output.positions) > 1 else "positions",
+        }
+
+    def _require_values(self, task: str) -> None:
+        for source, output, own, kind in zip(
+            self.sources, self.outputs, self.sides, self.scores, strict=True
+        ):
+            if kind != "labels" and are_codes(output.sample, task=task, scores=own.scores):
+                raise ValueError(
+                    f"{source.name} gives {output.sample.dtype} scores, which may be a quantized model's "
+                    f"codes or the values themselves; {CODES_REMEDY}, or 1,0 to take them as they are"
+                )
+
+    def read_as(self) -> ReadAs:
+        found: ReadAs = {"task": (self.fields["name"], "given")}
+        sides: list[ReadAs] = []
+        for source, output, options, kind in zip(
+            self.sources, self.outputs, self.sides, self.scores, strict=True
+        ):
+            own = {"scores": (kind, "")} | output.read_as | source.read_as
+            if self.real:
+                own["scores"] = "real values", f"the task is {self.fields['name']}"
+            elif options.scores == kind:
+                own["scores"] = kind, "given"
+            if output.dequantized and options.dequantize:
+                own["codes"] = "(code - {1:g}) * {0:g}".format(*options.dequantize), "given"
+            sides.append({what: own[what] for what in own if what != "task"})
+        suffixes = (", baseline", ", candidate") if len(sides) == 2 else ("",)
+        for what in dict.fromkeys(["class axis", *(what for side in sides for what in side)]):
+            if what != "scores" and all(side.get(what) == sides[0].get(what) for side in sides):
+                found[what] = sides[0][what]
+            else:
+                found |= {
+                    what + end: side[what] for end, side in zip(suffixes, sides, strict=True) if what in side
+                }
+        if self.column is not None:
+            found["labels"] = self.column.source, "their name" if self.options.labels is None else "given"
+        return found
+
+    # Which labels.
+
+    def labels(self, dataset: Dataset) -> Column | None:
+        """Each piece of a stream has them under the first piece's name."""
+        first, column = self.dataset, self.column
+        if dataset is first or column is None:
+            return column
+        names = (name for name, each in first.columns.items() if each is column)
+        return dataset.require(next(names, column.source), "for the labels")
+
+    def _candidates(self, dataset: Dataset) -> list[Column]:
+        given = self.options.labels
+        if given is not None:
+            return [self._given(dataset, given)]
+        if self.options.output is None:
+            return label_columns(dataset)
+        name = self.options.output
+        own = dataset.find_all(f"y_{name}", f"label_{name}", *[name] * self.settings.several)
+        # A column with the output's bare name comes last, since it may well hold its saved predictions.
+        return own[:1] or label_columns(dataset) or [c for c in dataset.find_all(name) if c.dtype.kind != "f"]
+
+    def _given(self, dataset: Dataset, reference: Any) -> Column:
+        """An array, or the name of a column, a folder of masks or a file."""
+        pair_by = self.settings.pair_by
+        if not is_path(reference):
+            file = Dataset("the labels", {"y": in_memory("the labels", reference)})
+            return SecondFile(file, dataset, pair_by).column("y", _labels_in, "labels")
+        if isinstance(reference, str) and reference in dataset.columns:
+            return dataset.columns[reference]
+        if Path(reference).is_dir() and dataset.images is not None:
+            return masks_of(dataset.images, Path(reference))
+        if (column := dataset.find(f"y_{reference}")) is not None:
+            return column
+        if (found := split_reference(reference)) is not None:
+            return SecondFile(open_file(found[0]), dataset, pair_by).column(found[1], _labels_in, "labels")
+        return dataset.require(str(reference), "for the labels, nor is that a file or a folder")
+
+    def _sample(self, column: Column) -> Array | None:
+        """A few labels, whose shape is evidence of the output's."""
+        if isinstance(column, Files):
+            drawn = next((row for row, name in enumerate(column.values) if name), 0)
+            with suppress(ValueError):  # the run names a bad mask when it comes to it
+                colors = self.options.mask_colors and list(self.options.mask_colors)
+                return read_mask(column.path(drawn), None, colors=colors, orientation=None)[None]
+            return None
+        column = as_rows(column) if isinstance(column, Text) else column
+        if is_text(column):
+            return np.zeros(1)
+        return column.read(0, min(len(column), max(1, _SAMPLE_VALUES // max(1, column.row_size))))
+
+    def _choose(self, candidates: list[Column], dataset: Dataset) -> Column | None:
+        output, options = self.output, self.options
+        if options.labels is None and options.output is None:
+            candidates = dataset.find_all(f"y_{output.name}", f"label_{output.name}")[:1] or candidates
+        if options.labels is None:
+            dense = bool(output.positions)
+            alike = [
+                c
+                for c in candidates
+                if (isinstance(c, Files) or c.row_size not in (1, output.count)) == dense
+            ]
+            candidates = alike if alike or self.settings.several else candidates
+        column = choose_labels(candidates, self._first_labels)
+        if column is None and not self.settings.several:
+            return one_column_a_class(dataset, self.names)
+        return (
+            as_rows(column, real=self.real)
+            if isinstance(column, Text) and not isinstance(column, Files)
+            else column
+        )
+
+    def _first_labels(self, column: Column) -> Array | None:
+        rows = column.read(0, min(len(column), max(1, _SAMPLE_VALUES // max(1, column.row_size))))
+        with suppress(ValueError):
+            return rows if isinstance(column, Files) or column.row_size > 1 else self._meaning(column, rows)
+        return None
+
+    def _meaning(self, column: Column, rows: Array) -> Array | None:
+        """What a column's first rows say, to tell rival columns apart; None if they are no labels."""
+        return as_numbers(column, self.settings.decimal) if isinstance(column, Text) else rows
+
+    # Reading them.
+
+    def check_labels(self, rows: range) -> None:
+        """Finds a bad label now, where that is quick, and not hours into the run."""
+
+    def class_axis(self, shape: tuple[int, ...]) -> int | None:
+        """Where rows of labels have the output's axis of classes, counting the batch's."""
+        output, axes = self.output, [axis for axis in range(1, len(shape)) if shape[axis] != 1]
+        if not output.has_class_axis or len(axes) != len(output.shape):
+            return None
+        fitting = [axis for axis in dict.fromkeys((axes[0], axes[-1])) if shape[axis] == output.count]
+        # Where both ends have as many entries as there are classes, the labels lie as the output does.
+        return next((axis for axis in fitting if axis == output.raw_axis), next(iter(fitting), None))
+
+    def read(self, column: Column, span: Span, frames: Sequence[Frame | None]) -> Labels:
+        """This runs beside the model, on another thread."""
+        if isinstance(column, Files):
+            return [self._mask(column, row, frame) for row, frame in zip(span.rows, frames, strict=True)]
+        if self.real and isinstance(column, Text):
+            if column not in self._numbers:
+                self._numbers[column] = as_numbers(column, self.settings.decimal)
+            return self._encode(self._numbers[column][span.start : span.stop], on_axis=False)
+        values = span.read(column)
+        axis = None if is_text(values) else self.class_axis(values.shape)
+        return self._encode(
+            values if axis is None else np.moveaxis(values, axis, 1), on_axis=axis is not None
+        )
+
+    def _encode(self, values: Array, *, on_axis: bool) -> Array:
+        """`on_axis` says that axis 1 has an entry for each of the output's classes."""
+        self._refuse_relabelling("real values")
+        values, void = values.astype(np.float64), self.options.ignore_index
+        if void is not None and (values == void).any():
+            raise ValueError(
+                f"its label holds {void}, and regression cannot leave that out; "
+                "remove such samples, or --ignore-index"
+            )
+        return values
+
+    def _refuse_relabelling(self, kind: str) -> None:
+        if self.options.label_map or self.options.label_offset:
+            raise ValueError(
+                f"--label-map and --label-offset rename class indices or names, and its labels are {kind}; "
+                "change the data instead"
+            )
+
+    def _mask(self, column: Files, row: int, frame: Frame | None) -> Array:
+        if not column.values[row]:
+            if len(self.fields.get("classes", ())) != 2:
+                raise ValueError("it has no mask, which means all negative only where there are two classes")
+            return np.zeros(self.output.positions if frame is None else frame.source, np.int32)
+        path, colors = column.path(row), self.options.mask_colors
+        mask = read_mask(path, frame, colors=colors and [*colors], orientation=self.options.mask_orientation)
+        try:
+            return self._encode_mask(mask)
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from None
+
+    def _encode_mask(self, mask: Array) -> Array:
+        return self._encode(mask, on_axis=False)
+
+    def targets(
+        self, labels: Labels, frames: Sequence[Frame | None], preds: Array, score_at: str
+    ) -> list[Target]:
+        """`preds` are those of the model that `frames` describe."""
+        output = self.output
+        positions = preds.shape[preds.ndim - len(output.positions) :]
+        if not isinstance(labels, list):
+            labels = labels.squeeze(tuple(at for at in range(1, labels.ndim) if labels.shape[at] == 1))
+            hot = labels.shape[1:2] == (output.count,) and labels.ndim == len(positions) + 2
+            own, frame = labels.shape[1 + hot :], frames[0]
+            is_mask = len(own) == len(positions) == 2
+            # Masks in an array follow their images' cropping only where they have the images' size.
+            if own == positions and not (is_mask and frame and own == frame.source):
+                return [Target(slice(None), labels)]
+            if labels.shape[1:] == preds.shape[1:] and not is_mask:
+                return [Target(slice(None), labels)]
+            if not is_mask:
+                raise ValueError(
+                    f"labels of shape {format_shape(labels.shape[1:])} do not fit the output "
+                    f"{output.name!r}, {format_shape(preds.shape[1:])}; check --labels and --class-axis"
+                )
+        if len(positions) != 2 or (not self._takes_indices and labels[0].ndim < preds.ndim - 1):
+            raise ValueError(
+                f"its label is a mask of one value a pixel, and the output {output.name!r} is "
+                f"{self.fields['name']}, {format_shape(preds.shape[1:])}; "
+                "check --output, --class-axis and --task"
+            )
+        return list(
+            targets(list(labels), frames, (positions[0], positions[1]), score_at, self._void(labels[0]))
+        )
+
+    _takes_indices = False
+
+    def _void(self, mask: Array) -> int | None:
+        """The label of pixels that do not count."""
+        return None
+
+
+def _labels_in(file: Dataset) -> Column | None:
+    return choose_labels(label_columns(file), lambda column: column.read(0, len(column)))
+
+
+def _with_archive(output: Output, source: Source, options: HeadOptions) -> Output:
+    archive = options.classes if isinstance(options.classes, Archive) else source.archive
+    if archive is None:
+        return output
+    # Saved predictions have no output's name to go by.
+    head = archive.head(output.name) or (
+        archive.heads[0] if len(archive.heads) == 1 and not source.feeders else None
+    )
+    if head is None:
+        return output
+    if head.is_softmax is not None and output.scores == "auto":
+        kind = "probabilities" if head.is_softmax else "logits"
+        output = replace(output, scores=kind, read_as=output.read_as | {"scores": (kind, "the NN Archive")})
+    return replace(output, names=head.classes or output.names)
+
+
+def _require_alike(outputs: Sequence[Output], sources: Sequence[Source]) -> None:
+    first, last = outputs[0], outputs[-1]
+    indices = "labels" in (first.scores, last.scores)
+    counts = {max(count, 2) if indices else count for count in (first.count, last.count) if count}
+    if first.positions != last.positions or len(counts) > 1:
+        raise ValueError(
+            f"{sources[0].name} gives {format_shape(first.shape)} a sample and {sources[-1].name} gives "
+            f"{format_shape(last.shape)}; "
+            "only outputs of one shape can be compared (see --output and --class-axis)"
+        )
+    if (
+        first.names
+        and last.names
+        and list(first.names) != list(last.names)
+        and set(first.names) == set(last.names)
+    ):
+        raise ValueError(
+            f"{sources[0].name} and {sources[-1].name} order their classes differently; export them alike"
+        )

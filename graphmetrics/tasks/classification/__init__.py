@@ -1,0 +1,1 @@
+"""Binary, multiclass and multilabel classification, of samples or of each of their positions."""

@@ -1,0 +1,371 @@
+"""The classification task. Its rows are each class's tp, fp, fn and tn, in the block "decisions"."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, ClassVar, cast
+
+import numpy as np
+
+from graphmetrics.data.columns import Array
+from graphmetrics.data.dataset import ReadAs
+from graphmetrics.data.labels import require_one_positive
+from graphmetrics.metrics.classifier import ClassifierMetric
+from graphmetrics.metrics.collection import MetricCollection
+from graphmetrics.metrics.figures import Figure
+from graphmetrics.metrics.measure import Measure
+from graphmetrics.metrics.rows import FN, FP, TN, TP, RowCounter, blocks, decision_counts
+from graphmetrics.runtime.session import Device
+from graphmetrics.statistics.counts import ClassCounts, Decisions, LabelCounts
+from graphmetrics.statistics.reading import Reading
+from graphmetrics.statistics.score_kind import kind_of
+from graphmetrics.tasks.binding import Binding
+from graphmetrics.tasks.classification import suspicions
+from graphmetrics.tasks.classification.binding import MOST_CURVE_CLASSES, ClassBinding
+from graphmetrics.tasks.classification.rows import MEANS, RATIOS, counted_values, describer, mistakes, ratios
+from graphmetrics.tasks.masks import Target
+from graphmetrics.tasks.rows import AGREEMENT, Arrays, Estimator, Json, Ranking, Rows, Totals
+from graphmetrics.tasks.task import UNRECORDED, Suite, Task, blocks_of, figure_of, summed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Classification(Task):
+    """A binary task has two classes: negative, then positive."""
+
+    threshold: float = 0.5
+    ignored: int = -1  # the label of positions that do not count
+    curves: bool = False
+
+    binding: ClassVar[type[Binding]] = ClassBinding
+    LOSS: ClassVar[str | None] = "{:,.0f} mistakes"
+    LEADING_CLASS_FIGURE: ClassVar[str | None] = "recall"
+    MINOR: ClassVar[tuple[str, ...]] = "precision_macro", "recall_macro", "iou_macro", *RATIOS
+
+    @property
+    def exclusive(self) -> bool:
+        return self.name != "multilabel"
+
+    @property
+    def unit(self) -> str:
+        return super().unit if self.exclusive else "label decisions"
+
+    @property
+    def positive(self) -> int | None:
+        return 1 if self.name == "binary" else None
+
+    @property
+    def left_out(self) -> int | None:
+        """The class that is ignored as a whole."""
+        return self.ignored if self.name == "multiclass" and 0 <= self.ignored < len(self.classes) else None
+
+    # Its metrics.
+
+    def default_metrics(self, side: int, device: Device) -> dict[str, Any]:
+        count, ranked = len(self.classes), self.scores[side] != "labels"
+        wanted: dict[str, Any] = {}
+        if self.exclusive and count <= MOST_CURVE_CLASSES:
+            wanted["_confusion"] = "ConfusionMatrix"
+        if ranked and self.name == "multiclass" and count > 5 and not self.dense:
+            wanted["top5_accuracy"] = {"name": "Accuracy", "params": {"top_k": 5}}
+        if ranked and self.curves:
+            wanted |= {"auroc": "AUROC", "average_precision": "AveragePrecision"}
+            wanted |= {"_roc": "ROC", "_pr": "PrecisionRecallCurve"}
+            wanted |= dict.fromkeys(("ece", "_reliability") * self.exclusive, "CalibrationError")
+        if not device.is_cpu:
+            wanted["_counts"] = {"name": "StatScores", "params": {"average": "none"}}
+        return wanted
+
+    @classmethod
+    def graph_metrics(cls, name: str | None, count: int | None) -> dict[str, Any]:
+        suffix, params = ("", {}) if name == "binary" or count == 1 else ("_macro", {"average": "macro"})
+        return {
+            "accuracy": "Accuracy",
+            f"f1{suffix}": {"name": "F1Score", "params": params},
+            f"iou{suffix}": {"name": "JaccardIndex", "params": params},
+        }
+
+    def metric_options(self) -> Json:
+        return {"task": self.name, "ignore_index": self.ignored, "threshold": self.threshold}
+
+    def fit(self, metrics: Measure, side: int) -> None:
+        metrics.adopt(count=self._count, names=self.classes, scores=self.scores[side], task=self.name)
+
+    # A row for each sample.
+
+    @property
+    def _count(self) -> int:
+        return 1 if self.name == "binary" else len(self.classes)
+
+    def _decisions(self, scores: str, ignored: int) -> Decisions:
+        reading = Reading(cast(Any, self.name), self._count, 1, cast(Any, scores), ignore_index=ignored)
+        return Decisions(reading, (0.5 if scores == "labels" else self.threshold,))
+
+    def _own_decisions(self, side: int) -> Decisions:
+        return self._decisions(self.scores[side], self.ignored if self.labelled else -1)
+
+    def _weighs_scores(self, side: int, suite: Suite) -> bool:
+        """Whether the values must tell what kind a model's scores are."""
+        return self.scores[side] == "auto" and (self.compares or self._needs_kind(suite))
+
+    def _needs_kind(self, suite: Suite) -> bool:
+        members = suite.members.values() if suite else ()
+        return self.name != "multiclass" or any(metric.statistic.undecided for metric in members)
+
+    def counter(self, side: int, suite: Suite) -> RowCounter:
+        return RowCounter(suite, self._own_decisions(side), ranges=self._weighs_scores(side, suite))
+
+    @cached_property
+    def _plain_counter(self) -> RowCounter:
+        return RowCounter(None, self._own_decisions(0), ranges=self.name != "multiclass")
+
+    @cached_property
+    def _agreement_counter(self) -> RowCounter:
+        return RowCounter(None, self._decisions("labels", -1))
+
+    def ports(self, side: int, suite: Suite, preds: Array, target: Target) -> Iterator[tuple[Array, Any]]:
+        members = suite.members.items() if suite else ()
+        blind = next((key for key, each in members if not isinstance(each, ClassifierMetric)), None)
+        for values, labels in super().ports(side, suite, preds, target):
+            if labels is None:  # only the predictions are wanted
+                ranked = self.name == "multiclass" and self.scores[side] != "labels"
+                labels = np.zeros(values.shape[:1] + values.shape[1 + ranked :], np.int32)
+            if blind and RowCounter(None, self._own_decisions(side)).update(values, labels)["ignored"].any():
+                raise ValueError(
+                    f"it has ignored labels, which the metric {blind} cannot leave out; choose another metric"
+                )
+            yield values, labels
+
+    def by_kind(self, side: int, strips: Sequence[Arrays]) -> dict[str, Arrays]:
+        """A threshold's place depends on whether scores are logits, which any later sample may yet show."""
+        if self.scores[side] != "auto":
+            kinds = [self.scores[side]]
+        else:
+            open_ = all(any(name.startswith("probabilities.") for name in each) for each in strips)
+            saw_logits = any("ranges" in each and each["ranges"][-1] for each in strips)
+            kinds = ["probabilities"] * (open_ and not saw_logits) + ["logits"]
+        found: dict[str, Arrays] = {}
+        for kind in kinds:
+            own = [{name.removeprefix(f"{kind}."): each[name] for name in each} for each in strips]
+            rows = len(own[0]["predicted"]), 1 if self.exclusive else len(self.classes), -1
+            predicted = [each.pop("predicted").reshape(rows) for each in own]
+            whole = predicted[0] if len(own) == 1 else np.concatenate(predicted, 2)
+            found[kind] = summed(
+                [{n: v for n, v in each.items() if not n.endswith(".predicted")} for each in own]
+            ) | {"predicted": whole[:, 0] if self.exclusive else whole}
+        return found
+
+    def rows(self, found: Sequence[Arrays], suite: Suite, preds: Sequence[Array], target: Target) -> Rows:
+        rows = Rows(blocks_of(found, self.blocks(suite)) if self.labelled else {})
+        views = [f"{side}.decisions" for side in range(len(found)) if self.labelled]
+        rows.blocks |= {view: each["decisions"] for view, each in zip(views, found, strict=False)}
+        if self.compares:
+            views.append(AGREEMENT)
+            both = found[1]["predicted"], found[0]["predicted"]
+            rows.blocks[AGREEMENT] = self._agreement_counter.update(*both)["decisions"]
+        for view in views:
+            rows.blocks[view] = counts = rows.blocks[view].astype(np.int64)
+            rows.totals[f"{view}.holders"] = np.count_nonzero(counts[..., TP] + counts[..., FN], axis=0)
+        for side, each in enumerate(found):
+            rows.totals |= {f"{side}.{name}": each[name] for name in ("ties", "ranges") if name in each}
+        rows.totals["ignored"] = found[0]["ignored"]
+        by_class = [mistakes(rows.blocks[view], exclusive=self.exclusive) for view in views]
+        wrong = [each.sum(1) for each in by_class]
+        describe = describer(self.classes, self.exclusive, self.roles, found, target)
+        if self.dense:
+            paired = ("wrong_before", "wrong_now") if self.compares else ("wrong_{}",)
+            keys = dict(zip(paired if self.labelled else ("changed_{}",), wrong, strict=False))
+
+            def describe(row: int) -> Json:
+                return {key: int(each[row]) for key, each in keys.items()}
+
+        if self.compares and self.labelled:
+            rows.totals["changed"] = np.array([np.count_nonzero(wrong[-1])])
+            rows.lists["broken"] = Ranking(
+                wrong[1] - wrong[0], describe, lambda at: (by_class[1][at] - by_class[0][at]).argmax(1)
+            )
+            rows.lists["fixed"] = Ranking(wrong[0] - wrong[1], describe)
+        else:
+            rows.lists[self.lists[0]] = Ranking(wrong[0], describe, lambda at: by_class[0][at].argmax(1))
+        return rows
+
+    def alike(self, found: Sequence[Arrays], preds: Sequence[Array], target: Target) -> list[Array]:
+        if not found[0]["ignored"].any():
+            return super().alike(found, preds, target)
+        return [counted_values(each[target.rows], found[0]["predicted"] >= 0, target) for each in preds]
+
+    def require_compatible(self, marks: frozenset[str]) -> None:
+        super().require_compatible(marks)
+        require_one_positive({value for value in (1, 255) if f"positive {value}" in marks})
+
+    def _counted(self, preds: Array, target: Target) -> Array:
+        kinds = self.by_kind(
+            0, [self._plain_counter.update(*each) for each in self.ports(0, None, preds, target)]
+        )
+        return next(iter(kinds.values()))["decisions"]
+
+    def loss(self, preds: Array, target: Target) -> float:
+        return float(mistakes(self._counted(preds, target), exclusive=self.exclusive).sum())
+
+    def least_blind_loss(self, examples: Sequence[tuple[Array, Target]]) -> float:
+        counts = np.concatenate(
+            [self._counted(np.nan_to_num(preds), target) for preds, target in examples]
+        ).sum(0)
+        held = counts[:, TP] + counts[:, FN]
+        return float(
+            held.sum() - held.max() if self.exclusive else np.minimum(held, counts.sum(1) - held).sum()
+        )
+
+    # Figures from summed rows.
+
+    def blocks(self, suite: Suite) -> dict[str, str]:
+        return blocks(suite, self._own_decisions(0))
+
+    def figures(self, suite: Suite) -> list[Figure]:
+        own = [Figure(name, True, (0, 1), None) for name in ("accuracy", *MEANS)]
+        own += [Figure(name, True, (0, 1), "class") for name in RATIOS]
+        return own * self.labelled + super().figures(suite)
+
+    def _ratios(
+        self, suite: Suite, names: Sequence[str], left_out: int | None = None
+    ) -> Callable[[Array], Arrays]:
+        """But for those whose names the user has given to metrics of the same axis."""
+        members = suite.members if suite else {}
+        taken = {
+            key
+            for key in members.keys() & names
+            if key not in RATIOS
+            or self.positive
+            or members[key].figure(key) == Figure(key, True, (0, 1), "class")
+        }
+        return partial(ratios, tuple(name for name in names if name not in taken), self.exclusive, left_out)
+
+    def estimators(self, suite: Suite) -> list[Estimator]:
+        own = [
+            Estimator("decisions", self._ratios(suite, ["accuracy"], self.left_out), counts=True),
+            Estimator("decisions", self._ratios(suite, MEANS, self.left_out), counts=True, over_classes=True),
+        ]
+        return own * self.labelled + [self._of_member(suite, key, 0) for key in self._with_rows(suite)]
+
+    def class_estimators(self, suite: Suite) -> list[Estimator]:
+        few = len(self.classes) <= MOST_CURVE_CLASSES and self.name != "binary"  # a metric takes all at once
+        members = [self._of_member(suite, key, 1) for key in self._with_rows(suite) if few]
+        return [Estimator("decisions", self._ratios(suite, RATIOS), counts=True)] * self.labelled + members
+
+    def _of_member(self, suite: Suite, key: str, result: int) -> Estimator:
+        assert suite is not None
+        metric = suite[key]
+        counts = isinstance(metric.statistic, ClassCounts | LabelCounts)
+        means = counts and self.name != "binary" and getattr(metric, "average", "micro") != "micro"
+        return Estimator(self.blocks(suite)[key], partial(figure_of, key, metric, result), counts, means)
+
+    def agreement(self) -> tuple[Estimator, Estimator] | None:
+        def estimator(ratio: str) -> Estimator:
+            return Estimator(
+                AGREEMENT, lambda rows: {"agreement": self._ratios(None, [ratio])(rows)[ratio]}, counts=True
+            )
+
+        return (estimator("accuracy"), estimator("recall")) if self.compares else None
+
+    @property
+    def lists(self) -> tuple[str, ...]:
+        return ("wrong",) if not self.compares else ("broken", "fixed") if self.labelled else ("changed",)
+
+    # The rest of the report.
+
+    def _evidence(self, totals: Totals, side: int) -> tuple[str | None, str]:
+        """The kind of a model's scores, and why; None where they may be probabilities or logits."""
+        ranges = totals.sums.get(f"{side}.ranges", np.zeros(6, np.int64))
+        if self.name == "multiclass":
+            kind, evidence = kind_of(ranges[:-1], bool(ranges[-1]), len(self.classes))
+        else:
+            kind, evidence = kind_of(ranges[:-1], totals.reading[side] == "logits", 1)
+        return kind, evidence if ranges.any() or kind is None else UNRECORDED
+
+    def kind(self, totals: Totals, side: int) -> str | None:
+        weighed = self._weighs_scores(side, totals.suites[side])
+        return self._evidence(totals, side)[0] if weighed else self.scores[side]
+
+    def require_settled(self, totals: Totals, models: Sequence[str], *, complete: bool) -> None:
+        for side, (model, suite) in enumerate(zip(models, totals.suites, strict=True)):
+            if self._needs_kind(suite) and self.kind(totals, side) is None:
+                raise ValueError(
+                    f"the scores of {model} may be probabilities or logits: "
+                    f"{self._evidence(totals, side)[1]}. Choose with --scores probabilities, which clips "
+                    "them, or --scores logits, which also suits raw scores for AUROC; for percent, pass "
+                    "--dequantize 0.01,0"
+                )
+            # Each sample's outcome is found on the CPU, and must add up to what the provider counted.
+            if suite and "_counts" in suite.members:
+                counted = decision_counts(suite["_counts"])
+                if counted is None or not np.array_equal(counted, totals.sums[f"{side}.decisions"]):
+                    raise ValueError(
+                        "the provider's counts differ from the CPU's; run `graphmetrics doctor` on it"
+                    )
+        void = self.labelling.get("ignore_index")
+        if (
+            complete
+            and self.dense
+            and self.exclusive
+            and totals.count("ignored")
+            and (void or 0) >= len(self.classes)
+        ):
+            suspicions.require_several_classes(totals.sums["0.decisions"], void)
+
+    def counts(self, totals: Totals, side: int) -> Json:
+        found = super().counts(totals, side) | {
+            "ties": totals.count(f"{side}.ties"),
+            "ignored": totals.count("ignored"),
+        }
+        if self.labelled:
+            counts = totals.sums[f"{side}.decisions"]
+            right, made = ([TP], [TP, FN]) if self.exclusive else ([TP, TN], [TP, FP, FN, TN])
+            found |= {"correct": int(counts[:, right].sum()), "counted": int(counts[:, made].sum())}
+        return found
+
+    def class_rows(self, totals: Totals, block: str, enough: int) -> dict[int, Json]:
+        support = (totals.sums[block][:, TP] + totals.sums[block][:, FN]).tolist()
+        holders = totals.sums[f"{block}.holders"].tolist()
+        listed: Sequence[int] = range(len(self.classes))
+        if (
+            self.dense and len(self.classes) > MOST_CURVE_CLASSES and not self.curves
+        ):  # most of a vocabulary never occurs
+            views = [each for name, each in totals.sums.items() if name.endswith(("decisions", AGREEMENT))]
+            listed = np.flatnonzero(sum(each[:, [TP, FP, FN]].sum(1) for each in views)).tolist()
+        return {
+            at: {
+                "name": self.classes[at],
+                "support": support[at],
+                "samples": holders[at],
+                "low_support": holders[at] < enough and at != self.left_out,
+            }
+            for at in listed
+        }
+
+    def suspicions(self, totals: Totals, sides: Sequence[Json]) -> list[list[str]]:
+        if not self.labelled:
+            return super().suspicions(totals, sides)
+        counts = [totals.sums[f"{side}.decisions"] for side in range(len(sides))]
+        return suspicions.of_models(sides, counts, self.classes, exclusive=self.exclusive)
+
+    def charts(self, totals: Totals, examples: Callable[[str], list[Json]], samples: int) -> Any:
+        from graphmetrics.tasks.charts import classification_charts
+
+        roles = self.roles if self.compares else ("model",)
+        return classification_charts(
+            self.name, {r: s for r, s in zip(roles, totals.suites, strict=True) if s}
+        )
+
+    def _scores_read_as(self, totals: Totals, known: ReadAs, side: int) -> tuple[str, str]:
+        if self.scores[side] != "auto":
+            return super()._scores_read_as(totals, known, side)
+        if not self._weighs_scores(side, totals.suites[side]):
+            return "ranks", "only their order counts here"
+        kind, evidence = self._evidence(totals, side)
+        return kind or "ranks", evidence
+
+    def _threshold_read_as(self) -> tuple[str, str]:
+        if set(self.scores) == {"labels"}:
+            return super()._threshold_read_as()
+        if self.name == "multiclass":
+            return "none", "the top class is the prediction"
+        return f"{self.threshold:g}", UNRECORDED
