@@ -8,6 +8,7 @@ import click
 from graphmetrics.cli.console import echo
 from graphmetrics.cli.options import pairs
 from graphmetrics.metrics.checkup import CASES, SAMPLES, Finding, examine
+from graphmetrics.reports.columns import aligned
 from graphmetrics.reports.escaping import printable
 from graphmetrics.runtime import builds, providers
 from graphmetrics.runtime.session import Device, LibrariesAbsent, ort
@@ -59,14 +60,15 @@ def command(provider: str | None, provider_options: dict[str, Any]) -> None:
 def _check(device: Device) -> bool:
     simulated = ", simulated on the CPU" if providers.is_simulated(device.kind) else ""
     echo(f"\n{device.name} ({device.kind.profile} profile{simulated})")
-    echo(f"  {'statistic':<19}{'result':<8}{f'{SAMPLES:,} samples':>14}  ran on")
+    rows = [("statistic", "result", f"{SAMPLES:,} samples", "ran on")]
     exact, reasons = True, dict[str, None]()
     for name, case in CASES.items():
         finding = examine(case, device)
         exact &= not finding.failed
         reasons |= dict.fromkeys(finding.placement.on_cpu if finding.placement else ())
         time = "" if finding.seconds is None else f"{finding.seconds * 1000:,.2f} ms"
-        echo(f"  {name:<19}{'WRONG' if finding.failed else 'exact':<8}{time:>14}  {_where(finding)}")
+        rows.append((name, "WRONG" if finding.failed else "exact", time, _where(finding)))
+    echo("\n".join(aligned(rows, right=[2])))
     for reason in reasons:
         echo(f"  On the CPU because {printable(reason)}.")
     return exact

@@ -9,6 +9,7 @@ import click
 from graphmetrics.cli.console import echo
 from graphmetrics.metrics.loading import load
 from graphmetrics.model import Model, Port, format_shape, read_model
+from graphmetrics.reports.columns import aligned
 from graphmetrics.reports.escaping import printable
 from graphmetrics.tasks import Head, UnscorableError, read_head
 
@@ -101,8 +102,6 @@ def _row(port: Port) -> tuple[str, ...]:
 
 
 def _section(title: str, rows: Iterable[tuple[str, ...]]) -> None:
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [min(max(map(len, column)), 32) for column in zip(*cells, strict=True)]
     echo(click.style(f"\n{printable(title)}", bold=True))
-    for row in cells:
-        echo(("  " + "  ".join(map(str.ljust, row, widths))).rstrip())
+    for line in aligned([[printable(cell) for cell in row] for row in rows]):
+        echo(line)
