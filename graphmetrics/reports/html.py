@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,21 +15,23 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from graphmetrics.reports import sections
-from graphmetrics.reports.escaping import printable
-from graphmetrics.reports.sections import Json
+from graphmetrics.reports.cells import Json
+from graphmetrics.reports.escaping import abbreviated, printable
 from graphmetrics.reports.strict_json import finite
 
 _PAGE = Path(__file__).with_name("page")
 _MOST_THUMBNAILS = 48
 _MOST_SAMPLES = 200
+_LONGEST_LABEL = 21
 _THUMBNAIL_SIZE = (128, 128)
 
 
 @dataclass(frozen=True)
-class Figures:
+class Extras:
     """What the page shows beyond the JSON report."""
 
-    curves: Callable[[str], dict[str, Json]]  # output -> role -> "roc", "pr" and "reliability" points
+    charts: Callable[[str], Sequence[Json]]  # by an output's name; `tasks.charts` describes a chart
+    gallery: Callable[[str], Sequence[Json]]  # entries of the output's first list of samples, in turn
     picture: Callable[[int], "Image.Image | NDArray[Any] | None"]  # by a sample's index
 
 
@@ -47,28 +49,32 @@ def _thumbnail(picture: Image.Image | NDArray[Any]) -> str:
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
 
 
-def _gallery(head: Json, figures: Figures) -> Json:
-    title, samples = next(iter(sections.examples(head).items()), ("", []))
-    pictures = ((sample, figures.picture(sample["index"])) for sample in samples[:_MOST_THUMBNAILS])
-    return {
-        "title": title,
-        "pictures": [(sample, _thumbnail(found)) for sample, found in pictures if found is not None],
-    }
+def _gallery(head: Json, extras: Extras) -> Json | None:
+    samples = extras.gallery(head["output"])[:_MOST_THUMBNAILS]
+    pictures = [
+        (sample["name"], sections.described(sample), _thumbnail(found))
+        for sample in samples
+        if (found := extras.picture(sample["index"])) is not None
+    ]
+    return {"of": next(sections.samples(head)), "pictures": pictures} if pictures else None
 
 
-def _plots(head: Json, figures: Figures) -> Json:
+def _drawings(head: Json, extras: Extras) -> Json:
+    """What the page's script draws from. Classes go by their position."""
     sides = sections.sides(head)
     classes = next(iter(sides.values()))["classes"]
-    ranked = head.get("class_changes") or sorted(classes, key=lambda row: np.nan_to_num(row["f1"], nan=2))
+    ranked = head.get("class_changes") or (classes and sections.worst_first(head, classes))
+    names = [printable(row["name"]) for row in classes]
     return {
-        "names": [printable(row["name"]) for row in classes],
-        "worst": printable(ranked[0]["name"]) if ranked else None,
+        "names": names,
+        "labels": abbreviated(names, _LONGEST_LABEL),
+        "worst": next((names.index(printable(row["name"])) for row in ranked if row["support"]), 0),
         "confusion": {role: side["confusion"] for role, side in sides.items() if side.get("confusion")},
-        "curves": figures.curves(head["output"]),
+        "charts": extras.charts(head["output"]),
     }
 
 
-def render(report: Json, figures: Figures) -> str:
+def render(report: Json, extras: Extras) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_PAGE),
         autoescape=True,
@@ -81,12 +87,9 @@ def render(report: Json, figures: Figures) -> str:
     heads = [
         {
             "output": head["output"] if "outputs" in report else None,
-            "sections": [
-                section.shortened(_MOST_SAMPLES if section.kind == "samples" else None)
-                for section in sections.findings({key: head[key] for key in head if key != "outputs"})
-            ],
-            "gallery": _gallery(head, figures),
-            "plots": finite(_plots(head, figures)),
+            "sections": [section.shortened(None, _MOST_SAMPLES) for section in sections.findings(head)],
+            "gallery": _gallery(head, extras),
+            "drawings": finite(_drawings(head, extras)),
         }
         for head in sections.heads(report)
     ]
@@ -95,9 +98,8 @@ def render(report: Json, figures: Figures) -> str:
         subtitle=sections.subtitle(report),
         verdict=sections.verdict(report),
         passed=report["passed"],
-        alerts=[*sections.gates(report), *sections.warnings(report)],
+        alerts=[*sections.gates(report, None), *sections.warnings(report)],
         heads=heads,
-        most_pictures=_MOST_THUMBNAILS,
         run=sections.run(report),
         style=Markup((_PAGE / "report.css").read_text(encoding="utf-8")),
         script=Markup(script),

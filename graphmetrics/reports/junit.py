@@ -5,8 +5,8 @@ from xml.etree import ElementTree as xml
 import click
 
 from graphmetrics.reports import sections, terminal
+from graphmetrics.reports.cells import Json
 from graphmetrics.reports.escaping import printable
-from graphmetrics.reports.sections import Json
 
 
 def render(report: Json) -> str:

@@ -1,16 +1,16 @@
 """The report as Markdown, short enough for a comment on a pull request."""
 
 from graphmetrics.reports import sections
+from graphmetrics.reports.cells import Cell, Json
 from graphmetrics.reports.escaping import markdown
-from graphmetrics.reports.sections import Cell, Json
 
 _MOST_ROWS = 50
 _MOST_SAMPLES = 20
 
 
 def _cell(cell: Cell) -> str:
-    text = markdown(cell.text) if cell.value is None else cell.text
-    return f"{f'**{text}**' if cell.tone == 'bad' else text} {cell.note}".strip()
+    text, note = map(markdown if cell.value is None else str, (cell.text, cell.note))
+    return f"{f'**{text}**' if cell.tone == 'bad' else text} {note}".strip()
 
 
 def render(report: Json) -> str:
@@ -18,16 +18,16 @@ def render(report: Json) -> str:
     if verdict := sections.verdict(report):
         blocks.append(f"**{verdict}**")
     for section in (
-        *sections.gates(report),
+        *sections.gates(report, _MOST_ROWS),
         *sections.warnings(report),
-        *sections.findings(report),
+        *sections.all_findings(report),
         sections.run(report),
     ):
-        section = section.shortened(_MOST_SAMPLES if section.kind == "samples" else _MOST_ROWS)
+        section = section.shortened(_MOST_ROWS, _MOST_SAMPLES)
         blocks.append(f"## {markdown(section.title)}")
         if section.rows:
             header = [markdown(name) for name in section.header] or [""] * len(section.rows[0])
-            rule = ["---" if cell.value is None else "---:" for cell in section.rows[0]]
+            rule = ["---:" if numeric else "---" for numeric in section.numeric()]
             rows = [header, rule, *([_cell(cell) for cell in row] for row in section.rows)]
             blocks.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
         blocks += map(markdown, section.lines)

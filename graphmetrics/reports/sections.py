@@ -1,48 +1,54 @@
-"""What a report says, as tables and sentences that every format renders."""
+"""What a report says, as tables and sentences that every format renders.
+
+Nothing here knows a task: a report declares its figures, their directions and its lists of samples.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
-Json = dict[str, Any]
+from graphmetrics.reports import cells
+from graphmetrics.reports.cells import Cell, Json
 
-RATIOS = ("precision", "recall", "f1", "iou")
 _LOW_SUPPORT = "* Low support: few samples, so read the interval rather than the figure."
+# Rows of fewer samples than this reach the extremes by chance, and only this many of them are the worst.
+_FEW = 5
 
 
-@dataclass(frozen=True)
-class Cell:
-    text: str
-    value: float | None = None  # what it sorts by; None for text
-    note: str = ""  # its interval
-    tone: str = ""  # "good", "bad" or none
-    minor: bool = False  # the note may go where width is short
-
-
-@dataclass
-class Section:
+class Section(NamedTuple):
     kind: str
     title: str
     header: Sequence[str] = ()
-    rows: list[list[Cell]] = field(default_factory=list)
-    lines: list[str] = field(default_factory=list)
-    worst: Sequence[int] | None = None  # the rows from worst to best, if that is not their order
+    rows: Sequence[Sequence[Cell]] = ()
+    lines: Sequence[str] = ()
+    worst: Sequence[tuple[int, float]] = ()  # of classes or slices: each one's row and support, worst first
+    total: int = 0  # of samples: how many there are, named or not
 
-    def noted(self) -> list[bool]:
-        """Which columns have intervals."""
-        return [any(cell.note for cell in column) for column in zip(*self.rows, strict=True)]
+    def numeric(self) -> list[bool]:
+        return [any(cell.value is not None for cell in column) for column in zip(*self.rows, strict=True)]
 
-    def shortened(self, most: int | None) -> "Section":
-        """Keeps the worst rows of a long table."""
-        if most is None or len(self.rows) <= most or self.kind in ("metrics", "run", "gates", "read"):
+    def flush_right(self) -> list[bool]:
+        """Which columns hold numbers with no interval after them."""
+        noted = (any(cell.note for cell in column) for column in zip(*self.rows, strict=True))
+        return [numeric and not notes for numeric, notes in zip(self.numeric(), noted, strict=True)]
+
+    def shortened(self, most_rows: int | None, most_samples: int | None) -> "Section":
+        """Keeps the worst rows of a long table, and says what is left out."""
+        rows, named = self.rows[:most_samples], len(self.rows)
+        if len(rows) < self.total:
+            more = f"The first {len(rows):,} of {self.total:,}"
+            more += f"; the JSON report names {named:,}." if len(rows) < named else "."
+        elif most_rows is not None and len(self.worst) > most_rows:
+            thin = [at for at, support in self.worst if support < _FEW]
+            passed_over = set(thin[_FEW:])
+            rows = [self.rows[at] for at, _ in self.worst if at not in passed_over][:most_rows]
+            more = f"The worst {len(rows)} of {named:,}"
+            if passed_over:
+                more += f", with at most {_FEW} of the {len(thin):,} that have a support under {_FEW}"
+            more += "; the JSON report has them all."
+        else:
             return self
-        rows = [self.rows[at] for at in (self.worst or range(len(self.rows)))[:most]]
-
-        more = f"The worst {most} of {len(self.rows):,}; the JSON report has them all."
-        if self.kind == "samples":
-            more = f"The JSON report names {len(self.rows):,}."
-        return Section(self.kind, self.title, self.header, rows, [*self.lines, more])
+        return self._replace(rows=rows, lines=[*self.lines, more])
 
 
 def heads(report: Json) -> list[Json]:
@@ -65,7 +71,8 @@ def subtitle(report: Json) -> str:
         ", ..." if len(report["data"]["sources"]) > 3 else ""
     )
     samples = "" if report["samples"] is None else f"{report['samples']:,.0f} samples of "
-    return f"{samples}{sources}; {', '.join(dict.fromkeys(str(head['task']) for head in heads(report)))}"
+    tasks = ", ".join(dict.fromkeys(head["task"] for head in heads(report) if head["task"]))
+    return f"{samples}{sources}{tasks and '; '}{tasks}"
 
 
 def verdict(report: Json) -> str | None:
@@ -75,172 +82,148 @@ def verdict(report: Json) -> str | None:
     return None if not gates else f"FAILED: {failed} of {count}" if failed else f"PASSED: {count}"
 
 
-def number(value: float, digits: int = 4, sign: str = "") -> str:
-    if math.isnan(value):
-        return "n/a"
-    plain = abs(value) < 1e6 and (value == 0 or abs(value) >= 1e-6)
-    return f"{value:{sign if value else ''}.{digits}{'f' if plain else 'g'}}"
+def worst_first(head: Json, rows: Sequence[Json], name: str = "") -> list[Json]:
+    """By the figure `name`, or else the classes' leading one. Undefined values go last."""
+    name = name or head["class_figures"][0]
+    sign = -1 if head["figures"][name]["higher_is_better"] is False else 1
+    return sorted(rows, key=lambda row: math.inf if math.isnan(row[name]) else sign * row[name])
 
 
-def _figure(value: float, interval: Sequence[float] | None = None, digits: int = 4) -> Cell:
-    known = interval is not None and not math.isnan(value + interval[0])
-    return Cell(number(value, digits), value, "[{:.3f}, {:.3f}]".format(*interval or ()) if known else "")
-
-
-def _change(entry: Json, digits: int = 4, *, minor: bool = False) -> Cell:
-    """Coloured only where the interval leaves out zero."""
-    change, (low, high) = entry["change"], entry.get("interval") or (math.nan, math.nan)
-    note = "" if math.isnan(change + low) else f"[{low:+.3f}, {high:+.3f}]"
-    return Cell(
-        number(change, digits, "+"), change, note, "bad" if high < 0 else "good" if low > 0 else "", minor
+def _figures(head: Json, title: str, values: Json, intervals: Json, lines: Sequence[str]) -> Section:
+    rows = [
+        [Cell(name), cells.estimate(head["figures"][name], value, intervals.get(name))]
+        for name, value in values.items()
+    ]
+    return Section(
+        "metrics", title, ("metric", "value [95% interval]" if intervals else "value"), rows, lines
     )
 
 
-def _count(value: float) -> Cell:
-    return Cell(f"{value:,.0f}" if value == round(value) else f"{value:,.2f}", value)
+def _breakdown(
+    head: Json, title: str, labels: tuple[str, str], parts: Sequence[Json], names: Sequence[str]
+) -> Section:
+    """A row for each class or slice, whose figures are values or, in a comparison, entries of a change.
 
+    The leading figure stands beside the name, where the narrowest screen shows both.
+    """
+    header = [labels[0]]
+    table = [[Cell((part["name"] or "(empty)") + " *" * part["low_support"]) for part in parts]]
 
-def _named(row: Json, key: str = "name") -> Cell:
-    return Cell((row[key] or "(empty)") + " *" * row["low_support"])
+    def add(heading: str, column: list[Cell]) -> None:
+        header.append(heading)
+        table.append(column)
 
-
-def _legend(rows: Sequence[Json]) -> list[str]:
-    return [_LOW_SUPPORT] * any(row["low_support"] for row in rows)
-
-
-def _ascending(values: Sequence[float]) -> list[int]:
-    return sorted(range(len(values)), key=lambda at: math.inf if math.isnan(values[at]) else values[at])
-
-
-def _units(head: Json) -> str:
-    return {"multilabel": "label decisions"}.get(head["task"], "pixels" if head["dense"] else "samples")
+    for at, name in enumerate(name for name in names if name in parts[0]):
+        figure, values = head["figures"][name], [part[name] for part in parts]
+        if isinstance(values[0], dict):
+            add(f"{name} change", [cells.change(figure, each, 3, minor=at > 0) for each in values])
+            for heading, role in (("was", "baseline"), ("now", "candidate")) if at == 0 else ():
+                add(heading, [cells.estimate(figure, each[role], None, 3) for each in values])
+        else:
+            add(name, [cells.estimate(figure, each[name], each["intervals"].get(name), 3) for each in parts])
+    add(labels[1], [cells.count(part["support"]) for part in parts])
+    lines = [_LOW_SUPPORT] * any(part["low_support"] for part in parts)
+    worst = [(at, part["support"]) for at, part in enumerate(parts)]
+    return Section("breakdown", title, header, list(zip(*table, strict=True)), lines, worst)
 
 
 def _evaluation(head: Json) -> Iterator[Section]:
-    rows = [
-        [Cell(name), _figure(value, head["intervals"].get(name))] for name, value in head["metrics"].items()
-    ]
-    counted = (
-        [f"{head['correct']:,.0f} of {head['counted']:,.0f} {_units(head)} right."] if head["counted"] else []
-    )
-    value = "value [95% interval]" if head["intervals"] else "value"
-    yield Section("metrics", "Metrics", ("metric", value), rows, counted)
+    lines = []
+    if head.get("counted"):
+        lines.append(f"{head['correct']:,.0f} of {head['counted']:,.0f} {head['unit']} right.")
+    yield _figures(head, "Metrics", head["metrics"], head["intervals"], lines)
     if classes := head["classes"]:
-        columns = [key for key, value in classes[0].items() if key != "support" and isinstance(value, float)]
-        rows = [
-            [
-                _named(row),
-                _count(row["support"]),
-                *(_figure(row[k], row["intervals"].get(k), 3) for k in columns),
-            ]
-            for row in classes
-        ]
-        worst = _ascending([row["f1"] for row in classes])
-        yield Section("classes", "Classes", ("class", "support", *columns), rows, _legend(classes), worst)
+        classes = [row | {"at": at} for at, row in enumerate(classes)]
+        table = _breakdown(head, "Classes", ("class", "support"), classes, head["class_figures"])
+        yield table._replace(worst=[(row["at"], row["support"]) for row in worst_first(head, classes)])
 
 
 def _comparison(head: Json) -> Iterator[Section]:
-    if head["changes"]:
-        rows = [
-            [Cell(entry["metric"]), _figure(entry["baseline"]), _figure(entry["candidate"]), _change(entry)]
-            for entry in head["changes"]
-        ]
-        header: Sequence[str] = ("metric", "baseline", "candidate", "change [95% interval]")
+    rows = []
+    for entry in head["changes"]:
+        figure = head["figures"][entry["metric"]]
+        both = [cells.estimate(figure, entry[role]) for role in ("baseline", "candidate")]
+        rows.append([Cell(entry["metric"]), cells.change(figure, entry), *both])
+    if rows:
+        header = ("metric", "change [95% interval]", "baseline", "candidate")
         yield Section("metrics", "Metrics, worst change first", header, rows, _paired(head))
     if classes := head["class_changes"]:
-        others = [key for key in RATIOS if key != "recall"]
-        rows = [
-            [
-                _named(row),
-                _count(row["support"]),
-                *(_figure(row["recall"][role], digits=3) for role in ("baseline", "candidate")),
-                _change(row["recall"], 3),
-                *(_change(row[key], 3, minor=True) for key in others),
-            ]
-            for row in classes
-        ]
-        header = ("class", "support", "recall was", "now", "change", *others)
-        lines = ["The last three columns are changes too.", *_legend(classes)]
-        yield Section("classes", "Classes, worst change in recall first", header, rows, lines)
+        title = f"Classes, worst change in {head['class_figures'][0]} first"
+        yield _breakdown(head, title, ("class", "support"), classes, head["class_figures"])
     alike = head["similarity"]
-    figures = {name: value for name, value in alike.items() if isinstance(value, float)}
-    rows = [[Cell(name), _figure(value, alike["intervals"].get(name))] for name, value in figures.items()]
-    lines = [f"The prediction changed on {alike['changed']:,} samples."] if alike["classes"] else []
-    yield Section("metrics", "Agreement with the baseline", ("figure", "value [95% interval]"), rows, lines)
-    if not head["class_changes"] and (classes := alike["classes"]):
-        rows = [
-            [_named(row), _count(row["support"]), _figure(row["agreement"], row["intervals"]["agreement"], 3)]
-            for row in (classes[at] for at in _ascending([row["agreement"] for row in classes]))
-        ]
-        header = ("baseline's class", "support", "agreement")
-        yield Section("classes", "Agreement by class, worst first", header, rows, _legend(classes))
+    values = {name: value for name, value in alike.items() if name in head["figures"]}
+    changed = alike.get("changed")
+    lines = (
+        [] if changed is None else [f"The prediction changed on {changed:,} sample{'s' * (changed != 1)}."]
+    )
+    if values:
+        yield _figures(head, "Agreement with the baseline", values, alike["intervals"], lines)
+    if not head["class_changes"] and (classes := alike.get("classes")):
+        names = [name for name in values if name in classes[0]]
+        classes = worst_first(head, classes, names[0])
+        labels = "baseline's class", "support"
+        yield _breakdown(head, "Agreement by class, worst first", labels, classes, names)
 
 
 def _paired(head: Json) -> list[str]:
-    if head["broken"] is None:
+    if (chance := head.get("mcnemar_p")) is None:
         return []
-    chance = head["mcnemar_p"]
     reading = "more than chance explains" if chance < 0.05 else "within what chance explains"
     p = f"= {chance:.2g}" if chance >= 1e-6 else "< 1e-6"
     lines = [f"{head['broken']:,} broken, {head['fixed']:,} fixed; McNemar p {p}, {reading}."]
-    if _units(head) != "samples":
+    if head["unit"] != "samples":
         lines.append(
-            f"A sample is broken if it has more wrong {_units(head)} than before, and fixed if fewer."
+            f"A sample is broken if it has more wrong {head['unit']} than before, and fixed if fewer."
         )
     return lines
 
 
-def examples(head: Json) -> dict[str, list[Json]]:
-    """The named samples of a report, under their titles."""
-    lists = {kind: head.get(f"{kind}_samples") for kind in ("broken", "fixed", "changed", "wrong")}
-    totals = {kind: head.get(kind) or head.get("similarity", {}).get(kind) for kind in lists}
-    return {
-        f"{totals[kind]:,} {kind} sample{'s' * (totals[kind] > 1)}": each
-        for kind, each in lists.items()
-        if each
-    }
+def described(sample: Json) -> dict[str, Cell]:
+    """What a sample's entry says beyond who it is."""
+    shown = (key for key in sample if key not in ("name", "index"))
+    return {key.replace("_", " "): cells.of_sample(sample[key]) for key in shown}
 
 
-def _samples(head: Json) -> Iterator[Section]:
-    for name, samples in examples(head).items():
-        keys = [key for key in samples[0] if key not in ("name", "index")]
-        rows = [
-            [Cell(sample["name"]), *(Cell(v) if isinstance(v := sample[k], str) else _count(v) for k in keys)]
-            for sample in samples
-        ]
-        yield Section("samples", name, ("sample", *(key.replace("_", " ") for key in keys)), rows)
+def samples(head: Json) -> Iterator[Section]:
+    for kind, total in head["sample_lists"].items():
+        if listed := head[f"{kind}_samples"]:
+            entries = [described(sample) for sample in listed]
+            keys = list(dict.fromkeys(key for entry in entries for key in entry))
+            rows = [
+                [Cell(sample["name"]), *(entry.get(key, Cell("")) for key in keys)]
+                for sample, entry in zip(listed, entries, strict=True)
+            ]
+            yield Section("samples", f"{kind.capitalize()} samples", ("sample", *keys), rows, total=total)
 
 
 def _slices(head: Json) -> Iterator[Section]:
-    for column, parts in head["slices"].items():
-        names = [
-            name
-            for name in ("accuracy", "recall_macro", "f1_macro", "agreement")
-            if name in parts[0]["metrics"]
+    for column, slices in head["slices"].items():
+        parts = [
+            each
+            | each["metrics"]
+            | each.get("changes", {})
+            | {"name": each["value"], "support": each["samples"]}
+            for each in slices
         ]
-        header, rows = (
-            [column, "samples"],
-            [[_named(part, "value"), _count(part["samples"])] for part in parts],
-        )
-        for name in names:
-            changes = name in parts[0].get("changes", {})
-            header += [name, "change"] if changes else [name]
-            for row, part in zip(rows, parts, strict=True):
-                row.append(_figure(part["metrics"][name], None if changes else part["intervals"][name], 3))
-                row += [_change(part["changes"][name], 3, minor=name != names[0])] if changes else []
-        first = [row[3 if "change" in header else 2].value or 0.0 for row in rows]
-        yield Section("slices", f"By {column}", header, rows, _legend(parts), _ascending(first))
+        if parts:
+            yield _breakdown(
+                head, f"By {column}, worst first", (column, "samples"), parts, head["slice_figures"]
+            )
 
 
-def findings(report: Json) -> Iterator[Section]:
+def findings(head: Json) -> list[Section]:
+    """One output's sections."""
+    figures = _comparison(head) if "baseline" in head else _evaluation(head)
+    read = [
+        [Cell(each["what"]), Cell(each["value"], note=f"({each['evidence']})")] for each in head["read_as"]
+    ]
+    return [*figures, *_slices(head), *samples(head), Section("facts", "Read as", rows=read)]
+
+
+def all_findings(report: Json) -> Iterator[Section]:
     for head in heads(report):
-        figures = _comparison(head) if "baseline" in head else _evaluation(head)
-        read = [[Cell(each["what"]), Cell(each["value"]), Cell(each["evidence"])] for each in head["read_as"]]
-        how = Section("read", "Read as", ("what", "read as", "evidence"), read)
-        for section in (*figures, *_slices(head), *_samples(head), how):
-            if "outputs" in report:
-                section.title = f"{head['output']}: {section.title}"
-            yield section
+        prefix = f"{head['output']}: " if "outputs" in report else ""
+        yield from (section._replace(title=prefix + section.title) for section in findings(head))
 
 
 def describe_preprocessing(steps: Json) -> str:
@@ -273,8 +256,9 @@ def facts(report: Json) -> dict[str, str]:
             prefix = f"{head['output']}: " if "outputs" in report else ""
             counts = {key: head[key] for key in ("ties", "ignored", "invalid") if head.get(key) is not None}
             own |= {f"{prefix}{key}": f"{count:,.0f}" for key, count in counts.items()}
-            if (bound := head.get("auroc_error_bound")) is not None:
-                own[f"{prefix}auroc binning error"] = f"at most {bound:.2g}"
+            bounds = {name: head.get(f"{name}_error_bound") for name in head["metrics"]}
+            for name in (name for name in bounds if bounds[name] is not None):
+                own[f"{prefix}{name} binning error"] = f"at most {bounds[name]:.2g}"
         for key, text in own.items():
             found.setdefault(key, {})[role] = text or ""
     flat: dict[str, str] = {}
@@ -285,7 +269,7 @@ def facts(report: Json) -> dict[str, str]:
 
 
 def run(report: Json) -> Section:
-    return Section("run", "Run", rows=[[Cell(key), Cell(text)] for key, text in facts(report).items()])
+    return Section("facts", "Run", rows=[[Cell(key), Cell(text)] for key, text in facts(report).items()])
 
 
 def warnings(report: Json) -> list[Section]:
@@ -296,12 +280,19 @@ def gate_name(report: Json, gate: Json) -> str:
     return f"{gate['gate']} ({gate['output']})" if "outputs" in report else str(gate["gate"])
 
 
-def gates(report: Json) -> list[Section]:
+def _failed_classes(names: Sequence[str], most: int | None) -> str:
+    """A gate's detail names the worst class, which says all where it is the only one."""
+    shown = names[:most]
+    more = f" and {len(names) - len(shown):,} more" if len(shown) < len(names) else ""
+    return f"({'; '.join(shown)}{more})" if len(names) > 1 else ""
+
+
+def gates(report: Json, most_classes: int | None) -> list[Section]:
     rows = [
         [
             Cell("pass", tone="good") if gate["passed"] else Cell("FAIL", tone="bad"),
             Cell(gate_name(report, gate)),
-            Cell(gate["detail"]),
+            Cell(gate["detail"], note=_failed_classes(gate["failed_classes"], most_classes)),
         ]
         for gate in report["gates"]
     ]

@@ -6,35 +6,29 @@ import json
 import os
 import pickle
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import click
 import numpy as np
+import pages
 import pytest
 import toys
 from markdown_it import MarkdownIt
+from pages import FILE, HOSTILE, LONG
 from toys import cli, cli_json
 
 import graphmetrics as gm
-
-HOSTILE = [
-    "</script><img src=x onerror=document.title='run'>",
-    "a|b **c** [d](e) `f` www.g.invalid",
-    "\x1b[2J\u202e\x00&猫",
-]
-FILE = "<b>&amp;[x](y).png"
+from graphmetrics.reports import cells, junit, markdown, terminal
+from graphmetrics.reports.escaping import abbreviated
+from graphmetrics.reports.html import Extras, render
 
 
 @pytest.fixture
 def hostile():
-    """The candidate breaks the last class."""
-    for at in range(3):
-        toys.save_image(f"data/{at}/{FILE}", toys.paint(np.full((8, 8), at)))
-    models = toys.colours(names=HOSTILE), toys.colours("<i>.onnx", names=HOSTILE, mix=np.eye(3)[[0, 1, 1]])
-    return gm.compare(*models, "data", scale=0.5, max_class_drop="recall=0.05", require="accuracy>0.5")
+    return pages.hostile()
 
 
 @pytest.mark.parametrize("format", ["terminal", "json", "markdown", "junit", "html"])
@@ -81,12 +75,135 @@ def test_junit_has_a_case_for_each_gate(hostile):
 
 
 def test_long_tables_show_their_worst_rows():
-    labels = np.arange(100).repeat(2)
+    labels = np.arange(100).repeat(5)
     np.savez("data.npz", preds=np.where(labels == 77, 0, labels), y=labels)
     rows = re.findall(r"^  (\d+) \*", cli("eval", "data.npz").stdout, re.MULTILINE)
     assert (len(rows), rows[:2]) == (30, ["77", "0"])
     assert len(re.findall(r"^  \d+ \*", cli("eval", "data.npz", "--all-rows").stdout, re.MULTILINE)) == 100
     assert len(cli_json("eval", "data.npz")["classes"]) == 100
+
+
+def shown(report, **options):
+    return click.unstyle(report.render("terminal", **options))
+
+
+def test_classes_of_one_sample_do_not_crowd_out_the_others():
+    labels = np.concatenate([np.arange(60), np.arange(60, 63).repeat(40)])
+    after = np.where((labels < 60) | (np.arange(180) % 4 == 0), 63, labels)
+    text = shown(gm.compare(labels, after, labels, classes=[f"c{at}" for at in range(64)]))
+    rows = re.findall(r"^  c(\d+) ", text, re.MULTILINE)
+    assert [int(name) >= 60 for name in rows] == [False] * 5 + [True] * 3
+    assert "The worst 8 of 64, with at most 5 of the 61 that have a support under 5" in text
+
+
+def test_a_cut_list_of_samples_says_how_many_there_are():
+    labels = np.arange(300) % 3
+    report = gm.evaluate(None, {"preds": (labels + 1) % 3, "y": labels})
+    assert "The first 5 of 300; the JSON report names 100." in shown(report)
+    assert "The first 100 of 300." in shown(report, all_rows=True)
+    assert "The first 100 of 300." in report.render("html")
+
+
+def test_a_failed_gate_names_its_classes_or_counts_the_rest():
+    labels = np.arange(24).repeat(2)
+    names = [f"c{at:02}" for at in range(24)]
+    after = np.where(labels < 12, 23, labels)
+    report = gm.compare(labels, after, labels, classes=names, max_class_drop="recall=0.1")
+    assert f"({'; '.join(names[:10])} and 2 more)" in shown(report)
+    for text in (shown(report, all_rows=True), report.render("markdown"), report.render("html")):
+        assert f"({'; '.join(names[:12])})" in text
+
+
+def test_columns_of_changes_are_headed_so():
+    header = re.search(r"^  class .*", shown(pages.equal_models()), re.MULTILINE)[0]
+    changes = ["precision change", "f1 change", "iou change"]
+    assert re.split(r"  +", header.strip()) == ["class", "recall change", "was", "now", *changes, "support"]
+
+
+SHARE = {"higher_is_better": True, "range": [0, 1], "axis": None}
+ERROR = {"higher_is_better": False, "range": [0, None], "axis": None}
+
+
+@pytest.mark.parametrize(
+    ("figure", "value", "interval", "text"),
+    [
+        (SHARE, 0.5, [4e-5, 0.9], "0.5000 [0.000, 0.900]"),
+        (SHARE, 8e-6, [6.1e-6, 9.5e-6], "8e-06 [6.1e-06, 9.5e-06]"),
+        (SHARE, 0.3 - 0.1 - 0.2, None, "0.0000"),
+        (ERROR, 8e-6, [7.5e-6, 0.5], "8.00e-06 [7.50e-06, 0.500]"),
+        (ERROR, 0.00123, [0.0011, 0.014], "0.00123 [0.00110, 0.0140]"),
+        (ERROR, 12345678.0, [0, np.inf], "1.23457e+07 [0.000, inf]"),
+        (ERROR, np.nan, [0, 1], "n/a"),
+    ],
+)
+def test_a_small_value_does_not_read_as_zero(figure, value, interval, text):
+    cell = cells.estimate(figure, value, interval)
+    assert f"{cell.text} {cell.note}".strip() == text
+
+
+@pytest.mark.parametrize(
+    ("higher_is_better", "interval", "tone"),
+    [
+        (True, [1, 3], "good"),
+        (True, [-3, -1], "bad"),
+        (False, [1, 3], "bad"),
+        (False, [-3, -1], "good"),
+        (False, [-1, 3], ""),
+        (False, None, ""),
+        (None, [1, 3], ""),
+    ],
+)
+def test_a_change_is_coloured_by_its_direction(higher_is_better, interval, tone):
+    entry = {"change": np.mean(interval or 1), "interval": interval}
+    assert cells.change(ERROR | {"higher_is_better": higher_is_better}, entry).tone == tone
+
+
+@pytest.mark.parametrize("most", [21, 40])
+def test_abbreviated_names_stay_distinct(most):
+    assert max(map(len, abbreviated(LONG, most))) <= most
+    twice = [f"{'x' * 50}{a}{'y' * 50}{b}{'z' * 50}" for a in "12" for b in "12"]
+    for names in (LONG, twice, [*LONG, abbreviated(LONG, most)[0]], ["a" * 50, "a" * 51, "a"]):
+        assert len(set(abbreviated(names, most))) == len(names)
+
+
+def test_wide_characters_keep_the_columns_in_line():
+    labels = np.arange(2).repeat(30)
+    text = shown(gm.evaluate(None, {"preds": labels, "y": labels}, classes=["猫猫", "wolf"]))
+    gaps = re.search(r"^  猫猫( +)1\.000.*\n  wolf( +)1\.000", text, re.MULTILINE)
+    assert gaps[1] == gaps[2]
+
+
+def test_a_task_with_figures_of_its_own_and_no_classes_renders_in_every_format():
+    entry = {"baseline": 2e-6, "candidate": 8e-6, "change": 6e-6, "interval": [5e-6, 7e-6]}
+    base = pages.equal_models()
+    side = {"model": base["baseline"]["model"], "metrics": {"wobble": 8e-6}, "classes": []}
+    part = {"value": "a|b", "samples": 40, "low_support": False, "metrics": side["metrics"], "intervals": {}}
+    common = {key: base[key] for key in ("samples", "data", "versions", "warnings", "gates", "passed")} | {
+        "task": "spinning",
+        "output": "top",
+        "figures": {"wobble": ERROR},
+        "unit": "samples",
+        "class_figures": [],
+        "slice_figures": ["wobble"],
+        "sample_lists": {"dizzy": 2},
+        "dizzy_samples": [{"index": 0, "name": "a", "turns": 1234}, {"index": 1, "name": "b", "tilt": 8e-6}],
+        "read_as": [{"what": "task", "value": "spinning", "evidence": "it <b>spins</b>"}],
+    }
+    alone = common | side | {"intervals": {"wobble": [7e-6, 9e-6]}, "slices": {"floor": [part]}}
+    both = common | {"baseline": side, "candidate": side, "changes": [{"metric": "wobble", **entry}]}
+    both |= {
+        "class_changes": [],
+        "similarity": {},
+        "slices": {"floor": [part | {"changes": {"wobble": entry}}]},
+    }
+    extras = Extras(lambda output: [], lambda output: [], lambda index: None)
+    for report, interval in ((alone, "[7.00e-06, 9.00e-06]"), (both, "[+5.00e-06, +7.00e-06]")):
+        texts = [form.render(report) for form in (terminal, markdown, junit)] + [render(report, extras)]
+        for text in texts:
+            for fact in ("wobble", "8.00e-06", interval, "By floor", "Dizzy samples", "1,234", "8e-06"):
+                assert fact in text
+        assert not any("<b>spins" in text for text in texts[1:])
+    assert "**+6.00e-06**" in markdown.render(both)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
@@ -100,69 +217,3 @@ def test_progress_shows_on_a_terminal_and_stays_off_stdout():
     assert b"3/3" in os.read(ours, 10_000)
     os.close(ours)
     assert json.loads(done.stdout)["samples"] == 3
-
-
-def in_browser(report, script):
-    """What `script` returns after the page has run, under the page's own content security policy."""
-    if (chromium := shutil.which("chromium")) is None:
-        pytest.skip("chromium is not on PATH; .ci/setup.d/browser.sh installs it")
-    probe = f"""<script nonce="test">const all = (query) => [...document.querySelectorAll(query)];
-        onload = () => document.body.replaceChildren(JSON.stringify((() => {{ {script} }})()));</script>"""
-    page = (
-        report.render("html")
-        .replace("script-src ", "script-src 'nonce-test' ")
-        .replace("</body>", f"{probe}</body>")
-    )
-    Path("page.html").write_text(page, encoding="utf-8")
-    flags = [
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-    ]
-    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={Path('profile').resolve()}"]
-    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = [chromium, *flags, "--window-size=1280,900", "--dump-dom", Path("page.html").resolve().as_uri()]
-    dom = subprocess.run(command, capture_output=True, encoding="utf-8", check=True, timeout=120).stdout
-    return json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
-
-
-def test_the_page_sorts_draws_and_loads_nothing(hostile):
-    found = in_browser(
-        hostile,
-        """const names = () => all(".classes tbody tr").map((row) => row.cells[0].textContent);
-        const first = names(), change = all(".classes th")[4];
-        change.click(); change.click();
-        return {first, sorted: names(), title: document.title, curves: all(".curve").length,
-            cells: all(".map g").map((cell) => cell.lastChild.textContent),
-            pictures: all("img").map((image) => image.naturalWidth),
-            captions: all("figcaption b").map((b) => b.textContent),
-            loaded: performance.getEntriesByType("resource").length};""",
-    )
-    assert found["first"][0].endswith("&猫 *")
-    assert found["sorted"][-1] == found["first"][0]
-    assert f"{HOSTILE[0]} *" in found["sorted"]
-    assert found["title"] == "<i>.onnx against model.onnx"
-    assert (found["curves"], sorted(found["cells"])) == (6, ["+1", "-1"])
-    assert (found["pictures"], found["captions"], found["loaded"]) == ([8], [f"2/{FILE}"], 0)
-
-
-@pytest.mark.slow
-def test_the_page_stays_readable_at_1000_classes():
-    scores, labels = toys.noisy_scores(5000, 1000, signal=4)
-    report = gm.compare(
-        scores, scores.round(), labels, classes=[f"a long name of class {at}" for at in range(1000)]
-    )
-    found = in_browser(
-        report,
-        """const shown = () => all(".classes tbody tr").filter((row) => !row.hidden).length;
-        const page = document.documentElement, rows = shown(), height = page.scrollHeight;
-        const filter = all(".filter")[0];
-        filter.value = "class 99"; filter.oninput();
-        return {rows, height, filtered: shown(), overflow: page.scrollWidth - page.clientWidth,
-            labels: all(".map svg > text").length, choices: all(".curves option").length};""",
-    )
-    assert found.pop("height") < 3500
-    assert found == {"rows": 1000, "filtered": 11, "overflow": 0, "labels": 48, "choices": 1000}
-    assert Path("page.html").stat().st_size < 5_000_000

@@ -2,7 +2,7 @@
 
 // Names reach the page only as text nodes, never as markup.
 function make(tag, attributes, ...children) {
-  const drawn = ["svg", "g", "rect", "text", "title", "polyline", "circle"].includes(tag);
+  const drawn = ["svg", "g", "text", "title", "polyline", "circle"].includes(tag);
   const node = drawn ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
   node.append(...children);
@@ -27,7 +27,9 @@ function sortBy(heading) {
 
 const MOST_CLASSES = 24;
 const MOST_PAIRS = 100;
-const shorten = (name) => (name.length > 16 ? `${name.slice(0, 15)}\u2026` : name);
+const whole = new Intl.NumberFormat("en").format;
+const offer = (menu, names) => menu.append(...names.map((name) => make("option", {}, name)));
+const scrolling = (table) => make("div", { class: "scroll" }, table);
 
 // Each matrix is a list of [label, prediction, count] without its empty cells.
 function difference({ baseline, candidate }, size) {
@@ -40,113 +42,143 @@ function difference({ baseline, candidate }, size) {
   return [...cells].filter(([, count]) => count).map(([at, count]) => [Math.floor(at / size), at % size, count]);
 }
 
-function heatMap(names, shown, cells, support, signed) {
-  const [margin, side] = [115, 400];
-  const step = side / shown.length;
-  const place = new Map(shown.map((index, at) => [index, margin + at * step]));
-  const visible = cells.filter(([row, column]) => place.has(row) && place.has(column));
-  const strongest = Math.max(...visible.map(([row, , count]) => Math.abs(count) / support[row]));
-  const svg = make("svg", { viewBox: `0 0 ${margin + side + 40} ${margin + side + 2}`, role: "img" });
-  svg.append(make("rect", { x: margin, y: margin, width: side, height: side, fill: "none", stroke: "#e1e5eb" }));
-  for (const [index, at] of place) {
-    const [name, middle] = [shorten(names[index]), at + step / 2 + 4];
-    svg.append(
-      make("text", { x: margin - 6, y: middle, "text-anchor": "end" }, name),
-      make("text", { transform: `translate(${middle} ${margin - 6}) rotate(-60)` }, name),
-    );
-  }
-  for (const [row, column, count] of visible) {
-    const depth = Math.sqrt(Math.abs(count) / support[row] / strongest);
-    const fill = !signed ? "#1f5fbf" : count > 0 === (row === column) ? "#14733b" : "#c0271c";
-    const [x, y, text] = [place.get(column), place.get(row), `${signed && count > 0 ? "+" : ""}${count}`];
-    const cell = make("g", {}, make("title", {}, `${names[row]} read as ${names[column]}: ${text}`));
-    cell.append(make("rect", { x, y, width: step, height: step, fill, "fill-opacity": 0.06 + 0.94 * depth }));
-    const size = Math.min(11, (1.5 * step) / text.length);
-    if (size >= 7) {
-      const style = `font-size:${size}px;${depth > 0.55 ? "fill:#fff" : ""}`;
-      cell.append(make("text", { x: x + step / 2, y: y + step / 2 + size / 3, "text-anchor": "middle", style }, text));
-    }
-    svg.append(cell);
-  }
-  return svg;
+function heatMap({ names, labels }, shown, chosen, cells, support, signed) {
+  const visible = cells.filter(([row, column]) => shown.includes(row) && shown.includes(column));
+  const counts = new Map(visible.map(([row, column, count]) => [`${row} ${column}`, count]));
+  const share = (row, count) => Math.abs(count) / (support[row] || 1);
+  const strongest = Math.max(...visible.map(([row, , count]) => share(row, count)));
+  const brief = new Intl.NumberFormat("en", { notation: "compact", signDisplay: signed ? "always" : "auto" }).format;
+  const label = (at) => make("th", { title: names[at], class: at === chosen ? "chosen" : "" }, make("span", {}, labels[at]));
+  const cell = (row, column) => {
+    const count = counts.get(`${row} ${column}`);
+    if (!count) return make("td", {});
+    const colour = !signed ? "blue" : count > 0 === (row === column) ? "good" : "bad";
+    // Neither dark nor light text reads well on a middle shade, so the scale steps over those.
+    const depth = Math.sqrt(share(row, count) / strongest);
+    const percent = depth > 0.7 ? 50 + 50 * depth : 6 + 55 * depth;
+    const style = `background: color-mix(in srgb, var(--${colour}) ${percent}%, transparent)`;
+    const title = `${names[row]} read as ${names[column]}: ${whole(count)}`;
+    return make("td", { style, title, class: depth > 0.7 ? "deep" : "" }, brief(count));
+  };
+  const rows = shown.map((row) => make("tr", {}, label(row), ...shown.map((column) => cell(row, column))));
+  const heading = make("thead", {}, make("tr", {}, make("th", {}), ...shown.map(label)));
+  const style = `--side: ${Math.max(22, Math.min(56, 380 / shown.length))}px`;
+  return make("table", { style }, heading, make("tbody", {}, ...rows));
 }
 
-function showConfusion(card, { names, confusion }) {
+function pairList(names, pairs, signed) {
+  const line = (tag, texts) => make("tr", {}, ...texts.map((text, at) => make(tag, { class: at > 1 ? "number right" : "" }, text)));
+  const amount = (count) => (signed && count > 0 ? "+" : "") + whole(count);
+  const rows = pairs.map(([row, column, count]) => line("td", [names[row], names[column], amount(count)]));
+  const heading = line("th", ["label", "read as", signed ? "change" : "mistakes"]);
+  return make("table", {}, make("thead", {}, heading), make("tbody", {}, ...rows));
+}
+
+function showConfusion(card, drawings) {
+  const { names, confusion } = drawings;
   const views = { ...confusion };
-  if (confusion.baseline && confusion.candidate) views.change = difference(confusion, names.length);
+  const change = confusion.baseline && confusion.candidate && difference(confusion, names.length);
+  if (change?.length) views.change = change;
+  else if (change) card.append(make("p", {}, "The two models have the same matrix, so there is no change to show."));
   const support = names.map(() => 0);
   for (const [row, , count] of Object.values(confusion)[0]) support[row] += count;
-  const choice = card.querySelector("select");
-  choice.append(...Object.keys(views).reverse().map((view) => make("option", {}, view)));
-  choice.hidden = choice.length < 2;
-  choice.onchange = () => {
-    const [cells, signed] = [views[choice.value], choice.value === "change"];
-    const mistakes = cells.filter(([row, column, count]) => row !== column && count > 0).sort((a, b) => b[2] - a[2]);
+  const [view, menu] = card.querySelectorAll("select");
+  offer(view, Object.keys(views).reverse());
+  offer(menu, names);
+  view.hidden = view.length < 2;
+  card.onchange = () => {
+    const [cells, signed, chosen] = [views[view.value], view.value === "change", menu.selectedIndex - 1];
+    const pairs = cells.filter(([row, column]) => row !== column && (chosen < 0 || row === chosen || column === chosen));
+    pairs.sort((a, b) => b[2] - a[2]);
     const crowded = names.length > MOST_CLASSES;
-    const involved = new Set(crowded ? mistakes.flatMap(([row, column]) => [row, column]) : []);
-    const shown = [...new Set([...involved, ...names.keys()])].slice(0, MOST_CLASSES);
-    card.querySelector(".map").replaceChildren(heatMap(names, shown, cells, support, signed));
-    const line = (tag, texts) => make("tr", {}, ...texts.map((text, at) => make(tag, { class: at > 1 ? "number" : "" }, text)));
-    const rows = mistakes.slice(0, MOST_PAIRS).map(([row, column, count]) => line("td", [names[row], names[column], count]));
-    const heading = line("th", ["label", "read as", signed ? "more mistakes" : "mistakes"]);
-    card.querySelector(".pairs").replaceChildren(make("table", {}, heading, ...rows));
-    card.querySelector("p").textContent =
+    const involved = new Set([chosen, ...pairs.flatMap(([row, column]) => [row, column])].filter((at) => at >= 0));
+    const shown = [...(crowded && involved.size ? involved : names.keys())].slice(0, MOST_CLASSES);
+    const key =
       "Rows are labels and columns are predictions. Shade is the share of the row." +
       (signed ? " Red is worse than the baseline, green better." : "") +
-      (crowded ? ` Of ${names.length} classes, these are the ${MOST_CLASSES} in the commonest mistakes.` : "");
+      (crowded ? ` This is ${shown.length} of ${whole(names.length)} classes; the menu reaches any other.` : "");
+    const map = heatMap(drawings, shown, chosen, cells, support, signed);
+    card.querySelector(".map").replaceChildren(scrolling(map), make("p", {}, key));
+    const listed = chosen < 0 ? pairs.slice(0, MOST_PAIRS) : pairs;
+    const list = card.querySelector(".pairs");
+    if (pairs.length) list.replaceChildren(scrolling(pairList(names, listed, signed)));
+    else list.replaceChildren(make("p", {}, signed ? "No mistake is more or less common." : "There are no mistakes to list."));
+    if (listed.length < pairs.length) {
+      list.append(make("p", {}, `The worst ${listed.length} of ${whole(pairs.length)} pairs. Choose a class for all of its own.`));
+    }
   };
-  choice.onchange();
+  card.onchange();
 }
 
-const COLOURS = { model: "#1f5fbf", baseline: "#8792a2", candidate: "#1f5fbf" };
+// Round values within a range, as [value, text].
+function ticks([low, high], most) {
+  const unit = 10 ** Math.floor(Math.log10((high - low) / most));
+  const step = unit * [1, 2, 5, 10, 20].find((factor) => (high - low) / (unit * factor) <= most);
+  const first = Math.ceil(low / step - 1e-9);
+  return Array.from({ length: Math.floor(high / step + 1e-9) - first + 1 }, (_, at) => {
+    const value = Number(((first + at) * step).toPrecision(12));
+    const extreme = value && (Math.abs(value) < 1e-3 || Math.abs(value) >= 1e6);
+    return [value, extreme ? value.toExponential() : String(value)];
+  });
+}
 
-function plot(title, across, up, lines, { diagonal, dots }) {
-  const x = (value) => 46 + 290 * value;
-  const y = (value) => 262 - 236 * value;
-  const stroke = (points, look) =>
-    make("polyline", { points: points.map(([a, b]) => `${x(a)},${y(b)}`).join(" "), fill: "none", ...look });
-  const centred = (attributes, text) => make("text", { "text-anchor": "middle", ...attributes }, text);
-  const svg = make("svg", { viewBox: "0 0 350 300", role: "img", "aria-label": title });
-  for (const tick of [0, 0.25, 0.5, 0.75, 1]) {
-    svg.append(
-      stroke([[tick, 0], [tick, 1]], { stroke: "#e1e5eb" }),
-      stroke([[0, tick], [1, tick]], { stroke: "#e1e5eb" }),
-      centred({ x: x(tick), y: 277 }, tick),
-      make("text", { x: 41, y: y(tick) + 4, "text-anchor": "end" }, tick),
-    );
-  }
-  svg.append(
-    centred({ x: x(0.5), y: 14, "font-weight": 600 }, title),
-    centred({ x: x(0.5), y: 294 }, across),
-    centred({ transform: `translate(10 ${y(0.5)}) rotate(-90)` }, up),
+function plot(chart) {
+  const widest = (marks) => 7.5 * Math.max(...marks.map(([, text]) => text.length));
+  const up = ticks(chart.y.range, 5);
+  const across = ticks(chart.x.range, widest(ticks(chart.x.range, 5)) > 40 ? 3 : 5);
+  const scale = ([low, high], from, to) => (value) => from + ((to - from) * (value - low)) / (high - low);
+  const [left, right] = [26 + widest(up), 334 - widest(across) / 2];
+  const [x, y] = [scale(chart.x.range, left, right), scale(chart.y.range, 240, 12)];
+  const [[x0, x1], [y0, y1]] = [chart.x.range, chart.y.range];
+  const line = (kind, points) => make("polyline", { class: kind, points: points.map(([a, b]) => `${x(a)},${y(b)}`).join(" ") });
+  const text = (attributes, words) => make("text", { "text-anchor": "middle", ...attributes }, words);
+  const largest = Math.max(...Object.values(chart.series).flatMap((points) => points.map((point) => point[2])));
+  const dot = ([a, b, size]) => {
+    const sized = size === undefined ? "" : `, ${chart.size} ${size}`;
+    const title = make("title", {}, `${chart.x.label} ${a}, ${chart.y.label} ${b}${sized}`);
+    return make("circle", { cx: x(a), cy: y(b), r: sized ? 2 + 8 * Math.sqrt(size / largest) : 2.2 }, title);
+  };
+  const guides = { diagonal: [[x0, x0], [x1, x1]], zero: [[x0, 0], [x1, 0]] };
+  return make(
+    "svg",
+    { viewBox: "0 0 340 282", role: "img", "aria-label": chart.title },
+    ...across.flatMap(([at, label]) => [line("grid", [[at, y0], [at, y1]]), text({ x: x(at), y: 257 }, label)]),
+    ...up.flatMap(([at, label]) => [
+      line("grid", [[x0, at], [x1, at]]),
+      text({ x: left - 6, y: y(at) + 4, "text-anchor": "end" }, label),
+    ]),
+    text({ x: (left + right) / 2, y: 275 }, chart.x.label),
+    text({ transform: "translate(12 126) rotate(-90)" }, chart.y.label),
+    line("guide", guides[chart.guide] ?? []),
+    ...Object.entries(chart.series).map(([role, points]) =>
+      make("g", { class: `series ${role}` }, ...(chart.marks === "line" ? [line("curve", points)] : points.map(dot))),
+    ),
   );
-  if (diagonal) svg.append(stroke([[0, 0], [1, 1]], { stroke: "#8792a2", "stroke-dasharray": "3 4" }));
-  for (const [role, points] of lines) {
-    svg.append(stroke(points, { class: "curve", stroke: COLOURS[role], "stroke-width": 2 }));
-    if (dots) svg.append(...points.map(([a, b]) => make("circle", { cx: x(a), cy: y(b), r: 3, fill: COLOURS[role] })));
-  }
-  return svg;
 }
 
-function showCurves(card, { names, worst, curves }) {
-  const roles = Object.entries(curves);
-  const listed = roles[0][1].roc.length < names.length ? names.slice(-1) : names; // a binary task has one curve
-  const choice = card.querySelector("select");
-  for (const name of listed) choice.append(make("option", {}, name));
-  choice.selectedIndex = Math.max(0, listed.indexOf(worst));
-  if (roles.length > 1) {
-    card.querySelector(".legend").append(...roles.map(([role]) => make("b", { style: `color:${COLOURS[role]}` }, role)));
+function figure(chart) {
+  const drawn = Object.values(chart.series ?? {}).filter((points) => points.length).map((points) => JSON.stringify(points));
+  const alike = drawn.length > 1 && new Set(drawn).size === 1 ? "The two models coincide here." : "";
+  const note = [chart.note, alike].filter(Boolean).join(" ") || (drawn.length ? "" : "There is nothing to draw.");
+  const caption = make("figcaption", {}, make("b", {}, chart.title));
+  return make("figure", {}, caption, drawn.length ? plot(chart) : "", make("p", {}, note));
+}
+
+function showCharts(card, { names, worst, charts }) {
+  const menu = card.querySelector("select");
+  menu.hidden = !charts.some((chart) => chart.classes);
+  offer(menu, names);
+  menu.selectedIndex = worst;
+  const roles = new Set(charts.flatMap((chart) => Object.keys((chart.classes?.[0] ?? chart).series ?? {})));
+  for (const role of roles.size > 1 ? roles : []) {
+    card.querySelector(".legend").append(make("b", { class: role }, `${role === "baseline" ? "\u25cb" : "\u25cf"} ${role}`));
   }
-  choice.onchange = () => {
-    const lines = (kind) => roles.map(([role, own]) => [role, own[kind][choice.selectedIndex]]);
-    const reliability = roles.filter(([, own]) => own.reliability).map(([role, own]) => [role, own.reliability]);
-    card.querySelector(".row").replaceChildren(
-      plot("ROC", "false positive rate", "true positive rate", lines("roc"), { diagonal: true }),
-      plot("Precision and recall", "recall", "precision", lines("pr"), {}),
-      plot("Reliability, over all classes", "confidence", "share right", reliability, { diagonal: true, dots: true }),
-    );
+  card.onchange = () => {
+    const at = menu.selectedIndex;
+    const chosen = (chart) => (chart.classes ? { ...chart, ...chart.classes[at], title: `${chart.title}: ${names[at]}` } : chart);
+    card.querySelector(".row").replaceChildren(...charts.map(chosen).map(figure));
   };
-  choice.onchange();
+  card.onchange();
 }
 
 for (const heading of document.querySelectorAll("thead th")) heading.onclick = () => sortBy(heading);
@@ -158,7 +190,7 @@ for (const filter of document.querySelectorAll(".filter")) {
   };
 }
 for (const article of document.querySelectorAll("article")) {
-  const plots = JSON.parse(article.querySelector("script").textContent);
-  for (const card of article.querySelectorAll(".confusion")) showConfusion(card, plots);
-  for (const card of article.querySelectorAll(".curves")) showCurves(card, plots);
+  const drawings = JSON.parse(article.querySelector("script").textContent);
+  for (const card of article.querySelectorAll(".confusion")) showConfusion(card, drawings);
+  for (const card of article.querySelectorAll(".charts")) showCharts(card, drawings);
 }
