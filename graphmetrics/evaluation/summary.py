@@ -289,7 +289,9 @@ class Summary:
                 "intervals": self._intervals(own, side) | self._intervals(agreement, 0),
             }
             if changes:
-                found["changes"] = {n: _entry(values[n][0], values[n][1], _interval(own[n].change)) for n in own}
+                found["changes"] = {
+                    n: _entry(values[n][0], values[n][1], _interval(own[n].change)) for n in own
+                }
             return found
 
         return {column: [row(*part) for part in parts] for column, parts in self._sliced.items() if parts}

@@ -79,7 +79,9 @@ class Binding:
             )
         if isinstance(column, Files) and (images := dataset.images) and column.folder == images.folder:
             for row in np.flatnonzero(column.values == images.values) if len(column) == len(images) else ():
-                raise ValueError(f"{dataset.where(int(row))}: the image is its own mask; name the mask's file")
+                raise ValueError(
+                    f"{dataset.where(int(row))}: the image is its own mask; name the mask's file"
+                )
         self.scores = [
             output.scores if output.scores == "labels" else own.scores or output.scores
             for output, own in zip(outputs, self.sides, strict=True)
