@@ -12,7 +12,7 @@ from graphmetrics.cli.options import Command
 from graphmetrics.model import read_model
 from graphmetrics.model.file import is_replaceable
 from graphmetrics.reports.escaping import printable
-from graphmetrics.tasks.registry import are_indices
+from graphmetrics.tasks.scores import are_indices
 
 
 @click.command("export", cls=Command)

@@ -10,7 +10,6 @@ import click
 from graphmetrics.evaluation.options import checked, options_of
 from graphmetrics.metrics.catalogue import from_config
 from graphmetrics.metrics.collection import MetricCollection
-from graphmetrics.tasks.registry import graph_metrics
 
 
 def file_to_write(destination: str | None, out: str | None, default: Path) -> Path:
@@ -52,7 +51,11 @@ def collect(options: Mapping[str, Any], count: Callable[[], int | None]) -> Metr
     log = logging.getLogger("graphmetrics")
     log.addFilter(_is_news)
     click.get_current_context().call_on_close(lambda: log.removeFilter(_is_news))
-    return from_config(options.get("metrics") or graph_metrics(options.get("task"), count()), **options)
+    if options.get("metrics"):
+        return from_config(options["metrics"], **options)
+    from graphmetrics.tasks.registry import graph_metrics
+
+    return from_config(graph_metrics(options.get("task"), count()), **options)
 
 
 def stated_count(options: Mapping[str, Any]) -> int | None:

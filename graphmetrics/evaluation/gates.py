@@ -83,13 +83,9 @@ class Gate:
         if self.kind == "require":
             idle = limit < low if self.comparison.startswith(">") else limit > high
         else:
-            idle = (
-                limit >= (1 if low == 0 and figure.higher_is_better else math.inf)
-                if self.relative
-                else limit >= high - low
-            )
+            idle = limit >= high - low and not self.relative
         if idle:
-            hint = f"; write {limit / 100:g} for {limit:g} in 100" * (limit >= 1 and not self.relative)
+            hint = f"; write {limit / 100:g} for {limit:g} in 100" * (limit >= 1)
             hint += f", or {limit:g}% for a share of the baseline" * bool(hint and self.kind != "require")
             raise ValueError(
                 f"{self.text} could never fail, as the figure lies between {low:g} and {high:g}{hint}"

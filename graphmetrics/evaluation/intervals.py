@@ -15,6 +15,7 @@ from graphmetrics.data.columns import Array
 from graphmetrics.evaluation.sums import Groups
 from graphmetrics.metrics.rows import FN, FP, TP
 from graphmetrics.tasks.rows import Arrays, Estimator
+from graphmetrics.tasks.task import significant
 
 _CHUNK_VALUES = 1 << 20
 _CHUNK_CLASSES = 2048
@@ -61,12 +62,13 @@ class Bootstrap:
         # With few bits in each weight, sums of counts are exact however BLAS shares them among threads.
         return ((np.floor(weights * 256) + 0.5) / 256).astype(np.float64)
 
-    def _rows(
-        self, estimator: Estimator, views: Sequence[str], classes: Array | slice = slice(None)
-    ) -> list[Array]:
+    def _rows(self, estimator: Estimator, views: Sequence[str], classes: Array | None = None) -> list[Array]:
         """Of the models that have the block."""
-        blocks = [self._groups.blocks.get(view + estimator.block) for view in views]
-        return [each[:, classes][self._used].astype(float) for each in blocks if each is not None]
+        found = (self._groups.blocks.get(view + estimator.block) for view in views)
+        blocks = [each for each in found if each is not None]
+        if classes is not None and estimator.counts:
+            blocks = [each[:, classes] * (classes != estimator.left_out)[:, None] for each in blocks]
+        return [each[self._used].astype(float) for each in blocks]
 
     def _half_samples(self, *shape: int) -> Array:
         """Gamma(1/2), the weight of half a sample."""
@@ -111,6 +113,8 @@ class Bootstrap:
                 bounds = _bounds(draws, values[0])
                 if estimator.over_classes:
                     bounds[:-1] = bounds[:-1].clip(0, 1)
+                if not estimator.counts:
+                    values, bounds = (np.vectorize(significant)(each) for each in (values, bounds))
                 found[name] = Estimate(values[0, :-1], bounds[:-1], bounds[-1])
         return found
 
@@ -134,7 +138,7 @@ class Bootstrap:
     def by_class(
         self, estimators: Sequence[Estimator], views: Sequence[str], classes: Array
     ) -> dict[str, Estimate]:
-        """Of counts. An estimator is given all of `classes` at once, unless there are more than 2,048."""
+        """Counts are cut into sets of 2,048 `classes`. Other rows serve only up to that many."""
         found = {}
         for estimator in estimators:
             weights, parts = self._weights(estimator), []

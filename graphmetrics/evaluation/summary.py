@@ -17,7 +17,6 @@ from graphmetrics.evaluation.significance import mcnemar
 from graphmetrics.evaluation.sums import Groups
 from graphmetrics.metrics.figures import Figure
 from graphmetrics.tasks.rows import AGREEMENT, Json
-from graphmetrics.tasks.task import significant
 
 FORMAT = 1
 LOW_SUPPORT = 30  # samples that hold a class; for masks, images
@@ -60,10 +59,6 @@ def coverage(ledger: Ledger) -> tuple[Json, list[str]]:
         "sources": list(dict.fromkeys(source for source, _, _ in sets.values())),
         "complete": not short,
     }, short
-
-
-def _interval(bounds: Any) -> list[float]:
-    return list(map(significant, bounds))
 
 
 def _entry(before: float, after: float, interval: Any) -> Json:
@@ -170,6 +165,7 @@ class Summary:
                     "axis": each.axis,
                 }
                 for name, each in figures.items()
+                if each not in _LATENCIES
             },
             "unit": self.task.unit,
             "class_figures": sorted(columns, key=lambda name: name != self.task.LEADING_CLASS_FIGURE),
@@ -195,7 +191,7 @@ class Summary:
 
     def _intervals(self, estimates: dict[str, Estimate], side: int) -> dict[str, list[float]]:
         return {
-            name: _interval(each.intervals[side]) for name, each in estimates.items() if self.seed is not None
+            name: each.intervals[side].tolist() for name, each in estimates.items() if self.seed is not None
         }
 
     def _classes(
@@ -223,7 +219,7 @@ class Summary:
         return -change if figure and not figure.higher_is_better else change
 
     def _changes(self, before: dict[str, float], after: dict[str, float]) -> list[Json]:
-        intervals = {name: _interval(each.change) for name, each in self.headline.items()}
+        intervals = {name: each.change.tolist() for name, each in self.headline.items()}
         entries = [
             {"metric": name, **_entry(before[name], after[name], intervals.get(name))}
             for name in before
@@ -280,7 +276,7 @@ class Summary:
         def row(value: str, groups: Groups, own: dict[str, Estimate], agreement: dict[str, Estimate]) -> Json:
             own = {name: each for name, each in own.items() if name in self.headline}
             agreement = agreement if changes else {}
-            values = {name: [*map(significant, each.values)] for name, each in (own | agreement).items()}
+            values = {name: each.values.tolist() for name, each in (own | agreement).items()}
             found = {
                 "value": value,
                 "samples": groups.samples,
@@ -290,7 +286,7 @@ class Summary:
             }
             if changes:
                 found["changes"] = {
-                    n: _entry(values[n][0], values[n][1], _interval(own[n].change)) for n in own
+                    n: _entry(values[n][0], values[n][1], own[n].change.tolist()) for n in own
                 }
             return found
 

@@ -22,6 +22,7 @@ def migrate(tree: Json, tensors: dict[str, Array]) -> None:
         def groups(counts: str, samples: int, views: list[str] = views) -> list[object]:
             return [dict(zip(views, map(tensor, tensors[counts]), strict=True)), samples]
 
+        tallies.sort(key=lambda tally: tally["reading"], reverse=True)  # probabilities before logits
         for tally in tallies:
             totals = {name: np.array([count]) for name, count in tally["totals"].items()}
             totals |= {f"{side}.ties": totals.pop(f"ties{side}", np.zeros(1, int)) for side in sides}

@@ -36,8 +36,3 @@ def as_entries(metrics: Mapping[str, Any]) -> list[dict[str, Any]]:
 def graph_metrics(task: str | None, count: int | None) -> list[dict[str, Any]]:
     """Those that an exported graph gets by default, named as in the reports of `eval`."""
     return as_entries(task_named(task).graph_metrics(task, count))
-
-
-def are_indices(task: str | None, scores: str | None) -> bool:
-    """Whether such predictions are class indices, and so have no axis of classes."""
-    return scores == "labels" and task != "multilabel"

@@ -39,6 +39,7 @@ class Estimator(NamedTuple):
     figures: Callable[[Array], Arrays]
     counts: bool = False  # the rows are [classes, 4]: tp, fp, fn and tn
     over_classes: bool = False  # the figures are means over the classes
+    left_out: int | None = None  # the class that has no figures of its own
 
 
 class Totals(NamedTuple):

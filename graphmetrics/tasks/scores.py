@@ -39,3 +39,8 @@ def require_usual_scale(sample: Array, source: Any, *, probabilities: bool, has_
             f"{source} reaches {sample.max():g}, so it holds no probabilities from 0 to 1; pass "
             "--dequantize 0.01,0 for percent, --dequantize 1/255,0 for 8-bit codes, or --scores logits"
         )
+
+
+def are_indices(task: str | None, scores: str | None) -> bool:
+    """Whether such predictions are class indices, and so have no axis of classes."""
+    return scores == "labels" and task != "multilabel"

@@ -13,13 +13,14 @@ import yaml
 from toys import cli, cli_json, refusal
 
 import graphmetrics as gm
-from graphmetrics import tasks
 from graphmetrics.cli import main
 from graphmetrics.evaluation import api, merge
 from graphmetrics.evaluation.config import gather, make_settings, read_config
 from graphmetrics.evaluation.options import OPTIONS, options_of
 from graphmetrics.runtime.session import Device
 from graphmetrics.tasks.options import HeadOptions
+from graphmetrics.tasks.registry import TASKS
+from graphmetrics.tasks.task import Task
 
 REPORT_FLAGS = {"json", "markdown", "junit", "html", "all_rows"}  # in Python, `Report.save` and `render`
 
@@ -256,7 +257,7 @@ def test_a_mistake_is_named_before_any_model_is_read(function, options, cause):
 
 
 def test_a_task_that_is_registered_later_is_a_choice(monkeypatch):
-    monkeypatch.setattr(tasks, "task_names", lambda: ("toy",))
+    monkeypatch.setitem(TASKS, "toy", Task)
     assert settings_of("eval", task="Toy").heads[0].task == "toy"
     assert "toy" in cli("export", "-h").stdout
 

@@ -169,7 +169,12 @@ OPTIONS = "the state's options"
 )
 def test_a_report_says_how_the_input_was_read(metric, batch, expected):
     read_as = report(state=fed(metric, batch))["read_as"]
-    assert read_as == [{"what": what, "value": v, "evidence": e} for what, (v, e) in expected.items()]
+    unneeded = dict.fromkeys(("class axis", "scores", "threshold"), ("none", "these metrics need none"))
+    held = {
+        "pairing": ("row by row", "each batch held both"),
+        "size scored at": ("the target's", "each batch held both"),
+    }
+    assert {each["what"]: (each["value"], each["evidence"]) for each in read_as} == unneeded | held | expected
 
 
 def test_a_report_asks_where_the_merged_scores_fit_both_readings():

@@ -11,7 +11,6 @@ from graphmetrics.data.columns import Array
 from graphmetrics.data.dataset import ReadAs
 from graphmetrics.data.labels import require_one_positive
 from graphmetrics.metrics.classifier import ClassifierMetric
-from graphmetrics.metrics.collection import MetricCollection
 from graphmetrics.metrics.figures import Figure
 from graphmetrics.metrics.measure import Measure
 from graphmetrics.metrics.rows import FN, FP, TN, TP, RowCounter, blocks, decision_counts
@@ -248,8 +247,12 @@ class Classification(Task):
 
     def class_estimators(self, suite: Suite) -> list[Estimator]:
         few = len(self.classes) <= MOST_CURVE_CLASSES and self.name != "binary"  # a metric takes all at once
-        members = [self._of_member(suite, key, 1) for key in self._with_rows(suite) if few]
-        return [Estimator("decisions", self._ratios(suite, RATIOS), counts=True)] * self.labelled + members
+        own = super().figures(suite)
+        axes = {figure.name for figure in own if figure.axis and few}
+        members = [self._of_member(suite, key, 1) for key in self._with_rows(suite) if key in axes]
+        return [
+            Estimator("decisions", self._ratios(suite, RATIOS), True, left_out=self.left_out)
+        ] * self.labelled + members
 
     def _of_member(self, suite: Suite, key: str, result: int) -> Estimator:
         assert suite is not None
@@ -261,7 +264,10 @@ class Classification(Task):
     def agreement(self) -> tuple[Estimator, Estimator] | None:
         def estimator(ratio: str) -> Estimator:
             return Estimator(
-                AGREEMENT, lambda rows: {"agreement": self._ratios(None, [ratio])(rows)[ratio]}, counts=True
+                AGREEMENT,
+                lambda rows: {"agreement": self._ratios(None, [ratio])(rows)[ratio]},
+                True,
+                left_out=self.left_out,
             )
 
         return (estimator("accuracy"), estimator("recall")) if self.compares else None
