@@ -5,7 +5,7 @@ prior, which makes a recall's interval Jeffreys': 10 right out of 10 is not take
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from graphmetrics.tasks.task import significant
 
 _CHUNK_VALUES = 1 << 20
 _CHUNK_CLASSES = 2048
+_PRIOR_DRAWS = 111
 
 
 class Estimate(NamedTuple):
@@ -75,19 +76,18 @@ class Bootstrap:
         return self._random.standard_normal(shape, np.float32) ** 2 / 2
 
     def _resampled(
-        self, estimator: Estimator, rows: Array, weights: Array, *, prior: bool
+        self, estimator: Estimator, rows: Array, weights: Array, *, prior: bool = False
     ) -> dict[str, Array]:
         step, parts = max(1, _CHUNK_VALUES // prod(rows.shape[1:])), []
-        held = (
-            np.flatnonzero(rows[..., [TP, FN]].any((0, 2)))
-            if prior and estimator.counts
-            else np.zeros(0, int)
-        )
+        held = np.flatnonzero(rows[..., [TP, FN]].any((0, 2))) if estimator.counts else np.zeros(0, int)
         for start in range(0, len(weights), step):
             sums = np.tensordot(weights[start : start + step], rows, 1)
-            if len(held):  # one prior for the whole, not one for each class, which would bias the means
+            if prior and len(held):  # one for the whole, not one for each class, which would bias the means
                 where = np.arange(len(sums)), self._random.choice(held, len(sums))
                 sums[(*where, slice(FN + 1))] += self._half_samples(len(sums), 3)
+            elif estimator.over_classes:  # a class whose samples are left out goes with them
+                draws, classes = np.nonzero((sums[..., TP] + sums[..., FN])[:, held] == 0)
+                sums[draws, held[classes]] = 0
             parts.append(estimator.figures(sums))
         return _joined(parts, 0)
 
@@ -96,44 +96,50 @@ class Bootstrap:
         for estimator in estimators:
             if len(models := self._rows(estimator, views)) < len(views):
                 continue
-            groups, weights = len(models[0]), self._weights(estimator)
-            # All of the groups, and then all but each one.
-            whole = np.concatenate(
-                [np.ones((1, groups)), 1 - np.eye(groups)[: groups * estimator.over_classes]]
-            )
-            exact = [self._resampled(estimator, rows, whole, prior=False) for rows in models]
-            drawn = [self._resampled(estimator, rows, weights, prior=True) for rows in models]
-            for name in exact[0]:
-                values, draws = (np.stack([each[name] for each in part], 1) for part in (exact, drawn))
-                values, draws = (
-                    np.column_stack([each, each[:, -1] - each[:, 0]]) for each in (values, draws)
-                )
-                if estimator.over_classes:
-                    draws = self._as_wide_as_the_jackknife(draws, values, models[0])
-                bounds = _bounds(draws, values[0])
+            groups, resampled = len(models[0]), partial(self._with_change, estimator, models)
+            values, drawn = resampled(np.ones((1, groups))), resampled(self._weights(estimator), prior=True)
+            if estimator.counts and groups and (estimator.over_classes or len(models) > 1):
+                priors = resampled(np.ones((_PRIOR_DRAWS, groups)), prior=True)
+                without = resampled(1 - np.eye(groups)) if estimator.over_classes else {}
+                for name, draws in drawn.items():
+                    centre = np.median(priors[name], 0)
+                    if without:  # a mean over small classes comes out of the bootstrap biased, and too narrow
+                        drawn[name] = centre + self._widened(draws, without[name], models[0])
+                    # A change that rests on a few samples needs a whole sample each way (Bonett and Price).
+                    drawn[name][:, -1] += np.resize(priors[name][:, -1] - centre[-1], len(draws))
+            for name, (value,) in values.items():
+                bounds = _bounds(drawn[name], value)
                 if estimator.over_classes:
                     bounds[:-1] = bounds[:-1].clip(0, 1)
                 if not estimator.counts:
-                    values, bounds = (np.vectorize(significant)(each) for each in (values, bounds))
-                found[name] = Estimate(values[0, :-1], bounds[:-1], bounds[-1])
+                    value, bounds = (np.vectorize(significant)(each) for each in (value, bounds))
+                found[name] = Estimate(value[:-1], bounds[:-1], bounds[-1])
         return found
 
-    def _as_wide_as_the_jackknife(self, draws: Array, values: Array, counts: Array) -> Array:
-        """A mean over small classes comes out of the bootstrap biased, and too narrow.
+    def _with_change(
+        self, estimator: Estimator, models: Sequence[Array], weights: Array, *, prior: bool = False
+    ) -> dict[str, Array]:
+        """By figure, `[draws, models + 1]`: each model's, then the last one's less the first's."""
+        found = [self._resampled(estimator, rows, weights, prior=prior) for rows in models]
+        return {
+            name: np.stack([*(each[name] for each in found), found[-1][name] - found[0][name]], 1)
+            for name in found[0]
+        }
 
-        A class of one sample has the same ratio in every draw, while leaving its group out changes the mean.
+    def _widened(self, draws: Array, without: Array, counts: Array) -> Array:
+        """Deviations as wide as the jackknife's, which has the figure `without` each group.
+
+        A class of one sample has the same ratio in every draw, while leaving it out does change the mean.
         """
-        deviations, groups = draws - np.median(draws, axis=0), len(counts)
-        holders = np.count_nonzero(counts[..., TP] + counts[..., FN], axis=0)
-        if groups > 1 and holders.any():
-            # The jackknife takes a class of n samples for one of n - 1.
-            sizes = holders[holders > 0]
-            share = np.sum(1 / sizes) / np.sum(1 / np.maximum(sizes - 1, 1))
-            variance = np.nan_to_num(values[1:].var(0)) * (groups + 1.5) * share
+        deviations: Array = draws - np.median(draws, axis=0)
+        sizes = np.count_nonzero(counts[..., TP] + counts[..., FN], axis=0)
+        if len(sizes := sizes[sizes > 0]):
+            # The jackknife takes a class of n labels for one of n - 1, but is right about false positives.
+            share = np.sqrt(np.sum(1 / sizes) / np.sum(1 / np.maximum(sizes - 1, 1)))
+            variance = np.nan_to_num(without.var(0)) * (len(counts) + 1.5) * share
             lacking = np.sqrt(np.maximum(variance - deviations.var(0), 0))
             deviations += lacking * self._random.standard_normal((len(draws), 1))
-        widened: Array = values[0] + deviations
-        return widened
+        return deviations
 
     def by_class(
         self, estimators: Sequence[Estimator], views: Sequence[str], classes: Array

@@ -67,11 +67,97 @@ def test_intervals_cover_the_truth_about_95_times_in_100(simulate, count, classe
     assert np.mean(list(found.values())) == pytest.approx(0.95, abs=0.02)
 
 
+def many_classes(random, classes, each):
+    """A test set with so many samples of each class, whose recalls differ."""
+    truth = np.random.default_rng(1)
+    recall, loss = truth.beta(8, 2, classes), truth.beta(1, 9, classes)
+    labels = random.permutation(np.repeat(np.arange(classes), each))
+    wrong = (labels + random.integers(1, classes, size=(2, len(labels)))) % classes
+    before = np.where(random.random(len(labels)) < recall[labels], labels, wrong[0])
+    after = np.where(random.random(len(labels)) < loss[labels], wrong[1], before)
+    return gm.compare(before, after, labels, classes=[f"c{at}" for at in range(classes)], scores="labels")
+
+
+def headline_coverage(simulate, trials):
+    """The truth of a figure is its mean over test sets of this size."""
+    random, found = np.random.default_rng(0), {}
+    for _ in range(trials):
+        report = simulate(random)
+        for name, bounds in report["baseline"]["intervals"].items():
+            found.setdefault(name, []).append((report["baseline"]["metrics"][name], *bounds))
+        for entry in report["changes"]:
+            if entry["interval"]:
+                found.setdefault(f"change of {entry['metric']}", []).append(
+                    (entry["change"], *entry["interval"])
+                )
+    columns = {name: np.transpose(rows) for name, rows in found.items()}
+    return {
+        name: np.mean((low <= at.mean()) & (at.mean() <= high)) for name, (at, low, high) in columns.items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("classes", "each", "trials"),
+    [
+        (30, 1, 200),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [(2, 1, 400), (2, 50, 400), (10, 3, 400), (100, 2, 300), (1000, 1, 200)]
+        ),
+    ],
+)
+def test_means_over_small_classes_cover_the_truth(classes, each, trials):
+    found = headline_coverage(lambda random: many_classes(random, classes, each), trials)
+    assert len(found) == 10
+    assert min(found.values()) >= 0.9, found
+    if classes * each >= 100:  # on fewer samples the figures take too few values to hit 95%
+        assert np.mean(list(found.values())) == pytest.approx(0.95, abs=0.025), found
+
+
+def regressors(random):
+    labels = random.normal(size=300)
+    before = labels + random.normal(size=300) / 2
+    return gm.compare(before, before + random.normal(size=300) / 4, labels, task="regression")
+
+
+def scorers(random):
+    before, labels = toys.noisy_scores(300, 10, seed=random.integers(1 << 30))
+    own = [
+        "LogLoss",
+        "MatthewsCorrCoef",
+        {"name": "FBetaScore", "params": {"beta": 2, "average": "weighted"}},
+    ]
+    return gm.compare(before, before + random.normal(size=before.shape), labels, metrics=own, curves=False)
+
+
+@pytest.mark.parametrize(
+    ("simulate", "names"),
+    [
+        (regressors, {"mae", "rmse", "r2"}),
+        pytest.param(
+            scorers, {"top5_accuracy", "LogLoss", "MatthewsCorrCoef", "FBetaScore"}, marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_metrics_of_sums_cover_the_truth(simulate, names):
+    found = headline_coverage(simulate, 300)
+    assert found.keys() >= names | {f"change of {name}" for name in names}
+    assert all(0.91 <= share <= 0.99 for share in found.values()), found
+
+
+def test_with_one_sample_a_class_mean_recall_is_as_sure_as_accuracy():
+    report = many_classes(np.random.default_rng(0), 1000, 1)["baseline"]
+    assert report["intervals"]["recall_macro"] == pytest.approx(report["intervals"]["accuracy"], abs=0.008)
+
+
 def test_a_small_perfect_class_is_marked_and_is_not_taken_for_certain():
     labels = np.array([0] * 200 + [1] * 10)
     large, small = gm.evaluate(labels, labels)["classes"]
     assert (large["low_support"], small["low_support"]) == (False, True)
-    assert small["intervals"]["recall"] == pytest.approx([stats.beta.ppf(0.025, 10.5, 0.5), 1], abs=0.03)
+    drawn = [
+        gm.evaluate(labels, labels, seed=seed)["classes"][1]["intervals"]["recall"] for seed in range(10)
+    ]
+    assert np.mean(drawn, axis=0) == pytest.approx([stats.beta.ppf(0.025, 10.5, 0.5), 1], abs=0.015)
 
 
 def test_more_pixels_in_the_same_images_do_not_narrow_an_interval():
