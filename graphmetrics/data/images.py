@@ -18,7 +18,7 @@ ORIENTATION = "graphmetrics.orientation"  # in an image's `info`: the EXIF tag t
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 # Suffixes of formats that are not read are here too, so that such a file is an error and is not passed over.
 _SUFFIX = re.compile(r"(?i)\.(jpe?g|jpe|jfif|png|bmp|tiff?|webp|gif|p[pgbn]m|hei[cf]|avif|jp2|jxl|dcm)")
-_EXIF_ORIENTATION, _TIFF_BITS = 0x0112, 258
+_EXIF_ORIENTATION, _TIFF_BITS, _TIFF_PAGE_KIND = 0x0112, 258, 254
 
 
 def is_image_name(name: str) -> bool:
@@ -50,6 +50,7 @@ def decoding(path: Path) -> Iterator[Decoded]:
         with Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(too_large)
+            _require_one_page(image)
             depth = _depth(image)
             orientation = image.getexif().get(_EXIF_ORIENTATION)
             image.load()
@@ -67,6 +68,16 @@ def decoding(path: Path) -> Iterator[Decoded]:
         raise ValueError(f"cannot read {path}: {cause}; replace or remove it") from None
     except ValueError as error:
         raise ValueError(f"cannot read {path}: {error}") from None
+
+
+def _require_one_page(image: Any) -> None:
+    """Further pages that are marked as smaller copies of the first do no harm."""
+    if image.format == "TIFF" and image.is_animated:
+        for page in range(1, image.n_frames):
+            image.seek(page)
+            if not image.tag_v2.get(_TIFF_PAGE_KIND, 0) & 1:
+                raise ValueError("it is a TIFF of several pages; save each as a file, or give them as arrays")
+        image.seek(0)
 
 
 def _depth(image: Any) -> tuple[int | None, bool]:

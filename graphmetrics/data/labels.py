@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphmetrics.data.columns import Array, Column, cells, is_text
-from graphmetrics.data.spelling import fold
+from graphmetrics.data.spelling import fold, is_missing
 from graphmetrics.data.text import as_integer, read_text, read_yaml, split_rows, two_columns
 from graphmetrics.options import suggestion
 
@@ -42,7 +42,10 @@ def read_label_map(source: Any) -> dict[str, str]:
         )
     found: dict[str, str] = {}
     for label, target in pairs:
-        target = IGNORE if target is None else str(target).strip()
+        if target is None or not (target := str(target).strip()):
+            raise ValueError(
+                f"the label map gives {label!r} no class; name one, or {IGNORE!r} to leave it out"
+            )
         if found.setdefault(_key(label), target) != target:
             raise ValueError(f"the label map {source} gives {label!r} two classes; keep one")
     return found
@@ -103,10 +106,13 @@ class Labeller:
             self.by_name = kind == "names"
         elif column.row_size == 1 and (is_text(column) or numbered):
             whole = {cell for part in column.scan() for cell in cells(part)}
-            labels = {_key(label) for cell in whole for label in self._parts(cell)} - {str(self.ignore_index)}
+            labels = {_key(label) for cell in whole for label in self._parts(cell)}
+            labels -= set() if self.ignore_index is None else {str(self.ignore_index)}
             unused = self._loose_mapping.keys() - set(map(fold, labels))
             labels = {label for label in labels if label and self._renamed(label) is None}
             self._refuse_misspelt(unused, labels)
+            labels = {label for label in labels if not is_missing(label) or label in self._lookup}
+            self._name_the_negative(labels)
             if any(as_integer(label) is None and label.lower() not in _TRUTH for label in labels):
                 self.by_name = self.named and (not numbered or not self._are_indices(labels))
             elif numbered and not self.offset and labels <= set(map(_key, self.names)):
@@ -116,6 +122,16 @@ class Labeller:
                         f"the labels of {column.source} are integers, and so are the class names, in another "
                         "order; say which the labels are with --label-kind names or --label-kind indices"
                     )
+
+    def _name_the_negative(self, labels: set[str]) -> None:
+        """Where only the positive class is named, the one other name among the labels is the negative's."""
+        positive = self.names[-1]
+        others = {fold(label): label for label in sorted(labels)}
+        if self.names[0] == f"not {positive}" and others.pop(fold(positive), "") and len(others) == 1:
+            (other,) = others.values()
+            if not self.mapping and self._resolve(other) is None:
+                self.names = [other, positive]
+                del self._lookup
 
     def _refuse_misspelt(self, unused: set[str], unmapped: set[str]) -> None:
         """A misspelt key would send its label on to `*`, or leave it as the class that it was."""
@@ -195,7 +211,9 @@ class Labeller:
         number = as_integer(label)
         void = number is not None and number == self.ignore_index
         target = self._renamed(label)
-        if target is None and not void and label.lower() not in ("", "nan"):  # a missing label is no "other"
+        if target is None and label.lower() in _TRUTH:
+            target = self.mapping.get(str(_TRUTH[label.lower()]))
+        if target is None and not void and not is_missing(label):  # a missing label is no "other"
             target = self.mapping.get(OTHERS)
         if target is not None:
             return self._mapped(label, target)
@@ -272,14 +290,19 @@ class Labeller:
     def _complaint(self, label: str) -> str:
         if not label:
             return "its label is empty; fill it in, or remove the row"
-        if re.fullmatch(r"-?\d*\.\d+(e-?\d+)?|nan|-?inf", label):
+        if is_missing(label):
+            return (
+                f"its label is {label!r}, which stands for a missing value; fill it in, remove the row, "
+                "or list the classes with --classes if it is one of them"
+            )
+        if re.fullmatch(r"-?\d*\.\d+(e[-+]?\d+)?|-?inf", label):
             return f"its label {label} is not a whole number; for real values, pass --task regression"
         if as_integer(label) is None or self.by_name:
             if not self.named:
                 return (
                     f"its label {label!r} is a name, and the model does not name its classes; "
                     "list them in the model's order with --classes FILE"
-                )
+                ) + ", or name the negative one with --label-map 'NAME=0,*=1'" * (self.task == "binary")
             remedy = suggestion(label, self.names)
             return f"its label {label!r} is not a class, and no --label-map renames it. {remedy}"
         if self.task != "multiclass":

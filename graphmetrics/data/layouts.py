@@ -33,6 +33,10 @@ def open_folder(folder: Path, masks: Sequence[Path], *, by_class: bool, split: s
     """`masks` are the folders that the user names as labels."""
     inner = {path.name.lower(): path for path in folder.iterdir() if path.is_dir()}
     described = {name: path for name, path in inner.items() if _metadata(path)}
+    roots = sorted(
+        path for path in inner.values() if (path / "SegmentationClass").is_dir() or _is_mvtec(path)
+    )
+    pictures = [inner[name] for name in _IMAGE_FOLDERS if name in inner]
     if {"jpegimages", "segmentationclass"} <= inner.keys():
         layout, dataset = "Pascal VOC", _voc(inner, masks, split)
     elif {"leftimg8bit", "gtfine"} <= inner.keys():
@@ -46,21 +50,41 @@ def open_folder(folder: Path, masks: Sequence[Path], *, by_class: bool, split: s
         return open_folder(
             described[_one_split(folder, described, split)], masks, by_class=by_class, split=None
         )
-    elif split is not None:
-        return open_folder(inner[_one_split(folder, inner, split)], masks, by_class=by_class, split=None)
-    elif metadata := _metadata(folder):
-        layout, dataset = f"Hugging Face's {metadata.name}", open_manifest(metadata)
-    elif {"test", "ground_truth"} <= inner.keys() and (inner["test"] / "good").is_dir():
-        layout, dataset = "MVTec AD", _with_masks(inner["test"], masks or [inner["ground_truth"]])
+    elif roots and (split or "").lower() not in inner:  # VOCdevkit, or MVTec AD's categories
+        if len(roots) > 1:
+            raise ValueError(f"{folder} holds {len(roots)} data sets; give one of them, such as {roots[0]}")
+        return open_folder(roots[0], masks, by_class=by_class, split=split)
+    elif _is_mvtec(folder) and (split or "test").lower() == "test" and not _metadata(folder):
+        layout, dataset = "MVTec AD", _with_masks(folder / "test", masks or [folder / "ground_truth"])
         assert dataset.images is not None
         defects = [name.partition("/")[0] for name in dataset.images.values]
         dataset.columns["defect"] = Text(dataset.source, defects)
-        dataset.columns["label"] = Text(dataset.source, [str(int(name != "good")) for name in defects])
+        # Unlike 0 and 1, these fit no model of more than two classes.
+        dataset.columns["label"] = Text(dataset.source, [str(name != "good") for name in defects])
+    elif split is not None and split.lower() not in inner and len(pictures) == 1:  # images/val, masks/val
+        splits = {path.name.lower(): path for path in pictures[0].iterdir() if path.is_dir()}
+        name = splits[_one_split(pictures[0], splits, split)].name
+        inner = {key: path / name for key, path in inner.items()}
+        layout, dataset = _plain(pictures[0] / name, inner, masks, by_class)
+    elif split is not None:
+        name = _one_split(folder, inner, split)
+        if not (by_class and (labels := inner.get(f"{name}_labels")) and list_images(labels)[0]):
+            return open_folder(inner[name], masks, by_class=by_class, split=None)
+        layout, dataset = "CamVid", _with_masks(inner[name], [labels])
+    elif metadata := _metadata(folder):
+        layout, dataset = f"Hugging Face's {metadata.name}", open_manifest(metadata)
     else:
         layout, dataset = _plain(folder, inner, masks, by_class)
+        real = folder.resolve()
+        if by_class and dataset.images is not None and real.name == "test" and _is_mvtec(real.parent):
+            dataset.columns["mask"] = masks_of(dataset.images, real.parent / "ground_truth")
     dataset.source = str(folder)
     dataset.read_as = {"layout": (layout, "the names of its folders and files")} | dataset.read_as
     return dataset
+
+
+def _is_mvtec(folder: Path) -> bool:
+    return (folder / "test" / "good").is_dir() and (folder / "ground_truth").is_dir()
 
 
 def masks_of(images: Files, folder: Path) -> Files:
@@ -77,6 +101,8 @@ def masks_of(images: Files, folder: Path) -> Files:
     if folder.resolve().name == "ground_truth" and not (folder / "good").exists():  # MVTec AD
         good = [(images.folder.resolve() / name).parent.name == "good" for name in stems]
         return match_masks(images, folder, [None if g else name for g, name in zip(good, stems, strict=True)])
+    if (folder / f"{stems[0]}_L.png").is_file() and not (folder / f"{stems[0]}.png").exists():  # CamVid
+        return match_masks(images, folder, [f"{name}_L" for name in stems])
     masks = match_masks(images, folder)
     masks.spec = _VOC if folder.resolve().name.startswith("SegmentationClass") else None
     return masks
@@ -120,7 +146,8 @@ def _plain(
     folder: Path, inner: dict[str, Path], masks: Sequence[Path], by_class: bool
 ) -> tuple[str, Dataset]:
     images, labels = (
-        [inner[name] for name in names if name in inner] for names in (_IMAGE_FOLDERS, _MASK_FOLDERS)
+        [inner[name] for name in names if name in inner and inner[name].is_dir()]
+        for names in (_IMAGE_FOLDERS, _MASK_FOLDERS)
     )
     if len(images) == 1 and (labels or masks):
         if not masks and len(labels := [path for path in labels if list_images(path)[0]] or labels[:1]) > 1:

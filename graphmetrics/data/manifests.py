@@ -39,6 +39,8 @@ def open_manifest(path: Path) -> Dataset:
     if pictured and {"x", "y"} <= columns.keys() - pictured:
         del columns["x"], columns["y"]  # beside images these are coordinates, not the input and the label
     dataset = Dataset(str(path), columns, lines=[line for line, _ in rows], notes=notes)
+    if not table.header and not pictured:
+        dataset.read_as[f"line {rows[0][0]} of {path}"] = "a sample", "nothing shows it to be a header"
     _refuse_second_labels(dataset)
     return dataset
 

@@ -10,7 +10,15 @@ import numpy as np
 from graphmetrics.data.columns import Array
 from graphmetrics.data.images import ORIENTATION, Decoded, decoding
 from graphmetrics.data.preprocessing import Frame
-from graphmetrics.data.text import read_text, read_yaml
+from graphmetrics.data.text import (
+    INDEX_TITLES,
+    NAME_TITLES,
+    as_integer,
+    cell_under,
+    read_text,
+    read_yaml,
+    titled_rows,
+)
 
 ORIENTATIONS = ("upright", "stored")
 
@@ -28,6 +36,10 @@ _GAP = r"[\s,;:|]+"
 _COLOR = re.compile(
     rf"(?i)#([0-9a-f]{{6}})\b|(?<![\w.])(\d{{1,3}}){_GAP}(\d{{1,3}}){_GAP}(\d{{1,3}})(?![\w.])"
 )
+_CHANNEL_TITLES = ("r", "red"), ("g", "green"), ("b", "blue")
+_COLOR_TITLES = "rgb", "hex", "color", "colour"
+
+_Entry = tuple[int, str, int | None]  # a colour, its label and its row's id
 
 
 def read_mask(
@@ -113,7 +125,7 @@ def _places(image: Any, colors: Sequence[int]) -> Array:
 
 
 def read_colors(source: Any) -> dict[int, str]:
-    """Each colour, as 0xRRGGBB, with its label, in the table's order.
+    """Each colour, as 0xRRGGBB, with its label, in the order of the table's ids, or else of its rows.
 
     From a mapping either way round, or a file whose rows each hold a label and `r,g,b` or `#rrggbb`.
     """
@@ -121,13 +133,16 @@ def read_colors(source: Any) -> dict[int, str]:
         table = read_yaml(Path(source), as_text=True)
     else:
         table = source if isinstance(source, Mapping) else read_text(Path(source)).splitlines()
-    rows: list[tuple[int, str] | None]
+    rows: list[_Entry]
     if isinstance(table, Mapping):
-        rows = [_color_and_label(str(key), str(value)) for key, value in table.items()]
+        rows = [(*_color_and_label(str(key), str(value)), None) for key, value in table.items()]
     else:
-        rows = [_split_line(str(line)) for line in table or () if not str(line).startswith("# ")]
+        lines = [str(line) for line in table or ()]
+        rows = _by_header(Path(source), "\n".join(lines)) or [*filter(None, map(_split_line, lines))]
+    if None not in (row[2] for row in rows):
+        rows.sort(key=lambda row: row[2] or 0)
     found: dict[int, str] = {}
-    for color, label in filter(None, rows):
+    for color, label, _ in rows:
         if found.setdefault(color, label) != label:
             raise ValueError(f"{source}: {found[color]!r} and {label!r} have the same colour; keep one")
     if not found:
@@ -150,8 +165,33 @@ def _color_and_label(key: str, value: str) -> tuple[int, str]:
     raise ValueError(f"expected a label and a colour such as [255, 0, 0] or '#ff0000', got {key}: {value}")
 
 
-def _split_line(line: str) -> tuple[int, str] | None:
-    """None for a title or a header."""
+def _by_header(path: Path, text: str) -> list[_Entry]:
+    """Empty where no header shows which columns hold the colour."""
+    if rows := titled_rows(path, text, *_CHANNEL_TITLES):
+        colors = [",".join(cell_under(row, titles) for titles in _CHANNEL_TITLES) for row in rows]
+    else:
+        rows = titled_rows(path, text, _COLOR_TITLES) or []
+        colors = [cell_under(row, _COLOR_TITLES).strip("[]()") for row in rows]
+        if not all(map(_COLOR.fullmatch, colors)):  # r,g,b without quotes, under one title
+            return []
+    entries = []
+    known = {*INDEX_TITLES, *_COLOR_TITLES, *sum(_CHANNEL_TITLES, ("", "a", "alpha"))}
+    for row, color in zip(rows, colors, strict=True):
+        index, others = cell_under(row, INDEX_TITLES), [row[title] for title in row if title not in known]
+        if not (label := cell_under(row, NAME_TITLES)) and len(others) > 1:
+            raise ValueError(f"{path} does not show the class of the colour {color}; give it under `name`")
+        if not (match := _COLOR.fullmatch(color)):
+            raise ValueError(f"{path}: expected a colour of three values from 0 to 255, got {color!r}")
+        entries.append((_packed(match), label or "".join(others) or index, as_integer(index)))
+    return entries
+
+
+def _split_line(line: str) -> _Entry | None:
+    """None for a title, a header or a comment."""
+    if re.search(r"(?i)(?<![a-z])b\W*g\W*r(?![a-z])", line) and not _COLOR.search(line):
+        raise ValueError(f"the colour table has {line!r}; give it a header of single columns, as name,b,g,r")
+    if line.startswith("# "):
+        return None
     line = re.sub(r"""["\[\]()]""", "", line).strip(" \t,;:|")
     if (match := _COLOR.search(line)) is None:
         return None
@@ -160,7 +200,7 @@ def _split_line(line: str) -> tuple[int, str] | None:
     if re.match(rf"{_GAP}\d+\b", line[match.end() :]) and not match[1]:
         raise ValueError(
             f"the colour table's row {line!r} has four numbers, so the colour may be the first three or the "
-            "last; keep a class's name and its colour alone, or write the colour as #rrggbb"
+            "last; keep a class's name and its colour alone, or add a header such as name,r,g,b,id"
         )
-    # An index before the name only numbers the rows.
-    return _packed(match), re.sub(r"^\d+\s*[,;:|\t]\s*(?=\D)", "", label)
+    numbered = re.fullmatch(r"(\d+)\s*[,;:|\t]\s*(\D.*)", label)
+    return (_packed(match), numbered[2], int(numbered[1])) if numbered else (_packed(match), label, None)

@@ -81,8 +81,10 @@ def _mark_beside(column: Text, cells: list[str]) -> str:
     shown = {_mark_shown(other.values) for other in column.table} - {None}
     if len(shown) == 1 and (mark := shown.pop()):
         return mark
-    # Only where semicolons part the cells does a point part the thousands, and then not in every number.
-    if "," not in doubtful and (column.separator != ";" or all("." in cell for cell in cells)):
+    # Spreadsheets part cells by commas where the decimal mark is a point, and else by semicolons.
+    # With any other separator, three decimals throughout are a program's.
+    fixed = column.separator != ";" and all("." in cell for cell in cells)
+    if "," not in doubtful and (column.separator in (",", "") or fixed):
         return "."
     raise ValueError(
         f"{column.source} holds {doubtful}, which is {_parse(doubtful, '.'):g} with a decimal point and "

@@ -5,14 +5,14 @@ The evidence is a column on each side whose values tell the samples apart and ma
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 
 import numpy as np
 
-from graphmetrics.data.columns import Array, Column, cells
+from graphmetrics.data.columns import Array, Column, Files, Text, cells
 from graphmetrics.data.dataset import LABEL_KEYS, PREDICTION_KEYS, UNNAMED, Dataset
 from graphmetrics.data.images import is_image_name
 from graphmetrics.data.numbers import is_number
@@ -22,6 +22,10 @@ from graphmetrics.data.text import as_integer
 # Two files may root their paths differently, so ever fewer of a path's last parts are compared.
 _DEPTHS = (None, 4, 3, 2, 1, 0)
 _IN_ORDER = "or pass --pair-by order if the rows are in the same order"
+
+
+class FewerRowsError(ValueError):
+    """The second file names only some of the data set's samples."""
 
 
 class _Key:
@@ -64,6 +68,21 @@ class _Key:
         return self.names if depth is None else self._spelt[depth]
 
 
+def _joint(keys: Sequence[_Key]) -> _Key:
+    """Columns that name a sample together, as a patient and a slice do."""
+    if len(keys) == 1:
+        return keys[0]
+    parts = ([name if (n := as_integer(name)) is None else str(n) for name in key.names] for key in keys)
+    names = [", ".join(row) for row in zip(*parts, strict=True)]
+    source = ",".join([keys[0].column.source, *(key.title for key in keys[1:])])
+    return _Key(",".join(key.title for key in keys), Text(source, names))
+
+
+def _given(dataset: Dataset, titles: str) -> _Key:
+    parts = [titles] if dataset.find(titles) is not None else titles.split(",")
+    return _joint([_Key(title, dataset.require(title, "to pair by")) for title in parts])
+
+
 @dataclass(frozen=True)
 class Pairing:
     order: list[int] | None  # the file's row for each sample; None where that is its own
@@ -81,9 +100,8 @@ def pair(dataset: Dataset, file: Dataset, by: str | None, values: Collection[Col
         return _in_order(dataset, by)
     if by is not None:
         left, _, right = by.rpartition("=")
-        own: Column | None = dataset.images if not left and dataset.is_folder else None
-        own = dataset.require(left or right, "to pair by") if own is None else own
-        keys = _Key(left, own), _Key(right, file.require(right, "to pair by"))
+        own = dataset.images if not left and dataset.is_folder else None
+        keys = _given(dataset, left or right) if own is None else _Key(left, own), _given(file, right)
         if (order := _match(*keys)) is None:
             raise _mismatch(*keys)
         return _by_name(*keys, order, "given")
@@ -98,11 +116,18 @@ def pair(dataset: Dataset, file: Dataset, by: str | None, values: Collection[Col
     numbered = [match for match in matches if match[0].counts_rows and match[1].counts_rows]
     if telling := [match for match in matches if match not in numbered]:
         return _agreed(telling, numbered)
-    for ours, theirs in pairs:
-        alike = fold(ours.title) == fold(theirs.title) != fold(UNNAMED)
-        if not alike or ours.is_real or theirs.is_real or ours.names == theirs.names:
-            continue
-        if ours.tells_apart or Counter(ours.names) == Counter(theirs.names):
+    alike = [
+        (ours, theirs)
+        for ours, theirs in pairs
+        if fold(ours.title) == fold(theirs.title) != fold(UNNAMED) and not (ours.is_real or theirs.is_real)
+    ]
+    if len(parts := [keys for keys in alike if not keys[0].tells_apart]) > 1:
+        ours, theirs = map(_joint, zip(*parts, strict=True))
+        if ours.tells_apart and (order := _match(ours, theirs)) is not None:
+            return _agreed([(ours, theirs, order)], [])
+        alike.insert(0, (ours, theirs))
+    for ours, theirs in alike:
+        if ours.names != theirs.names and (ours.tells_apart or Counter(ours.names) == Counter(theirs.names)):
             raise _mismatch(ours, theirs)
     if titled := [match for match in numbered if UNNAMED not in (match[0].title, match[1].title)]:
         return _by_name(*titled[0], "both number the rows alike")
@@ -131,6 +156,10 @@ def _match(ours: _Key, theirs: _Key) -> list[int] | None:
         if len(distinct) == len(wanted) and all(counts[name] == 1 for name in distinct):
             rows = {name: row for row, name in enumerate(given)}
             return [rows[name] for name in wanted]
+    if isinstance(files := ours.column, Files):  # the folder's own name tells val/0.png from train/0.png
+        root = files.folder if files.folder.name not in ("", "..") else files.folder.resolve()
+        paths = [f"{root}/{name}" for name in ours.names]
+        return _match(_Key(ours.title, Text(files.source, paths)), theirs)
     return None
 
 
@@ -179,9 +208,13 @@ def _mismatch(ours: _Key, theirs: _Key) -> ValueError:
         cause = f"no name matches, from {theirs.names[0]!r} against {ours.names[0]!r} on"
     else:
         cause = f"it has no row for {missing[0]!r}" if missing else "their values repeat, in another order"
+    start = f"cannot pair {theirs.column.source} with {ours.column.source}: {cause}"
+    if missing and _match(theirs, ours) is not None:
+        return FewerRowsError(f"{start}; give it a row for each sample")
+    # The same names in another order show that the rows are not in one order.
+    in_order = f", {_IN_ORDER}" if missing and len(ours.names) == len(theirs.names) else ""
     return ValueError(
-        f"cannot pair {theirs.column.source} with {ours.column.source}: {cause}; "
-        f"name the same samples in both, choose other columns with --pair-by COLUMN, {_IN_ORDER}"
+        f"{start}; name each sample once in both, or choose columns with --pair-by COLUMN[,COLUMN]{in_order}"
     )
 
 

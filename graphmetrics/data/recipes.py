@@ -52,12 +52,12 @@ _PROCESSOR_STEPS = (
 
 def read_recipe(given: str | Path, size: Size | None, *, classifies: bool) -> Steps:
     """`size` is that of the model's input, if fixed. A name crops only the images of a classifier."""
-    if (name := str(given).lower()) in CONVENTIONS and not Path(given).is_file():
+    path = next((file for file in (Path(given, name) for name in FILES) if file.is_file()), Path(given))
+    if (name := str(given).lower()) in CONVENTIONS and not path.is_file():
         if name not in _CROPS or not classifies:
             return CONVENTIONS[name]
         share, interpolation = _CROPS[name]
         return CONVENTIONS[name] | _cropping(size or (224, 224), share) | {"interpolation": interpolation}
-    path = next((file for file in (Path(given, name) for name in FILES) if file.is_file()), Path(given))
     if not path.is_file():
         raise ValueError(f"--preprocess {given} is neither a file nor one of {', '.join(CONVENTIONS)}")
     if is_archive(path):

@@ -10,10 +10,10 @@ import numpy as np
 from graphmetrics.data import tables
 from graphmetrics.data.arrays import in_memory, open_npy, open_npz
 from graphmetrics.data.columns import Column, Files, is_text
-from graphmetrics.data.dataset import LABEL_KEYS, Dataset
+from graphmetrics.data.dataset import LABEL_KEYS, UNNAMED, Dataset
 from graphmetrics.data.layouts import open_folder
 from graphmetrics.data.manifests import open_manifest
-from graphmetrics.data.pairing import Pairing, pair, require_one_order
+from graphmetrics.data.pairing import FewerRowsError, Pairing, pair, require_one_order
 
 SUFFIXES = (".npz", ".npy", *tables.SUFFIXES)
 
@@ -131,9 +131,17 @@ class SecondFile:
         column = find(file) if name is None else file.require(name, f"for the {purpose}")
         if column is None and len(file.columns) == 1:
             (column,) = file.columns.values()
-        pairing = self._pairing(name, column)
+        try:
+            pairing = self._pairing(name, column)
+        except FewerRowsError as error:
+            if purpose != "predictions" or dataset.is_folder:
+                raise
+            raise ValueError(
+                f"{error}, or to score only those predicted, give --labels {dataset.source} in place of DATA"
+            ) from None
         if column is None:
-            if len(others := [each for each in file.columns.values() if each is not pairing.key]) != 1:
+            keys = pairing.key, file.columns.get(UNNAMED)
+            if len(others := [each for each in file.columns.values() if each not in keys]) != 1:
                 raise ValueError(
                     f"{file.source} does not show which column holds the {purpose}; choose among "
                     f"{', '.join(map(repr, file.columns))}, as in '{file.source}:{[*file.columns][-1:][0]}'"
@@ -143,6 +151,7 @@ class SecondFile:
             require_one_order(dataset, column, meets)
         if file is not dataset:
             dataset.read_as[f"pairing of {file.source}"] = pairing.how, pairing.evidence
+            dataset.read_as |= file.read_as
             dataset.notes += file.notes
         return pairing.apply(column)
 

@@ -15,3 +15,8 @@ def commonest_spellings(names: Iterable[str]) -> dict[str, str]:
     counts, chosen = Counter(names), dict[str, str]()
     ranked = sorted(counts, key=lambda name: (counts[name], name), reverse=True)
     return {name: chosen.setdefault(unicodedata.normalize("NFKC", name).casefold(), name) for name in ranked}
+
+
+def is_missing(cell: str) -> bool:
+    """Whether this is how spreadsheets, pandas, R or a database write that there is no value."""
+    return cell.lower() in ("", "nan", "#n/a", "n/a", "na", "<na>", "null", "#value!", "#ref!", "#name?")

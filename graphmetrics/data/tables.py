@@ -1,6 +1,7 @@
 """Finds the table in a CSV, TSV or JSON Lines file: its separator, its header and its rows."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
@@ -60,6 +61,8 @@ def _find_start(rows: list[Row], titles: Collection[str], separator: str) -> tup
     if data is not None:
         titled = data > 0 and sum(map(bool, cells[data - 1])) >= max(2, sum(map(bool, cells[data])))
         return data - titled, titled, 0
+    if _numbers_the_columns(cells):
+        return 0, True, 0
     widths = [max(column for column, cell in enumerate(row) if cell) + 1 for row in cells]
     width = Counter(widths).most_common(1)[0][0]
     if separator == _NO_SEPARATOR:  # one value a line, under a header only if that is the one word there
@@ -69,6 +72,17 @@ def _find_start(rows: list[Row], titles: Collection[str], separator: str) -> tup
         return None
     is_data = any(is_number(cell) or _recurs(cells, at, column) for column, cell in enumerate(cells[at]))
     return at, not is_data, 0
+
+
+def _numbers_the_columns(cells: list[list[str]]) -> bool:
+    """pandas heads columns 0, 1, ... That shows beside its untitled index, or above numbers with points."""
+    first, *below = cells
+    titles = first[not first[0] :]
+    if not below or titles != [str(at) for at in range(len(titles))]:
+        return False
+    if not first[0]:
+        return all(row[0] for row in below)
+    return all(is_number(cell) and re.search(r"[.e]", cell) for row in below for cell in row)
 
 
 def _recurs(cells: list[list[str]], at: int, column: int) -> bool:

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,11 @@ from graphmetrics.data.spelling import fold
 
 SEPARATORS = ",\t;|"
 HEAD_LINES = 50  # a header is looked for among these
+
+NAME_TITLES = "name", "names", "classname", "classnames", "displayname", "class", "classes", "label", "labels"
+INDEX_TITLES = "index", "idx", "id", "classid", "classindex"
+
+_EXPONENT_FORM = re.compile(r"-?\d\.\d+e\+\d\d")
 
 Row = tuple[int, list[str]]  # a line's number, and its cells
 
@@ -37,22 +43,27 @@ def split_rows(path: Path, text: str, separator: str) -> list[Row]:
         ) from None
 
 
-def two_columns(path: Path, text: str, first: Sequence[str], second: Sequence[str]) -> list[list[str]] | None:
-    """The cells under a header that has one of each set of titles; None if there is no such header."""
-    for separator in (separator for separator in SEPARATORS if separator in text):
-        rows = [row for _, row in split_rows(path, text, separator)]
+def titled_rows(path: Path, text: str, *wanted: Sequence[str]) -> list[dict[str, str]] | None:
+    """Cells by folded title, under a header that has one of each set of titles; None if there is none."""
+    for separator in (separator for separator in (*SEPARATORS, " ") if separator in text):
+        rows = [row for _, row in split_rows(path, text.lstrip("# "), separator)]
         for at, row in enumerate(rows[:HEAD_LINES]):
-            titles = list(map(fold, row))
-            places = [
-                next((titles.index(key) for key in keys if key in titles), -1) for keys in (first, second)
-            ]
-            if min(places) >= 0 and places[0] != places[1]:
-                return [
-                    [(below + [""] * len(row))[place] for place in places]
-                    for below in rows[at + 1 :]
-                    if below != row
-                ]
+            titles = [fold(cell) for cell in row]
+            if separator == " " and any(len(below) != len(row) for below in rows[at:]):
+                continue  # these are words, not cells
+            if all(set(keys) & set(titles) for keys in wanted):
+                padded = (below + [""] * len(row) for below in rows[at + 1 :] if below != row)
+                return [dict(zip(titles, below, strict=False)) for below in padded]
     return None
+
+
+def cell_under(row: dict[str, str], titles: Sequence[str]) -> str:
+    return next((row[title] for title in titles if title in row), "")
+
+
+def two_columns(path: Path, text: str, first: Sequence[str], second: Sequence[str]) -> list[list[str]]:
+    rows = titled_rows(path, text, first, second) or ()
+    return [[cell_under(row, first), cell_under(row, second)] for row in rows]
 
 
 def read_yaml(path: Path, *, as_text: bool = False, text_under: Sequence[str] = ()) -> Any:
@@ -89,7 +100,8 @@ def read_yaml(path: Path, *, as_text: bool = False, text_under: Sequence[str] = 
 
 
 def as_integer(cell: object) -> int | None:
-    """The whole number in a cell, also as spreadsheets and pandas write it ("3.0"); else None."""
-    whole, _, fraction = str(cell).strip().partition(".")
+    """The whole number in a cell, also as pandas ("3.0") and numpy ("3.0e+00") write it; else None."""
+    text = str(cell).strip()
+    whole, _, fraction = (str(float(text)) if _EXPONENT_FORM.fullmatch(text) else text).partition(".")
     digits = whole[1:] if whole.startswith(("-", "+")) else whole
     return int(whole) if digits.isdecimal() and len(digits) < 19 and not fraction.strip("0") else None

@@ -133,7 +133,14 @@ def layer_axis(model: Model, origin: Origin, shape: Shape) -> tuple[int, str] | 
     if node is None or _plain(node.op) not in _LINEAR | _INTEGER_LINEAR:
         return None
     rank = len(shape)
-    axis = rank - 1 if "MatMul" in node.op or "Gemm" in node.op else 1
+    axis = 1
+    if "MatMul" in node.op or "Gemm" in node.op:
+        # x @ W has its outputs last, and W @ x before that. A product of two activations tells nothing.
+        operands = node.inputs[0], node.inputs[3 if node.op in ("QLinearMatMul", "QGemm") else 1]
+        first, second = (_is_matrix_of_weights(model, name) for name in operands)
+        if first == second:
+            return None
+        axis = rank - 1 - first
     for later in reversed(passed):
         if later.op == "Transpose":
             order = later.integers("perm") or list(reversed(range(rank)))
@@ -145,7 +152,17 @@ def layer_axis(model: Model, origin: Origin, shape: Shape) -> tuple[int, str] | 
             folds = later.op == "Reshape" and node.op == "Gemm" and shape[-1] in model.sizes(node.inputs[1])
             if not folds:
                 return None
-    return (axis, node.op) if axis else None
+    return (axis, node.op) if axis > 0 else None
+
+
+def _is_matrix_of_weights(model: Model, tensor: str) -> bool:
+    """Whether it is more than a vector, and no input's values reach it."""
+    inputs, seen, left = {port.name for port in model.inputs}, set[str](), [tensor]
+    while left and left[-1] not in inputs:
+        if (name := left.pop()) not in seen and (node := model.source(name)) and node.op != "Shape":
+            left += filter(None, node.inputs)
+        seen.add(name)
+    return not left and len(model.sizes(tensor)) != 1
 
 
 def quantization(model: Model, origin: Origin, rank: int) -> tuple[NDArray[Any], NDArray[Any]] | None:

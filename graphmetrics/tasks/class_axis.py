@@ -63,8 +63,20 @@ def find_class_axis(shape: Shape, evidence: Evidence, task: str | None = None) -
         choices.append("a detector's boxes, which cannot be scored")
     if task in ("binary", "regression"):
         return None, f"the task is {task}"
+    if not evidence.inputs and len(axes) == 3 and (found := _beside_a_picture(shape, axes)) and found in left:
+        return found, "the other two axes alone are proportioned as a picture"
     conflict = "" if left else f"; the evidence conflicts: {', but '.join(reasons)}"
     raise AmbiguousError(f"{format_shape(shape)} may hold {', or '.join(choices)}{conflict}")
+
+
+def _beside_a_picture(shape: Shape, axes: list[int]) -> Axis:
+    """Of saved [C, H, W] or [H, W, C]: the one end beside a square, or else that is far the shortest."""
+    first, middle, last = (size if isinstance(size := shape[axis], int) else 0 for axis in axes)
+    square = middle in (first, last)
+    for axis, own, other in ((axes[0], first, last), (axes[2], last, first)):
+        if own != middle if square else 2 * own <= min(middle, other):
+            return axis
+    return None
 
 
 def _clues(shape: Shape, evidence: Evidence, readings: set[Axis]) -> Iterator[tuple[set[Axis], str]]:

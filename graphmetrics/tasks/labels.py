@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 
 from graphmetrics.data.columns import Array, Column, Files, Values, cells, is_text
 from graphmetrics.data.dataset import LABEL_KEYS, TRUTH_KEYS, Dataset
-from graphmetrics.data.spelling import commonest_spellings
+from graphmetrics.data.spelling import commonest_spellings, fold, is_missing
 from graphmetrics.data.text import as_integer
 from graphmetrics.tasks.options import HeadOptions
 
@@ -60,7 +61,11 @@ def classes_in(
         )
     relabelled = options.label_map or options.label_offset
     predicted, labelled = _counted(predictions), _counted([] if labels is None or relabelled else [labels])
-    found = _labels_in(set(predicted + labelled), options.task) - {str(options.ignore_index), ""}
+    written = {cell for cell in predicted + labelled if not is_missing(cell)}
+    found = _labels_in(written, options.task) - {
+        "" if options.ignore_index is None else str(options.ignore_index),
+        "",
+    }
     indices = [index for label in found if (index := as_integer(label)) is not None]
     if len(indices) < len(found) and is_text(predictions[0]):
         if indices:
@@ -68,12 +73,14 @@ def classes_in(
             raise ValueError(
                 f"{dataset.source} mixes class indices with {word!r}; correct it, or pass --classes"
             )
+        for column in predictions if labelled else ():
+            _require_a_shared_name(column, written & set(labelled), found)
         names = sorted(set(commonest_spellings(found).values()))
         return names, max(len(names), 2)
     if not is_text(predictions[0]) and labelled and options.task is None and options.scores is None:
         own = {as_integer(label) for label in _labels_in(set(labelled), None)}
         strangers = {value: count for value, count in predicted.items() if as_integer(value) not in own}
-        if len(strangers) > 2 and 2 * sum(strangers.values()) > predicted.total():
+        if None not in own and len(strangers) > 2 and 2 * sum(strangers.values()) > predicted.total():
             raise ValueError(
                 f"most of {predictions[0].source}, such as {max(strangers, key=int)}, is none of the labels; "
                 "pass --task regression for quantities, --dequantize SCALE,ZERO_POINT for codes or percent, "
@@ -85,6 +92,23 @@ def classes_in(
             "or --scores probabilities if the predictions are masks of 0 and 255"
         )
     return None, max(1, *indices, 0) + 1
+
+
+def _require_a_shared_name(predictions: Column, labelled: set[str], classes: set[str]) -> None:
+    """Else each side has names of its own for the classes, as in cat and LABEL_0."""
+
+    def names(written: Iterable[str]) -> set[str]:
+        parts = ([cell] if cell in classes else re.split(r"""[|;,\[\]'"]""", cell) for cell in written)
+        words = ([part] if part.strip() in classes else part.split() for part in chain.from_iterable(parts))
+        return {word.strip() for word in chain.from_iterable(words)} & classes
+
+    own, theirs = names(_counted([predictions])), names(labelled)
+    if own and theirs and set(map(fold, own)).isdisjoint(map(fold, theirs)):
+        raise ValueError(
+            f"{predictions.source} has names such as {min(own)!r} and the labels such as {min(theirs)!r}, "
+            f"with none in common; match them with --label-map '{min(theirs)}={min(own)},...', "
+            "or list all the classes with --classes if every prediction is wrong"
+        )
 
 
 def _counted(columns: Sequence[Column]) -> Counter[str]:

@@ -8,7 +8,7 @@ import numpy as np
 from graphmetrics.data.columns import Column, Files, Text, Values, cells
 from graphmetrics.data.dataset import DECISION_KEYS, LABEL_KEYS, SCORE_KEYS, TRUTH_KEYS, Dataset
 from graphmetrics.data.numbers import as_numbers, is_number
-from graphmetrics.data.spelling import fold
+from graphmetrics.data.spelling import fold, is_missing
 from graphmetrics.data.text import as_integer
 
 _SCORE = r"(?:p|proba?|probability|score|logit)s?"
@@ -59,13 +59,14 @@ def class_scores(
         if fold(title) not in LABEL_KEYS and column is not labels
     }
     used = sorted(set(labels.values)) if isinstance(labels, Text) and not isinstance(labels, Files) else []
-    known = [name for name in classes or used if as_integer(name) is None]
+    known = [name for name in classes or used if name and as_integer(name) is None]
     matches = (_TITLES.fullmatch(title) for title in numeric)
     patterns = {(match[1] or "", match[3] or match[6] or "") for match in matches if match}
     # Without another column of labels, one named by its class alone marks the labels.
     for title, name in ((title, name) for title in numeric for name in known[:1]):
         before, found, after = title.lower().partition(name.lower())
         patterns |= {(before, after)} if found and (before or after or labels is not None) else set()
+    patterns |= {("", "")} if {"0", "1"} <= numeric.keys() else set()  # as pandas heads an array's columns
     sets = []
     for before, after in sorted(
         {(a.lower(), b.lower()) for a, b in ([pattern.split("*", 1)] if pattern else patterns)}
@@ -84,6 +85,8 @@ def class_scores(
 def _side_by_side(
     source: str, members: dict[str, Text], classes: Sequence[str] | None, known: list[str], *, bare: bool
 ) -> ClassScores | None:
+    if bare and {"0", "1"} <= members.keys():
+        members = {name: column for name, column in members.items() if name.isdecimal()}
     by_name = {fold(name): name for name in members}
     numbers = [as_integer(name) for name in members]
     counts = len(members) > 1 and sorted(n for n in numbers if n is not None) == list(range(len(members)))
@@ -137,7 +140,7 @@ def as_values(column: Column, decimal: str | None, *, real: bool) -> Column:
         real
         or column.row_size > 1
         or all(map(is_number, distinct))
-        or any(is_number(text) and as_integer(text) is None for text in distinct)
+        or any(is_number(text) and as_integer(text) is None and not is_missing(text) for text in distinct)
     ):
         return Values(column.source, as_numbers(column, decimal))
     return column

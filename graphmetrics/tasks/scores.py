@@ -32,6 +32,12 @@ def require_usual_scale(sample: Array, source: Any, *, probabilities: bool, has_
     """`probabilities` says that an option or a header calls them so. Classes are on axis 1."""
     if are_decisions(sample):
         return
+    # Logits that crowd up to 0 go past it too. Far below 0, both readings decide alike.
+    if sample.ndim == 1 and sample.max() <= 0 and np.count_nonzero(sample > np.log(0.5)) >= 10:
+        raise ValueError(
+            f"the scores of {source} come up to 0 and never pass it, so they may be logits or the logarithms "
+            "of probabilities; pass --scores logits, or else give their exponentials"
+        )
     largest = sample.max(1) if has_class_axis else sample
     in_percent = has_class_axis and sample.min() >= 0 and np.allclose(sample.sum(1, float), 100, atol=2)
     if in_percent or (probabilities and sample.min() >= 0 and np.mean(largest > 1.5) >= 0.1):

@@ -44,7 +44,7 @@ def test_class_files_that_leave_the_order_open(tmp_path, text, cause):
         ("a.csv", "Map;\r\n\r\n7.0; ant\r\n8;sea lion;\r\n*;ignore\r\n"),
         ("a.csv", "to,from,notes\nant,7,checked\nsea lion,8\nignore,*,\n"),
         ("a.yaml", "7: ant\n8: sea lion\n'*': ignore"),
-        ("a.json", '{"7": "ant", "8": "sea lion", "*": null}'),
+        ("a.json", '{"7": "ant", "8": "sea lion", "*": "ignore"}'),
     ],
 )
 def test_label_maps(tmp_path, file, text):

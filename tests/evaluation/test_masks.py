@@ -1,6 +1,7 @@
 """What the pixels of images and masks are, the size that they are scored at, and data sets' layouts."""
 
 import json
+import shutil
 import struct
 import subprocess
 import sys
@@ -280,6 +281,7 @@ def test_pascal_voc():
     write("VOC/ImageSets/Segmentation/trainval.txt", "a", "b")
     assert "trainval, val; choose one with --split" in refusal("eval", "model.onnx", "VOC")
     assert cli_json("eval", "model.onnx", "VOC", "--split", "trainval")["samples"] == 2
+    assert cli_json("eval", "model.onnx", ".", "--split", "trainval")["samples"] == 2  # as VOCdevkit
     write("VOC/ImageSets/Segmentation/val.txt", "c")
     assert "lists 'c'" in refusal("eval", "model.onnx", "VOC", "--split", "val")
 
@@ -315,7 +317,8 @@ def test_mvtec_ad():
         "test/good/000.png,",
         *(f"test/{d}/000.png,ground_truth/{d}/000_mask.png" for d in ("crack", "hole")),
     )
-    for data in (["bottle"], ["bottle/test", "--masks", "bottle/ground_truth"], [listed]):
+    roots = ["bottle"], ["bottle", "--split", "test"], ["bottle/test"]
+    for data in (*roots, ["bottle/test", "--masks", "bottle/ground_truth"], [listed]):
         report = cli_json("eval", toys.brightness(), *data)
         assert (report["samples"], report["metrics"]["accuracy"], supports(report)[1]) == (
             3,
@@ -328,6 +331,10 @@ def test_mvtec_ad():
         "eval", toys.model(text, "whole.onnx", half=np.array(127.5, "f")), "bottle", "--slice", "defect"
     )
     assert (supports(report), report["correct"], len(report["slices"]["defect"])) == ([1, 2], 3, 3)
+    assert cli_json("eval", "whole.onnx", "bottle", "--label-map", "0=0,*=1")["correct"] == 3
+    assert "not a class" in refusal("eval", toys.colours("three.onnx"), "bottle")
+    shutil.copytree("bottle", "cable")
+    assert "such as bottle" in refusal("eval", "model.onnx", ".")
     Path("bottle/ground_truth/hole/000_mask.png").unlink()
     assert "hole/000.png" in refusal("eval", "model.onnx", "bottle")
 
@@ -358,6 +365,19 @@ def test_mvtec_ad():
                 "3;Void;#000000",
             ],
         ),
+        ("bgr.csv", ["b,g,r,name", "255,0,0,cat", "0,0,255,ant", "0,255,0,bee", "0,0,0,Void"]),
+        ("bgr.txt", ["# name b g r", "cat 255 0 0", "ant 0 0 255", "bee 0 255 0", "Void 0 0 0"]),
+        (
+            "more.csv",
+            [
+                "name,r,g,b,a,id,note",
+                "cat,0,0,255,9,2,x",
+                "ant,255,0,0,9,0",
+                "bee,0,255,0,9,1",
+                "Void,0,0,0,0,3",
+            ],
+        ),
+        ("note.csv", ["hex,name,note", "#0000ff,cat,furry", "#ff0000,ant", "#00ff00,bee", "#000000,Void"]),
         ("a.json", ['{"cat": [0, 0, 255], "ant": "#ff0000", "bee": [0, 255, 0], "Void": [0, 0, 0]}']),
     ],
 )
@@ -380,6 +400,9 @@ def test_a_table_of_colours_is_the_class_list_only_if_given_as_that_too():
     arguments = "eval", toys.segmenter(names=None), "data", "--mask-colors", table
     assert "--classes" in refusal(*arguments)
     assert cli_json(*arguments, "--classes", table)["correct"] == 64
+    for header in ("id,name,r,g,b", ""):
+        write(table, header, "2,cat,0,0,255", "0,ant,255,0,0", "1,bee,0,255,0")
+        assert cli_json(*arguments, "--classes", table)["correct"] == 64
 
 
 @pytest.mark.parametrize("name", ["metadata.jsonl", "metadata.csv"])
@@ -405,3 +428,19 @@ def test_small_objects_are_not_scored_away():
     expected = sk.jaccard_score(ids.ravel(), resized(scores, (32, 32)).argmax(1).ravel(), average="macro")
     assert gm.evaluate(scores, ids[None]).metrics["iou_macro"] == pytest.approx(expected)
     assert gm.evaluate(scores, ids[None], score_at="output").metrics["iou_macro"] == 1
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"), [("images/{}/a.png", "annotations/{}/a.png"), ("{}/a.png", "{}_labels/a_L.png")]
+)
+def test_splits_as_ade20k_and_camvid_have_them(image, mask):
+    for split, ids in (("train", IDS * 0), ("val", IDS)):
+        save_image(f"set/{image.format(split)}", paint(IDS))
+        save_image(f"set/{mask.format(split)}", ids)
+    report = cli_json("eval", toys.segmenter(), "set", "--split", "val")
+    assert (report["samples"], report["correct"]) == (1, 64)
+
+
+def test_a_tiff_of_several_pages_is_refused():
+    save_image("a.tif", IDS, save_all=True, append_images=[Image.fromarray(IDS)])
+    assert "several pages" in refusal(*mean_of("a.tif", 1))

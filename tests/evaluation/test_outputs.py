@@ -108,6 +108,10 @@ EYE = np.eye(8, dtype="f")
     ("nodes", "axis"),
     [
         ("y = MatMul(x, eye)", 2),
+        ("y = MatMul(eye, x)", 1),
+        ("w = Transpose(eye) z = MatMul(w, x) y = Transpose<perm=[0, 2, 1]>(z)", 2),
+        ("y = MatMul(x, x)", None),
+        ("i = ArgMax<axis=2, keepdims=0>(x) e = Gather(eye, i) w = Abs(eye) y = MatMul(e, w)", 2),
         ("z = MatMul(x, eye) y = Add(z, bias)", 2),
         ("z = MatMul(x, eye) t = Add(bias, z) y = Transpose<perm=[0, 2, 1]>(t)", 1),
         ("f = Reshape(x, flat) z = Gemm(f, eye) y = Reshape(z, back)", 2),
@@ -249,3 +253,21 @@ def test_raw_scores_of_any_size_rank_as_they_are():
     assert found == pytest.approx(sk.roc_auc_score(LABELS, scores), abs=1e-3)
     with pytest.raises(ValueError, match="--scores logits"):  # for the decisions beside it
         gm.evaluate(scores, LABELS)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((3, 8, 8), 1), ((8, 8, 21), 3), ((3, 8, 12), 1), ((12, 8, 3), 3), ((6, 8, 10), None)]
+)
+def test_saved_multilabel_masks(shape, axis):
+    scores, labels = RANDOM.random((30, *shape)), RANDOM.integers(2, size=(30, *shape))
+    if axis is None:
+        assert "--class-axis 3" in refusal("eval", arrays(preds=scores, y=labels))
+    else:
+        report = gm.evaluate(scores, labels)
+        assert (report.task, len(report.classes)) == ("multilabel", scores.shape[axis])
+
+
+def test_logarithms_of_probabilities_are_not_taken_for_logits():
+    with pytest.raises(ValueError, match="logarithms"):
+        gm.evaluate(np.log(PROBABILITIES + 1e-9).clip(max=0), LABELS)
+    assert gm.evaluate(RANDOM.normal(-6, 1, 5000), LABELS).correct == (LABELS == 0).sum()

@@ -145,7 +145,7 @@ def test_one_of_several_outputs_keeps_its_own_labels():
 
 
 def test_a_configurations_names_stay_as_typed():
-    Path("run.yaml").write_text("classes: [no, 1.10, null]\nlabel_map: {on: no, 010: 2, off: , '*': 1}")
+    Path("run.yaml").write_text("classes: [no, 1.10, null]\nlabel_map: {on: no, 010: 2, off: ignore, '*': 1}")
     report = gm.evaluate(np.eye(3)[[0, 2, 1, 1]], ["on", "10", "off", "8"], config="run.yaml")
     assert [row["name"] for row in report.classes] == ["no", "1.10", "null"]
     assert (report.correct, report.counted) == (3, 3)

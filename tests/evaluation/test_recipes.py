@@ -255,3 +255,8 @@ def test_luxonis_trains_other_heads_are_named():
         "eval", "model.onnx", data, "--config", write("train.yaml", f"model: {{nodes: {nodes}}}")
     )
     assert (report["metrics"]["Accuracy"], "Boxes" in report["warnings"][0]) == (1, True)
+
+
+def test_a_folder_that_holds_a_recipe_comes_before_the_convention_of_its_name():
+    write("clip/preprocessor_config.json", json.dumps({"size": 16, "image_mean": [0.5], "image_std": [0.5]}))
+    assert used("--preprocess", "clip")["mean"] == [0.5]

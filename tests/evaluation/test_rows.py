@@ -79,9 +79,9 @@ def test_repeats_and_rival_columns_are_asked_about():
     assert "no row for '905'" in refusal(
         "eval", write("a.csv", *rows("id,pred", "{number},{label}", [0, *range(13)])), truth
     )
-    assert "another order" in refusal(
-        "eval", write("a.csv", *rows("site,pred", "{name},{label}", SHUFFLED)), truth
-    )
+    message = refusal("eval", write("a.csv", *rows("site,pred", "{name},{label}", SHUFFLED)), truth)
+    assert "another order" in message
+    assert "--pair-by order" not in message
     write("a.csv", *rows("id,name,pred", "{number},n{row},{label}", SHUFFLED))
     write("b.csv", *rows("id,name,label", "{number},n{row},{label}"))
     assert "--pair-by" in refusal("eval", "a.csv", "b.csv")
@@ -164,6 +164,9 @@ def test_a_label_file_may_list_more_images_than_the_folder_holds(header, form):
         ("id,target,prediction\n1,1250,1240\n2,980,990\nTotal,7,9", None),
         ('target,prediction\n1250,"1,240"\n980,990', None),
         ("target;prediction\n1.250;1.240\n980;990", None),
+        ("target;prediction\n1.250;1.240\n12.500;12.510", None),
+        ("target\tprediction\n1.250\t1.240\n980\t990", None),
+        ("target;prediction\n0.250;10.250\n1.500;11.500\n2.000;12.000", []),
         ("target,prediction\n1250,$1240\n980,$990", None),
     ],
 )
@@ -298,3 +301,69 @@ def test_a_folder_may_have_any_of_a_classs_names(prefix):
     names = "ant, emmet, pismire", "bee, Apis mellifera", "cat"
     write("classes.txt", *(prefix.format(at) + name for at, name in enumerate(names)))
     assert cli_json("eval", toys.colours(names=None), "data", "--classes", "classes.txt")["correct"] == 3
+
+
+@pytest.mark.parametrize("options", [[], ["--pair-by", "patient,slice"]])
+def test_several_columns_name_a_sample_together(options):
+    for name, title, order in (("a.csv", "prediction", SHUFFLED), ("b.csv", "label", range(14))):
+        write(name, f"patient,slice,{title}", *(f"P{at // 4},{at % 4},{IDS[at]}" for at in order))
+    assert cli_json("eval", "a.csv", "b.csv", *options)["correct"] == 14
+
+
+def test_a_label_file_may_list_the_same_names_in_other_folders():
+    lines = [*rows("file,label", "train/{at}.png,0"), *rows("", "val/{at}.png,{label}", SHUFFLED)]
+    assert cli_json(*pictures(), write("all.csv", *lines))["correct"] == 14
+
+
+def test_predictions_of_only_some_samples_are_scored_on_request():
+    write("a.csv", *rows("id,prediction", "{number},{label}", SHUFFLED[:9]))
+    assert "--labels b.csv" in refusal("eval", "a.csv", write("b.csv", *rows("id,label", "{number},{label}")))
+    assert cli_json("eval", "a.csv", "--labels", "b.csv")["correct"] == 9
+
+
+def test_files_as_pandas_and_numpy_write_them_by_default():
+    np.savetxt("y.txt", IDS)
+    scores = [",".join(map(str, row)) for row in np.eye(3)[IDS] * 0.7 + 0.1]
+    for lines in (
+        [",0,1,2", *(f"{at},{row}" for at, row in enumerate(scores))],
+        ["0,1,2", *scores],
+        rows(",0", "{at},{label}"),
+    ):
+        report = cli_json("eval", write("a.csv", *lines), "y.txt")
+        assert (report["samples"], report["correct"]) == (14, 14)
+    found = read_as(cli_json("eval", write("a.csv", 0, 1, 2), write("b.csv", 0, 2, 2)))
+    assert found["line 1 of a.csv"] == found["line 1 of b.csv"] == "a sample"
+
+
+def test_two_sets_of_names_for_the_classes_are_asked_about():
+    write("run.csv", *rows("y_true,y_pred", "{name},LABEL_{label}"))
+    assert "--label-map 'ant=LABEL_0" in refusal("eval", "run.csv")
+    assert cli_json("eval", "run.csv", "--label-map", "ant=LABEL_0,bee=LABEL_1,cat=LABEL_2")["correct"] == 14
+
+
+@pytest.mark.parametrize("cell", ["#N/A", "nan", "NA", "<NA>", "NULL"])
+@pytest.mark.parametrize("row", ["{},dog", "dog,{}"])
+def test_a_missing_value_is_a_class_only_if_listed(cell, row):
+    write("run.csv", "y_true,y_pred", "cat,cat", row.format(cell), "dog,dog")
+    assert "missing value" in refusal("eval", "run.csv")
+    assert cli_json("eval", "run.csv", "--classes", f"cat,dog,{cell}")["correct"] == 2
+
+
+def test_none_is_a_name_like_any_other():
+    assert cli_json("eval", write("run.csv", "y_true,y_pred", "None,None", "Mild,None"))["correct"] == 1
+
+
+def test_a_label_map_drops_a_class_only_if_it_says_ignore():
+    write("map.json", '{"ant": 0, "bee": null}')
+    assert "'ignore'" in refusal("eval", write("run.csv", "y,pred", "ant,0"), "--label-map", "map.json")
+
+
+def test_the_positive_class_alone_may_be_named():
+    write("run.csv", "y_true,score", "No,.1", "Yes,.9", "No,.6")
+    report = cli_json("eval", "run.csv", "--classes", "Yes")
+    assert ([row["name"] for row in report["classes"]], report["correct"]) == (["No", "Yes"], 2)
+    assert "not a class" in refusal("eval", "run.csv", "--classes", "Yse")
+
+
+def test_a_markdown_fence_is_pointed_at():
+    assert "line 5" in refusal("eval", write("run.csv", "```", "label,score", "0,.1", "1,.9", "```"))
