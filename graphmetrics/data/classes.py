@@ -6,11 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from graphmetrics.data.spelling import fold
-from graphmetrics.data.text import read_text, read_yaml, two_columns
+from graphmetrics.data.text import INDEX_TITLES, NAME_TITLES, read_text, read_yaml, two_columns
 from graphmetrics.model.names import in_order, parse_literal, split_names
 
-_HEADERS = ("name", "names", "classname", "classnames", "displayname", "class", "classes", "label", "labels")
-_INDEX_HEADERS = ("index", "idx", "id", "classid", "classindex")
 _NUMBER_FIRST = re.compile(r'"?(\d+)(?:\.0)?"?\s*[,;:|\s]\s*(\S.*)')
 _NUMBER_LAST = re.compile(r'(.*?\S)\s*[,;:|=\s]\s*"?(\d+)"?')
 
@@ -30,7 +28,7 @@ def read_names(source: Any) -> list[str]:
     text = read_text(path)
     if isinstance(literal := parse_literal(text.strip()), list | tuple | dict):
         return _from_structure(literal, path)
-    if table := two_columns(path, text, _INDEX_HEADERS, _HEADERS):
+    if table := two_columns(path, text, INDEX_TITLES, NAME_TITLES):
         text = "\n".join(",".join(row) for row in table)
     lines = split_names(text)
     if not lines:
@@ -72,7 +70,7 @@ def _from_structure(value: Any, source: object) -> list[str]:
 def fit_names(names: Sequence[str], count: int, offset: int | None, source: object) -> list[str]:
     """A name for each of `count` outputs. One score has two classes, negative then positive."""
     names = list(names)
-    if len(names) == max(count, 2) + 1 and fold(names[0]) in _HEADERS:
+    if len(names) == max(count, 2) + 1 and fold(names[0]) in NAME_TITLES:
         names = names[1:]
     if count == 1 and len(names) in (1, 2):
         return names if len(names) == 2 else [f"not {names[0]}", names[0]]

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from graphmetrics.data.columns import Array, Column, Files
+from graphmetrics.data.columns import Array, Column, Files, Text
 from graphmetrics.data.spelling import fold
 from graphmetrics.options import suggestion
 
@@ -72,6 +72,12 @@ class Dataset:
     def images(self) -> Files | None:
         """The files that name the samples."""
         return next(iter(self._pictures), None)
+
+    @cached_property
+    def ids(self) -> Text | None:
+        """A table's first column with a different value in every row."""
+        columns = (c for title, c in self.columns.items() if isinstance(c, Text) and title != UNNAMED)
+        return next((c for c in columns if len(set(c.values)) == len(c) and not self.is_piece), None)
 
     def inputs(self, names: Sequence[str], labels: Sequence[object] = ()) -> list[Column]:
         """A column for each of a model's inputs. `labels` are what the user has named as labels."""

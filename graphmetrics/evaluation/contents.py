@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphmetrics.data.columns import Array, Column, Files, cells, is_text
+from graphmetrics.data.columns import Array, Column, Files, Values, cells, is_text
 from graphmetrics.data.spans import Span
 from graphmetrics.evaluation.sums import scramble
 
@@ -21,14 +21,16 @@ class Contents:
     whole: int = 0  # of each sample's place, inputs, labels and slices
     inputs: int = 0  # of its place and inputs
     sketch: list[int] = field(default_factory=list)  # the least hashes of inputs that tell a sample apart
+    unplaced: int = 0  # of its id and inputs, in any order of the rows
 
     def add(self, other: "Contents") -> None:
         self.whole, self.inputs = self.whole + other.whole, self.inputs + other.inputs
+        self.unplaced += other.unplaced
         self.sketch = sorted({*self.sketch, *other.sketch})[:_SKETCH]
 
     def overlaps(self, other: "Contents") -> bool:
         """Whether most of the samples of one are in the other, whatever their labels."""
-        if self.inputs == other.inputs != 0:
+        if self.inputs == other.inputs != 0 or self.unplaced == other.unplaced != 0:
             return True
         # A full sketch says nothing of larger hashes.
         end = min((each.sketch[-1] for each in (self, other) if len(each.sketch) == _SKETCH), default=2**63)
@@ -46,9 +48,14 @@ def contents_of(span: Span, inputs: Sequence[Column], others: Sequence[Column]) 
     telling = (placed if all(c.row_size == 1 and not isinstance(c, Files) for c in inputs) else content)[
         rows[counts == 1]
     ]
-    return Contents(
-        int(_joined(placed, others, span).sum()), int(placed.sum()), np.sort(telling)[:_SKETCH].tolist()
-    )
+    # Two devices may well predict each class equally often, but not each real score.
+    ids = span.dataset.ids
+    if all(column.dtype.kind == "f" for column in inputs):
+        unplaced = int(content.sum())
+    else:
+        unplaced = 0 if ids is None else int(_joined(content, [Values("", ids.values)], span).sum())
+    whole = int(_joined(placed, others, span).sum())
+    return Contents(whole, int(placed.sum()), np.sort(telling)[:_SKETCH].tolist(), unplaced)
 
 
 def _mixed(first: Array, second: Array) -> Array:

@@ -45,6 +45,11 @@ def require_preprocessing(runner: Runner, task: Task, size: int, read: Callable[
         return
     raw = _Trial("--preprocess raw", Feeder(feeder.port, Preprocessing()))
     rivals = [_Trial(flags, Feeder(feeder.port, steps)) for flags, steps in _rivals(runner, feeder).items()]
+    # A mean and a std that were given are in the inputs already, and each rival applies them afresh.
+    undo = Feeder(
+        feeder.port, Preprocessing(scale=feeder.steps.std, mean=tuple(-m for m in feeder.steps.mean))
+    )
+    at = runner.feeders.index(feeder)
     examples: list[Example] = []
 
     def loss(trial: _Trial, at: int) -> float:
@@ -65,12 +70,14 @@ def require_preprocessing(runner: Runner, task: Task, size: int, read: Callable[
     for start in range(0, len(rows), step):
         for row in sorted(rows[start : start + step]):
             with suppress(ValueError):  # the run names a bad sample when it comes to it
-                examples.append(read(row))
-        inputs = [example.inputs[runner.feeders.index(feeder)] for example in examples]
+                example = read(row)
+                example.inputs[at] = undo.from_arrays(example.inputs[at])[0]
+                examples.append(example)
+        inputs = [example.inputs[at] for example in examples]
         if (
             not examples
-            or not all(each.min() >= 0 and each.max() <= 255 for each in inputs)
-            or max(each.max() for each in inputs) <= 1
+            or not all(each.min() > -0.5 and each.max() < 255.5 for each in inputs)
+            or max(each.max() for each in inputs) < 1.01
         ):
             return  # not pixels
         scores = [(trial, *tally(trial)) for trial in rivals]
@@ -91,7 +98,8 @@ def require_preprocessing(runner: Runner, task: Task, size: int, read: Callable[
 
 
 def _rivals(runner: Runner, feeder: Feeder) -> dict[str, Preprocessing]:
-    """By their flags. Only what they do to the pixels' values is tried."""
+    """By their flags. Only what they do to the pixels' values is tried, and what was given stays."""
+    given = {key: runner.given_steps[key] for key in ("color", "mean", "std") if key in runner.given_steps}
     recipes: dict[str, Steps] = {}
     for file in (Path(runner.name).with_name(name) for name in FILES):
         with suppress(ValueError):
@@ -103,10 +111,15 @@ def _rivals(runner: Runner, feeder: Feeder) -> dict[str, Preprocessing]:
         usual = [steps for steps in usual if "," not in steps.get("mean", "")]
     else:
         usual += [{"color": "bgr"}, CONVENTIONS["unit"] | {"color": "bgr"}]
-    recipes |= {" ".join(f"--{key} {value}" for key, value in steps.items()): steps for steps in usual}
+    for steps in usual:
+        if flags := " ".join(f"--{key} {value}" for key, value in steps.items() if key not in given):
+            recipes[flags] = steps
     values = ("color", "scale", "mean", "std")
+    kept: Steps = given | (
+        {"color": "rgb"} if "color" in given else {}
+    )  # the channels are in that order already
     return {
-        flags: Preprocessing(**checked_steps({key: steps[key] for key in values if key in steps}))
+        flags: Preprocessing(**checked_steps({key: steps[key] for key in values if key in steps}) | kept)
         for flags, steps in recipes.items()
     }
 
@@ -135,8 +148,8 @@ def _complaint(
         if better[flags] <= better[best] + 0.1 * (min(raw, 1e300) - better[best])
     ]
     return (
-        f"nothing states the preprocessing of {runner.name}. On {len(examples)} samples it makes "
-        f"{what.format(raw)} on raw pixels, and {what.format(better[best])} with\n  {best}\n"
+        f"nothing states the scale of the pixels for {runner.name}. On {len(examples)} samples it makes "
+        f"{what.format(raw)} on pixels of 0 to 255, and {what.format(better[best])} with\n  {best}\n"
         + "".join(f"and about as few with\n  {flags}\n" for flags in close)
-        + "Pass the flags that it was trained with, or --preprocess FILE; --preprocess raw keeps raw pixels"
+        + "Add the flags that it was trained with, or --preprocess FILE; --preprocess raw keeps raw pixels"
     )

@@ -122,3 +122,10 @@ def require_disjoint(parts: list[tuple[object, Part]], *, distinct: bool) -> Non
                     "so their samples would count twice; give only the later one, "
                     "or pass --distinct if they are different samples"
                 )
+            shards = all(each.size and (each.start, each.stop) != (0, each.size) for each in (part, earlier))
+            if comparable and shards and part.source == earlier.source:
+                raise ValueError(
+                    f"{earlier_file} and {file} are shards of {part.source}, which differed between their "
+                    "runs, so samples may have moved from one to the other; run them again on the same "
+                    "data, or pass --distinct if no sample is in both"
+                )

@@ -62,7 +62,7 @@ class Runner(Source):
         self.provider = describe_where(where_ran(self._session))
         self.batch_size = self._fixed or settings.batch_size
         self.feeders = [Feeder(port, Preprocessing()) for port in self._ports]
-        self.unstated: Feeder | None = None  # takes float images, and nothing says how
+        self.unstated: Feeder | None = None  # takes float images, and nothing states their scale
         self._heads: list[Head] = []
 
     def columns(self, dataset: Dataset) -> list[Column]:
@@ -78,7 +78,8 @@ class Runner(Source):
         self.reduces_labels = steps.pop("reduces_labels", False)
         feeder = Feeder(plain.port, Preprocessing(**steps))
         self.feeders = [feeder if each is plain else each for each in self.feeders]
-        if floats and not (self.archive or steps.keys() & {"scale", "mean", "std", "color"}):
+        self.given_steps = steps
+        if floats and not (self.archive or "scale" in steps or set(stated) - {"the options"}):
             self.unstated = (
                 feeder
                 if pictures or (plain.layout in ("NCHW", "NHWC") and plain.channels in (1, 3))

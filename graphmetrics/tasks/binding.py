@@ -53,6 +53,7 @@ class Binding:
         self.sides = [side.heads[at] for side in settings.sides]
         self.saved = [source.columns(dataset)[0] for source in sources if isinstance(source, Saved)]
         self._numbers: dict[Column, Array] = {}
+        self._marks: SecondFile | None = None  # a file of labels that may have a column for each class
         candidates = [] if settings.no_labels else self._candidates(dataset)
         alone = len(candidates) == 1 and not (settings.several and options.labels is None)
         sample = self._sample(candidates[0]) if alone else None
@@ -162,7 +163,7 @@ class Binding:
     def _candidates(self, dataset: Dataset) -> list[Column]:
         given = self.options.labels
         if given is not None:
-            return [self._given(dataset, given)]
+            return [] if (column := self._given(dataset, given)) is None else [column]
         if self.options.output is None:
             return label_columns(dataset)
         name = self.options.output
@@ -170,7 +171,7 @@ class Binding:
         # A column with the output's bare name comes last, since it may well hold its saved predictions.
         return own[:1] or label_columns(dataset) or [c for c in dataset.find_all(name) if c.dtype.kind != "f"]
 
-    def _given(self, dataset: Dataset, reference: Any) -> Column:
+    def _given(self, dataset: Dataset, reference: Any) -> Column | None:
         """An array, or the name of a column, a folder of masks or a file."""
         pair_by = self.settings.pair_by
         if not is_path(reference):
@@ -183,7 +184,11 @@ class Binding:
         if (column := dataset.find(f"y_{reference}")) is not None:
             return column
         if (found := split_reference(reference)) is not None:
-            return SecondFile(open_file(found[0]), dataset, pair_by).column(found[1], _labels_in, "labels")
+            second = SecondFile(open_file(found[0]), dataset, pair_by)
+            if found[1] is None and len(second.file.columns) > 2 and not label_columns(second.file):
+                self._marks = second  # read once the classes are known
+                return None
+            return second.column(found[1], _labels_in, "labels")
         return dataset.require(str(reference), "for the labels, nor is that a file or a folder")
 
     def _sample(self, column: Column) -> Array | None:
@@ -212,6 +217,8 @@ class Binding:
             ]
             candidates = alike if alike or self.settings.several else candidates
         column = choose_labels(candidates, self._first_labels)
+        if self._marks is not None:
+            column = self._marks.column(None, lambda file: one_column_a_class(file, self.names), "labels")
         if column is None and not self.settings.several:
             return one_column_a_class(dataset, self.names)
         return (

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphmetrics.data.columns import Column, Files, Text, Values, cells
-from graphmetrics.data.dataset import DECISION_KEYS, LABEL_KEYS, SCORE_KEYS, TRUTH_KEYS, Dataset
+from graphmetrics.data.dataset import DECISION_KEYS, LABEL_KEYS, SCORE_KEYS, Dataset
+from graphmetrics.data.labels import Labeller
 from graphmetrics.data.numbers import as_numbers, is_number
 from graphmetrics.data.spelling import fold, is_missing
 from graphmetrics.data.text import as_integer
@@ -22,8 +23,13 @@ class ClassScores(Text):
     names: list[str] | None = None
 
 
-def find_predictions(file: Dataset, classes: Sequence[str] | None, labels: Column | None) -> Column | None:
-    """Beside predicted classes a score is the confidence in them, so they come first."""
+def find_predictions(
+    file: Dataset, classes: Sequence[str] | None, labels: Column | None, truths: Sequence[Column]
+) -> Column | None:
+    """Beside predicted classes a score is the confidence in them, so they come first.
+
+    `truths` are the file's columns that are known to hold the labels.
+    """
     found = file.find_all(*DECISION_KEYS)
     if not found:
         found = [*class_scores(file, classes, labels)] or file.find_all(*SCORE_KEYS)
@@ -31,9 +37,9 @@ def find_predictions(file: Dataset, classes: Sequence[str] | None, labels: Colum
         logits = [column for column in found if "logit" in _title(column)]
         if len(found) == 2 and len(logits) == 1 and any(map(holds_probabilities, found)):
             return logits[0]
-        # In `label,score,truth`, the score may be the positive class's, or the confidence in `label`.
-        if found and found[0].row_size == 1 and file.find(*TRUTH_KEYS) is not None:
-            found += file.find_all("label")
+        # In `label,score`, the score may be the positive class's, or the confidence in `label`.
+        if found and found[0].row_size == 1:
+            found += [c for c in file.find_all("label", "class", "classname", "classid") if c not in truths]
     if len(found) > 1:
         raise ValueError(f"the predictions may be {found[0].source} or {found[1].source}; give one of these")
     return found[0] if found else None
@@ -46,6 +52,24 @@ def _title(column: Column) -> str:
 def holds_probabilities(column: Column) -> bool:
     """Whether its header, or its array's name, says so."""
     return bool(re.search(r"(?<![a-z])(proba?s?|probabilit(y|ies))(?![a-z])", _title(column)))
+
+
+def require_positive(column: Column, labeller: Labeller) -> None:
+    """A lone score is the positive class's, so its header must not name the other, as prob_0 does."""
+    title = _title(column)
+    match = _TITLES.fullmatch(title)
+    name = title[len(match[1] or "") : len(title) - len(match[3] or match[6] or "")] if match else title
+    negative, positive = labeller.names
+    meant = {fold(label): target for label, target in labeller.mapping.items()}.get(fold(name), name)
+    if title.isdecimal() or fold(meant) not in ("0", fold(negative)):
+        return
+    swaps = [f"--classes '{positive},{negative}'"] * labeller.named
+    swaps += ["--label-map 0=1,1=0"] * (not labeller.by_name or name == "0")
+    raise ValueError(
+        f"{column.source} is named after the class {negative!r}, and a lone score is read as that of "
+        f"{positive!r}; make {negative!r} the positive class with {' '.join(swaps)}, "
+        f"or rename the column if it does score {positive!r}"
+    )
 
 
 def class_scores(

@@ -63,15 +63,16 @@ class Saved(Source):
 
     def _find(self, dataset: Dataset) -> Column:
         settings, key = self._settings, self._key
-        given = dataset.find_all(*(each for each in settings.labels if isinstance(each, str)))
-        labels = next(iter(given or label_columns(dataset)), None)
+        named = [each for each in settings.labels if isinstance(each, str)]
+        labels = next(iter(dataset.find_all(*named) or label_columns(dataset)), None)
         meets = None if self._beside_model or not dataset.is_folder else labels
         classes = settings.heads[0].classes if isinstance(settings.heads[0].classes, list) else None
 
         def find(file: Dataset) -> Column | None:
             if key and "*" in key:
                 return next(iter(class_scores(file, classes, labels, key)), None)
-            return find_predictions(file, classes, labels)
+            truths = file.find_all(*named) if settings.labels else label_columns(file)
+            return find_predictions(file, classes, labels, truths * (file is dataset or self._holds_labels))
 
         if self._column is not None:
             return SecondFile(

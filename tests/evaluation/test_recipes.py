@@ -260,3 +260,20 @@ def test_luxonis_trains_other_heads_are_named():
 def test_a_folder_that_holds_a_recipe_comes_before_the_convention_of_its_name():
     write("clip/preprocessor_config.json", json.dumps({"size": 16, "image_mean": [0.5], "image_std": [0.5]}))
     assert used("--preprocess", "clip")["mean"] == [0.5]
+
+
+@pytest.mark.parametrize(
+    ("given", "order"),
+    [
+        ("--color rgb", slice(None)),
+        ("--color bgr", slice(None, None, -1)),
+        ("--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225", slice(None)),
+    ],
+)
+def test_options_that_state_no_scale_do_not_skip_the_trial(given, order):
+    arguments = *nearest_colour(100, MEAN, STD, order=order), *given.split()
+    flags = refusal(*arguments).splitlines()[1]
+    assert cli_json(*arguments, *shlex.split(flags))["metrics"]["accuracy"] == 1
+    assert cli_json(*arguments, "--preprocess", "raw")["metrics"]["accuracy"] < 0.7
+    in_pixels = *nearest_colour(100, 0.5, 0.25), "--mean", 127.5, "--std", 63.75
+    assert cli_json(*in_pixels)["metrics"]["accuracy"] == 1

@@ -1,6 +1,7 @@
 """Rows of two files pair up by evidence, and numbers and classes are read as tables write them."""
 
 import json
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -367,3 +368,32 @@ def test_the_positive_class_alone_may_be_named():
 
 def test_a_markdown_fence_is_pointed_at():
     assert "line 5" in refusal("eval", write("run.csv", "```", "label,score", "0,.1", "1,.9", "```"))
+
+
+def test_a_score_beside_a_label_that_is_not_the_truth_may_be_the_confidence_in_it():
+    write("a.csv", "id,label,score", "1,0,.99", "2,1,.98", "3,0,.6")
+    write("b.csv", "id,label", "1,0", "2,1", "3,0")
+    for labels in (["b.csv"], ["--labels", "b.csv"]):
+        assert "a.csv:score or a.csv:label" in refusal("eval", "a.csv", *labels)
+        assert cli_json("eval", "a.csv:label", *labels)["correct"] == 3
+    assert cli_json("compare", "a.csv", write("c.csv", Path("a.csv").read_text()))["broken"] == 0
+
+
+@pytest.mark.parametrize(
+    ("header", "labels", "options"),
+    [
+        ("prob_cat", ("cat", "dog"), ["--classes", "cat,dog"]),
+        ("Cat", ("cat", "dog"), ["--classes", "cat,dog"]),
+        ("cat_score", (0, 1), ["--classes", "cat,dog"]),
+        ("prob_0", (0, 1), []),
+    ],
+)
+def test_a_lone_score_that_is_named_after_the_negative_class(header, labels, options):
+    write("run.csv", f"y_true,{header}", f"{labels[0]},.9", f"{labels[1]},.1")
+    advice = refusal("eval", f"run.csv:{header}", *options).partition("class with ")[2].partition(", or")[0]
+    assert cli_json("eval", f"run.csv:{header}", *shlex.split(advice))["correct"] == 2
+
+
+def test_a_label_file_may_have_a_column_for_each_class():
+    marks = (f"{at},{float(IDS[at] == 2)},{int(IDS[at] == 0)},{int(IDS[at] == 1)}" for at in SHUFFLED)
+    assert cli_json(*pictures(), write("truth.csv", "image,cat,ant,bee", *marks))["correct"] == 14

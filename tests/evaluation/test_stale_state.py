@@ -156,3 +156,20 @@ def test_a_model_that_mixes_its_batch_gets_the_same_batches_in_any_run(batch, op
     assert "#101" in refusal(*arguments, "--state", "state")
     np.save("y.npy", labels)
     assert counts_of(cli_json(*arguments, "--state", "state", "--resume")) == plain
+
+
+@pytest.mark.parametrize("form", ["{at},{label},{label}", "0,{label},0.{at}"])
+def test_a_table_in_another_order_does_not_add_up(form):
+    lines = [form.format(at=at, label=at % 2) for at in range(1, 300)]
+    for state, rows in (("first", lines), ("sorted", sorted(lines, reverse=True))):
+        cli("eval", write("run.csv", "id,label,prediction", *rows), "--state", state)
+    assert "count twice" in refusal("report", "first", "sorted")
+
+
+def test_shards_of_data_that_changed_between_them_are_asked_about():
+    scores, labels = toys.noisy_scores(90)
+    for shard in (1, 2, 3):
+        data = arrays(preds=np.roll(scores, shard, 0), y=np.roll(labels, shard))
+        cli("eval", data, "--shard", f"{shard}/3", "--state", shard)
+    assert "may have moved" in refusal("report", 1, 2, 3)
+    assert cli_json("report", 1, 2, 3, "--distinct")["samples"] == 90

@@ -17,6 +17,7 @@ from graphmetrics.data.spans import Span
 from graphmetrics.tasks.binding import Binding, Labels
 from graphmetrics.tasks.labels import classes_in
 from graphmetrics.tasks.masks import Target
+from graphmetrics.tasks.predictions import require_positive
 from graphmetrics.tasks.rows import Json
 from graphmetrics.tasks.saved import Saved
 from graphmetrics.tasks.scores import require_usual_scale
@@ -36,6 +37,8 @@ class ClassBinding(Binding):
     def _settle(self) -> Json:
         self.labeller = labeller = self._make_labeller(self.column)
         options, task, count = self.options, labeller.task, len(labeller.names)
+        for column in self.saved if task == "binary" and self.column is not None else ():
+            require_positive(column, labeller)
         self._takes_indices = task != "multilabel"
         threshold = 0.5 if options.threshold is None else float(options.threshold)
         if not 0 <= threshold <= 1 or (task == "multiclass" and threshold != 0.5):
