@@ -145,6 +145,8 @@ class SecondFile:
                 raise ValueError(
                     f"{file.source} does not show which column holds the {purpose}; choose among "
                     f"{', '.join(map(repr, file.columns))}, as in '{file.source}:{[*file.columns][-1:][0]}'"
+                    + f", or '{file.source}:column*' for all"
+                    * (purpose == "predictions" and "column 1" in file.columns)
                 )
             column = others[0]
         if pairing.key is None and self._by is None:
