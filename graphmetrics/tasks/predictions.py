@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphmetrics.data.columns import Column, Files, Text, Values, cells
-from graphmetrics.data.dataset import DECISION_KEYS, LABEL_KEYS, SCORE_KEYS, TRUTH_KEYS, Dataset
+from graphmetrics.data.dataset import DECISION_KEYS, LABEL_KEYS, SCORE_KEYS, Dataset
+from graphmetrics.data.labels import Labeller
 from graphmetrics.data.numbers import as_numbers, is_number
-from graphmetrics.data.spelling import fold
+from graphmetrics.data.spelling import fold, is_missing
 from graphmetrics.data.text import as_integer
 
 _SCORE = r"(?:p|proba?|probability|score|logit)s?"
@@ -22,8 +23,13 @@ class ClassScores(Text):
     names: list[str] | None = None
 
 
-def find_predictions(file: Dataset, classes: Sequence[str] | None, labels: Column | None) -> Column | None:
-    """Beside predicted classes a score is the confidence in them, so they come first."""
+def find_predictions(
+    file: Dataset, classes: Sequence[str] | None, labels: Column | None, truths: Sequence[Column]
+) -> Column | None:
+    """Beside predicted classes a score is the confidence in them, so they come first.
+
+    `truths` are the file's columns that are known to hold the labels.
+    """
     found = file.find_all(*DECISION_KEYS)
     if not found:
         found = [*class_scores(file, classes, labels)] or file.find_all(*SCORE_KEYS)
@@ -31,9 +37,9 @@ def find_predictions(file: Dataset, classes: Sequence[str] | None, labels: Colum
         logits = [column for column in found if "logit" in _title(column)]
         if len(found) == 2 and len(logits) == 1 and any(map(holds_probabilities, found)):
             return logits[0]
-        # In `label,score,truth`, the score may be the positive class's, or the confidence in `label`.
-        if found and found[0].row_size == 1 and file.find(*TRUTH_KEYS) is not None:
-            found += file.find_all("label")
+        # In `label,score`, the score may be the positive class's, or the confidence in `label`.
+        if found and found[0].row_size == 1:
+            found += [c for c in file.find_all("label", "class", "classname", "classid") if c not in truths]
     if len(found) > 1:
         raise ValueError(f"the predictions may be {found[0].source} or {found[1].source}; give one of these")
     return found[0] if found else None
@@ -48,6 +54,24 @@ def holds_probabilities(column: Column) -> bool:
     return bool(re.search(r"(?<![a-z])(proba?s?|probabilit(y|ies))(?![a-z])", _title(column)))
 
 
+def require_positive(column: Column, labeller: Labeller) -> None:
+    """A lone score is the positive class's, so its header must not name the other, as prob_0 does."""
+    title = _title(column)
+    match = _TITLES.fullmatch(title)
+    name = title[len(match[1] or "") : len(title) - len(match[3] or match[6] or "")] if match else title
+    negative, positive = labeller.names
+    meant = {fold(label): target for label, target in labeller.mapping.items()}.get(fold(name), name)
+    if title.isdecimal() or fold(meant) not in ("0", fold(negative)):
+        return
+    swaps = [f"--classes '{positive},{negative}'"] * labeller.named
+    swaps += ["--label-map 0=1,1=0"] * (not labeller.by_name or name == "0")
+    raise ValueError(
+        f"{column.source} is named after the class {negative!r}, and a lone score is read as that of "
+        f"{positive!r}; make {negative!r} the positive class with {' '.join(swaps)}, "
+        f"or rename the column if it does score {positive!r}"
+    )
+
+
 def class_scores(
     file: Dataset, classes: Sequence[str] | None, labels: Column | None, pattern: str | None = None
 ) -> list[Column]:
@@ -59,13 +83,14 @@ def class_scores(
         if fold(title) not in LABEL_KEYS and column is not labels
     }
     used = sorted(set(labels.values)) if isinstance(labels, Text) and not isinstance(labels, Files) else []
-    known = [name for name in classes or used if as_integer(name) is None]
+    known = [name for name in classes or used if name and as_integer(name) is None]
     matches = (_TITLES.fullmatch(title) for title in numeric)
     patterns = {(match[1] or "", match[3] or match[6] or "") for match in matches if match}
     # Without another column of labels, one named by its class alone marks the labels.
     for title, name in ((title, name) for title in numeric for name in known[:1]):
         before, found, after = title.lower().partition(name.lower())
         patterns |= {(before, after)} if found and (before or after or labels is not None) else set()
+    patterns |= {("", "")} if {"0", "1"} <= numeric.keys() else set()  # as pandas heads an array's columns
     sets = []
     for before, after in sorted(
         {(a.lower(), b.lower()) for a, b in ([pattern.split("*", 1)] if pattern else patterns)}
@@ -84,6 +109,8 @@ def class_scores(
 def _side_by_side(
     source: str, members: dict[str, Text], classes: Sequence[str] | None, known: list[str], *, bare: bool
 ) -> ClassScores | None:
+    if bare and {"0", "1"} <= members.keys():
+        members = {name: column for name, column in members.items() if name.isdecimal()}
     by_name = {fold(name): name for name in members}
     numbers = [as_integer(name) for name in members]
     counts = len(members) > 1 and sorted(n for n in numbers if n is not None) == list(range(len(members)))
@@ -137,7 +164,7 @@ def as_values(column: Column, decimal: str | None, *, real: bool) -> Column:
         real
         or column.row_size > 1
         or all(map(is_number, distinct))
-        or any(is_number(text) and as_integer(text) is None for text in distinct)
+        or any(is_number(text) and as_integer(text) is None and not is_missing(text) for text in distinct)
     ):
         return Values(column.source, as_numbers(column, decimal))
     return column
