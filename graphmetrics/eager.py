@@ -8,7 +8,7 @@ import torch
 from numpy.typing import DTypeLike
 
 from graphmetrics import modules
-from graphmetrics.counting.tally import empty_state
+from graphmetrics.accumulator.updater import empty_state
 from graphmetrics.graphs.link import Fragment, Graph, Operand, Value
 from graphmetrics.metrics.metric import Metric
 from graphmetrics.statistics.arrangement import BULK, Feed

@@ -52,3 +52,32 @@ for sizes in (range(3000, 2700, -1), range(2700, 0, -1)):
 print(peaks[1] / peaks[0])
 """
     assert float(python(script)) < 1.1
+
+
+def test_a_subclass_leaves_the_registry_alone():
+    script = """
+import importlib, graphmetrics as gm
+class Own(gm.LogLoss): ...
+print(sorted(importlib.reload(gm.metrics.catalogue).METRICS.keys() ^ gm.METRICS.keys()))
+"""
+    assert python(script) == "[]"
+    public = {name for name in gm.__all__ if hasattr(getattr(gm, name), "figure")}
+    assert public == {"Metric", *gm.METRICS}
+
+
+def test_a_metric_of_whole_images_does_not_make_the_others_take_them_whole():
+    script = """
+import resource
+import numpy as np, graphmetrics as gm
+options, random = {"task": "multiclass", "num_classes": 19, "threads": 2}, np.random.default_rng(0)
+makers = lambda: gm.AUROC(**options), lambda: gm.DiceScore(aggregation_level="samplewise", **options)
+batch = random.standard_normal((1, 19, 720, 1280), "f4"), random.integers(0, 19, (1, 720, 1280))
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+suite = gm.MetricCollection([make() for make in makers])
+suite.update(*batch)
+print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) // 1024)
+for make, value in zip(makers, suite.compute().values()):
+    (alone := make()).update(*batch)
+    assert alone.compute() == value
+"""
+    assert int(python(script)) < 150

@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from graphmetrics.counting import inputs
+from graphmetrics.accumulator import arrays
 from graphmetrics.data.columns import Array, Column, Values, digest
 
 MAX_READ_BYTES = 2 << 30
@@ -113,7 +113,7 @@ def open_npz(path: Path) -> dict[str, Column]:
 def as_array(value: Any) -> Array:
     """As a metric reads its input, but data may also be text, a picture or a scalar."""
     is_plain = not hasattr(value, "detach") and not hasattr(value, "_mask")
-    return np.asarray(value) if is_plain else inputs.as_array("the data", value).reshape(value.shape)
+    return np.asarray(value) if is_plain else arrays.as_array("the data", value).reshape(value.shape)
 
 
 def in_memory(source: str, value: Any) -> Column:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from graphmetrics.accumulator.locks import REGROUPING
 from graphmetrics.data.columns import Array
 from graphmetrics.evaluation import gates, suites
 from graphmetrics.evaluation.ledger import Json, software_versions
@@ -14,11 +15,10 @@ from graphmetrics.evaluation.summary import FORMAT, LOW_SUPPORT, right_of
 from graphmetrics.metrics.classifier import ClassifierMetric
 from graphmetrics.metrics.decisions import ConfusionMatrix, DecisionMetric
 from graphmetrics.metrics.loading import load
-from graphmetrics.metrics.locks import REGROUPING
-from graphmetrics.metrics.measure import Measure
-from graphmetrics.metrics.metric import Metric
+from graphmetrics.metrics.metric import Measure, Metric
 from graphmetrics.metrics.ratios import StatScores
 from graphmetrics.metrics.samples import FN, RATIOS, TP, ratios
+from graphmetrics.statistics.reading import Reading
 
 _SHARED = ("task", "num_classes", "num_labels", "ignore_index", "threshold", "scores", "class_axis")
 
@@ -56,9 +56,11 @@ def _merged(paths: Sequence[Path]) -> Measure:
 
 def _read_as(metric: Metric) -> Iterator[tuple[str, object, str]]:
     statistic, given = metric.statistic, "the state's options"
-    reading = statistic.reading
+    if not isinstance(reading := statistic.inputs, Reading):
+        yield "task", "custom", given
+        return
     yield "task", "regression" if reading.target == "real" else reading.task, given
-    if reading.target == "real" or reading.task == "custom":
+    if reading.target == "real":
         return
     if reading.task != "binary" and (reading.task, reading.scores) != ("multiclass", "labels"):
         yield "class axis", reading.class_axis, given

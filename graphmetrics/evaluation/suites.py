@@ -13,8 +13,7 @@ from graphmetrics.metrics.areas import AUROC
 from graphmetrics.metrics.catalogue import create, from_config
 from graphmetrics.metrics.classifier import ClassifierMetric
 from graphmetrics.metrics.collection import MetricCollection
-from graphmetrics.metrics.measure import Measure
-from graphmetrics.metrics.metric import Metric
+from graphmetrics.metrics.metric import Measure, Metric
 from graphmetrics.metrics.regression import RegressionMetric, VectorMetric
 from graphmetrics.runtime.session import CPU_PROVIDER, Device
 from graphmetrics.statistics.counts import Decisions

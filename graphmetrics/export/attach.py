@@ -22,7 +22,7 @@ from graphmetrics.export.unchanged import ChangedError, UncheckedError, require_
 from graphmetrics.graphs.link import OPSET
 from graphmetrics.metrics import contract
 from graphmetrics.metrics.classifier import ClassifierMetric
-from graphmetrics.metrics.measure import Measure
+from graphmetrics.metrics.metric import Measure
 from graphmetrics.metrics.thresholds import ThresholdMetric
 from graphmetrics.model import Model, format_shape, read_model
 from graphmetrics.model.file import is_replaceable

@@ -19,32 +19,50 @@ from graphmetrics.metrics.collection import MetricCollection
 from graphmetrics.metrics.metric import Metric
 from graphmetrics.options import suggestion
 
-_MODULES = (
-    areas,
-    curves,
-    decisions,
-    operating_points,
-    probability,
-    ratios,
-    regression,
-    segmentation,
-    thresholds,
+_PUBLIC: tuple[type[Metric], ...] = (
+    areas.AUROC,
+    areas.AveragePrecision,
+    areas.EER,
+    curves.PrecisionRecallCurve,
+    curves.ROC,
+    decisions.CohenKappa,
+    decisions.ConfusionMatrix,
+    decisions.ExactMatch,
+    decisions.MatthewsCorrCoef,
+    operating_points.BestF1Threshold,
+    operating_points.PrecisionAtFixedRecall,
+    operating_points.RecallAtFixedPrecision,
+    operating_points.SensitivityAtSpecificity,
+    operating_points.SpecificityAtSensitivity,
+    probability.BrierScore,
+    probability.CalibrationError,
+    probability.LogLoss,
+    ratios.Accuracy,
+    ratios.F1Score,
+    ratios.FBetaScore,
+    ratios.HammingDistance,
+    ratios.JaccardIndex,
+    ratios.NegativePredictiveValue,
+    ratios.Precision,
+    ratios.Recall,
+    ratios.Specificity,
+    ratios.StatScores,
+    regression.CosineSimilarity,
+    regression.MaxError,
+    regression.MeanAbsoluteError,
+    regression.MeanSquaredError,
+    regression.PearsonCorrCoef,
+    regression.R2Score,
+    regression.SignalNoiseRatio,
+    segmentation.DiceScore,
+    segmentation.MeanIoU,
+    thresholds.AUC,
+    thresholds.ThresholdCounts,
 )
+METRICS: dict[str, type[Metric]] = {kind.__name__: kind for kind in _PUBLIC}
 
 # Only configurations and stored files name these.
 _LUXONIS = segmentation.DiceCoefficient, segmentation.MIoU
-
-
-def _leaves(base: type[Metric]) -> list[type[Metric]]:
-    children = (
-        child for child in base.__subclasses__() if not issubclass(child, segmentation.LuxonisOverlap)
-    )
-    return [leaf for child in children for leaf in _leaves(child)] or [base]
-
-
-METRICS: dict[str, type[Metric]] = {
-    kind.__name__: kind for kind in _leaves(Metric) if kind.__module__ in {each.__name__ for each in _MODULES}
-}
 
 
 def _named(name: object) -> type[Metric]:

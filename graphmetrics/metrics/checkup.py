@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphmetrics.counting.inputs import Array
-from graphmetrics.counting.placement import Placement
+from graphmetrics.accumulator.arrays import Array
+from graphmetrics.accumulator.counters import Declined, counter_for
+from graphmetrics.accumulator.locks import REGROUPING
+from graphmetrics.accumulator.placement import Placement
 from graphmetrics.metrics.catalogue import METRICS
-from graphmetrics.metrics.locks import REGROUPING
 from graphmetrics.metrics.metric import Metric
-from graphmetrics.offload.counters import Declined, counter_for
 from graphmetrics.runtime.session import Device
 
 SAMPLES = 4096

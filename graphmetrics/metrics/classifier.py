@@ -10,7 +10,7 @@ from graphmetrics.options import one_of, whole_number
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.statistics.averaging import Averaging
 from graphmetrics.statistics.reading import Reading, Task
-from graphmetrics.statistics.statistic import Statistic
+from graphmetrics.statistics.statistic import LinkedStatistic
 
 _TASKS = ("binary", "multiclass", "multilabel")
 
@@ -33,7 +33,7 @@ class ClassifierMetric(Metric):
     tasks: ClassVar[tuple[str, ...]] = _TASKS
     value_range = 0.0, 1.0
 
-    def _statistic_for(self, reading: Reading) -> Statistic:
+    def _statistic_for(self, reading: Reading) -> LinkedStatistic:
         raise NotImplementedError
 
     def _check_options(self) -> None:
@@ -44,7 +44,7 @@ class ClassifierMetric(Metric):
             if getattr(self, name) is not None:
                 whole_number(name, getattr(self, name), 1)
 
-    def _configure(self) -> Statistic | None:
+    def _configure(self) -> LinkedStatistic | None:
         self._check_options()
         task, count = self._task_and_count(self.options())
         if task is None or count is None:

@@ -1,38 +1,48 @@
 """The exported graph: a metric that a host runs by feeding each `next_state.x` back as `state.x`."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graphmetrics.counting.tally import empty_state
+from graphmetrics.accumulator.groups import first_holders
+from graphmetrics.accumulator.updater import empty_state
 from graphmetrics.graphs.link import ELEMENT_TYPES, Graph, Shape, Value
 from graphmetrics.options import one_of, whole_number
 from graphmetrics.runtime.session import CPU, open_session
 from graphmetrics.runtime.stored import describe
 from graphmetrics.statistics.arrangement import BULK, Feed
-from graphmetrics.statistics.programs import Form, Held, batches, readings
-from graphmetrics.statistics.reading import FREE_SIZE, Dims, Reading, layout_of
-from graphmetrics.statistics.statistic import Scale
-
-if TYPE_CHECKING:
-    from graphmetrics.metrics.measure import Measure
-    from graphmetrics.metrics.metric import Metric
+from graphmetrics.statistics.inputs import FREE_SIZE, Dims, Inputs
+from graphmetrics.statistics.programs import Held, UpdateGraph, layouts_of
+from graphmetrics.statistics.reading import Reading
+from graphmetrics.statistics.statistic import LinkedStatistic, Scale, State
 
 
-def first_holders(metrics: Sequence[Metric]) -> list[int]:
-    """For each metric, the index of the first with the same statistic, which names their state."""
-    statistics = [metric.statistic for metric in metrics]
-    return [statistics.index(statistic) for statistic in statistics]
+class _Summarized(Protocol):
+    """What an export needs of a metric."""
+
+    classes: Sequence[str] | None
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def statistic(self) -> LinkedStatistic: ...
+    @property
+    def waits_for_shape(self) -> bool: ...
+    def summarize(self, graph: Graph, state: State) -> dict[str, Value]: ...
+
+
+class _Exported(Protocol):
+    @property
+    def members(self) -> Mapping[str, _Summarized]: ...
+    def config(self) -> dict[str, Any]: ...
 
 
 def graph(
-    measure: Measure,
+    measure: _Exported,
     *,
     shape: Sequence[int | str | None] | None = None,
     dtype: DTypeLike = "float32",
@@ -63,12 +73,12 @@ def graph(
     for metric in metrics:
         if metric.waits_for_shape:
             raise ValueError(f"{metric.name} does not know its size yet. Give it num_outputs or num_labels")
-    reads = readings([metric.statistic for metric in metrics])
-    preds_shape = _preds_shape(reads, shape, batch_size)
-    target_shape = _target_shape(reads, preds_shape)
-    target_dtype = (
-        target_dtype or ("int32" if profile else None) or min(reading.target_dtype for reading in reads)
-    )
+    statistics = [metric.statistic for metric in metrics]
+    reads = list(dict.fromkeys(statistic.inputs for statistic in statistics))
+    ports = [port for inputs in reads for port in inputs.ports]
+    shapes = _shapes(reads, shape, batch_size)
+    target_dtypes = (port.dtype for port in ports if port.name == "target")
+    target_dtype = target_dtype or ("int32" if profile else min(target_dtypes, default="int64"))
     for name, each in (("dtype", dtype), ("target_dtype", target_dtype)):
         one_of(name, each if isinstance(each, str) else np.dtype(each).name, *(d.name for d in ELEMENT_TYPES))
 
@@ -79,58 +89,43 @@ def graph(
             raise ValueError(
                 "the npu profile takes int32 labels and no weights. Leave out weighted and target_dtype"
             )
-        return _npu_graph(members, preds_shape, np.dtype(dtype), target_shape, metadata)
+        return _npu_graph(members, shapes, np.dtype(dtype), metadata)
 
-    built = Graph()
-    preds = built.input("preds", dtype, preds_shape)
-    if resizes and not reads[0].examples:
-        preds, target = _resized(built, preds, preds_shape, reads[0], target_dtype, target_shape)
-    else:
-        target = built.input("target", target_dtype, target_shape)
-    weight = built.input("weight", np.float32, preds_shape[:1]) if weighted else None
-    sizes = _example(preds_shape), _example(target_shape)
-    bulk = prod(sizes[0][sizes[0][0] == FREE_SIZE :]) >= BULK.start
-    feed = Feed("sample" if weighted else None, bulk=bulk, masking=True)
-    form = Form(tuple((r, layout_of(r, *sizes)) for r in reads), preds.dtype, target.dtype, feed)
-    if sizes[0].count(FREE_SIZE) > 1 and not reads[0].examples:
+    built, sizes = Graph(), {name: _example(each) for name, each in shapes.items()}
+    dtypes = {port.name: port.dtype for port in ports} | {"preds": dtype, "target": target_dtype}
+    given = {name: built.input(name, dtypes[name], each) for name, each in shapes.items()}
+    if resizes and isinstance(reads[0], Reading):
+        given |= _resized(built, given["preds"], shapes["preds"], reads[0], target_dtype, shapes["target"])
+    first = next(iter(shapes))
+    if weighted:
+        given["weight"] = built.input("weight", np.float32, shapes[first][:1])
+    layouts = layouts_of(statistics, sizes)
+    if sizes[first].count(FREE_SIZE) > 1 and isinstance(reads[0], Reading):
         # The steps flatten their input, so a transposed target would pass.
-        class_axis = form.layouts[0][1].preds_axis if len(target_shape) < len(preds_shape) else None
-        target = built.shaped_as(target, preds, [a for a in range(len(preds_shape)) if a != class_axis])
-    fed = batches(built, form, preds, target, weight)
+        class_axis = layouts[0][1].preds_axis if len(sizes["target"]) < len(sizes["preds"]) else None
+        axes = [axis for axis in range(len(sizes["preds"])) if axis != class_axis]
+        given["target"] = built.shaped_as(given["target"], given["preds"], axes)
+    bulk = prod(sizes[first][sizes[first][0] == FREE_SIZE :]) >= BULK.start
+    update = UpdateGraph(built, layouts, Feed("sample" if weighted else None, bulk=bulk, masking=True), given)
 
-    outputs: dict[str, Value] = {}
-    shapes: dict[str, Shape] = {}
-    holders, after = first_holders(metrics), {}
+    holders, after = first_holders(statistics), {}
     for index in dict.fromkeys(holders):
-        statistic = metrics[index].statistic
-        slots = statistic.slots()
-        state = Held(statistic, weighted).declare(built, f"state.{index}.", working=False)
-        state |= {name: built.reshape(state[name], -1) for name, slot in slots.items() if slot.scattered}
-        state |= statistic.update(fed[statistic.reading], state, saw_logits=False)
-        state |= {
-            name: built.reshape(state[name], *slot.shape) for name, slot in slots.items() if slot.scattered
-        }
-        after[index] = statistic.decided(built, state)
-        for name, slot in slots.items():
-            outputs[f"next_state.{index}.{name}"], shapes[f"next_state.{index}.{name}"] = (
-                state[name],
-                slot.shape,
-            )
+        state = update.add(f"{index}.", Held(statistics[index], weighted), working=False)
+        after[index] = statistics[index].decided(built, state)
     if values:
         for (key, metric), index in zip(members.items(), holders, strict=True):
-            if not key or key in ("preds", "target", "weight") or key.startswith(("state.", "next_state.")):
+            if not key or key in (*given, "weight") or key.startswith(("state.", "next_state.")):
                 raise ValueError(
                     f"a value cannot be named {key!r}, which the graph's contract uses. Rename it"
                 )
-            outputs[key], shapes[key] = metric.summarize(built, after[index])["value"], _value_shape(metric)
-
-    return built.serialize(outputs, shapes, metadata)
+            update.give(key, metric.summarize(built, after[index])["value"], _value_shape(metric))
+    return update.serialize(metadata)
 
 
 def _resized(
     graph: Graph, preds: Value, shape: Shape, reading: Reading, dtype: DTypeLike, target_shape: Shape
-) -> tuple[Value, Value]:
-    """`preds` at the size of `target`, and that new input."""
+) -> dict[str, Value]:
+    """`preds` at the size of `target`, and that input with its new sizes."""
     last = len(shape) == 4 and reading.class_axis in (3, -1)
     sizes = list(target_shape)
     height = 1 if len(sizes) == 3 or last else 2
@@ -145,26 +140,29 @@ def _resized(
         maps = graph.step("NearestLike", maps, like)
     else:
         maps = graph.step("ResizeLike", graph.cast(maps, np.result_type(preds.dtype, np.float32)), like)
-    return graph.step("ReshapeLike", maps, target) if len(shape) == 3 else graph.transpose(
-        maps, 0, 2, 3, 1
-    ) if last else maps, target
+    if len(shape) == 3:
+        maps = graph.step("ReshapeLike", maps, target)
+    return {"preds": graph.transpose(maps, 0, 2, 3, 1) if last else maps, "target": target}
 
 
 def _npu_graph(
-    members: Mapping[str, Metric], preds: Shape, dtype: np.dtype[Any], target: Shape, metadata: dict[str, str]
+    members: Mapping[str, _Summarized],
+    shapes: Mapping[str, Shape],
+    dtype: np.dtype[Any],
+    metadata: dict[str, str],
 ) -> bytes:
     from graphmetrics.statistics import npu
 
     if reasons := [f"{key}: {why}" for key, m in members.items() if (why := npu.uncovered(m.statistic))]:
         raise ValueError(f"{'; '.join(reasons)}. Leave these out, and export them without a profile")
-    sizes = _example(preds), _example(target)
+    sizes = _example(shapes["preds"]), _example(shapes["target"])
     if FREE_SIZE in sizes[0]:
         raise ValueError(
-            f"the npu profile needs every size fixed, but preds are {list(preds)}. Set batch_size, "
+            f"the npu profile needs every size fixed, but preds are {list(shapes['preds'])}. Set batch_size, "
             "and give any other sizes in shape"
         )
-    metrics = list(members.values())
-    statistics = {f"{index}.": metrics[index].statistic for index in first_holders(metrics)}
+    every = [metric.statistic for metric in members.values()]
+    statistics = {f"{index}.": every[index] for index in first_holders(every)}
     if any(abs(s.reading.ignore_index or 0) >= npu.CAPACITY for s in statistics.values()):
         raise ValueError("the npu profile cannot compare with an ignore_index past 2^24. Use the label -1")
     added = max(npu.most_added(statistic, *sizes) for statistic in statistics.values())
@@ -174,11 +172,24 @@ def _npu_graph(
     return npu.npu_graph(statistics, sizes[0], dtype, sizes[1], metadata=metadata)
 
 
+def _shapes(
+    reads: Sequence[Inputs], shape: Sequence[int | str | None] | None, batch_size: int | None
+) -> dict[str, Shape]:
+    """That of each port. The first inputs decide, and `shape` stands for that of "preds"."""
+    readings = [inputs for inputs in reads if isinstance(inputs, Reading)]
+    if isinstance(reads[0], Reading):
+        preds = _preds_shape(readings, shape, batch_size)
+        return {"preds": preds, "target": _target_shape(reads, readings[0], preds)}
+    own = {port.name: port.shape for inputs in (*reads, reads[0]) for port in inputs.ports}
+    if shape is not None and "preds" not in own:
+        raise ValueError("this metric has its own shapes, and takes no shape. Set batch_size if need be")
+    first = _preds_shape(readings, shape or ["batch", *next(iter(own.values()))], batch_size)
+    return {name: [first[0], *sizes] for name, sizes in own.items()} | ({"preds": first} if shape else {})
+
+
 def _preds_shape(
     reads: Sequence[Reading], shape: Sequence[int | str | None] | None, batch_size: int | None
 ) -> Shape:
-    if shape is None and reads[0].examples:
-        shape = ["batch", *reads[0].examples[0].shape]
     if shape is None:
         counts = [r.count or "size" for r in reads if r.task != "binary" and (r.task, r.scores) != _INDICES]
         shape = ["batch", *counts[:1]]
@@ -194,7 +205,7 @@ def _preds_shape(
             whole_number("a size in shape", size, 1)
     for reading in reads:
         axis = reading.class_axis
-        scored = reading.task not in ("binary", "custom") and (reading.task, reading.scores) != _INDICES
+        scored = reading.task != "binary" and (reading.task, reading.scores) != _INDICES
         if scored and -len(dims) < axis < len(dims):
             if isinstance(dims[axis], str):
                 if reading.count is None:
@@ -211,16 +222,12 @@ def _preds_shape(
 _INDICES = ("multiclass", "labels")
 
 
-def _target_shape(reads: Sequence[Reading], preds: Shape) -> Shape:
+def _target_shape(reads: Sequence[Inputs], first: Reading, preds: Shape) -> Shape:
     """That of `preds`, less the class axis unless a metric needs a label for each class."""
-    if reads[0].examples:
-        return [preds[0], *reads[0].examples[1].shape]
-    sizes = _example(preds)
-    if any(reading.task != "multiclass" for reading in reads):
+    if any(not isinstance(inputs, Reading) or inputs.task != "multiclass" for inputs in reads):
         return preds
-    axis = reads[0].class_axis
-    scored = reads[0].scores != "labels" and -len(sizes) < axis < len(sizes)
-    return [size for n, size in enumerate(preds) if not scored or n != axis % len(preds)]
+    scored = first.scores != "labels" and -len(preds) < first.class_axis < len(preds)
+    return [size for n, size in enumerate(preds) if not scored or n != first.class_axis % len(preds)]
 
 
 def _example(shape: Shape) -> Dims:
@@ -228,7 +235,7 @@ def _example(shape: Shape) -> Dims:
     return tuple(size if isinstance(size, int) else FREE_SIZE for size in shape)
 
 
-def _value_shape(metric: Metric) -> Dims:
+def _value_shape(metric: _Summarized) -> Dims:
     graph = Graph()
     state = Held(metric.statistic).declare(graph, "", working=False)
     value = metric.summarize(graph, metric.statistic.decided(graph, state, Scale(False, False)))["value"]

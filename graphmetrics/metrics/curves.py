@@ -14,7 +14,7 @@ from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.statistics.edges import even_grid
 from graphmetrics.statistics.histograms import AdaptiveHistogram, FixedHistogram, Histogram
 from graphmetrics.statistics.reading import Reading
-from graphmetrics.statistics.statistic import State, Statistic
+from graphmetrics.statistics.statistic import LinkedStatistic, State
 
 # Past this, float32 cannot tell which threshold of an even grid is nearest.
 MOST_THRESHOLDS = 1_000_000
@@ -45,7 +45,7 @@ class CurveMetric(ClassifierMetric):
     def _pooled(self) -> bool:
         return False
 
-    def _statistic_for(self, reading: Reading) -> Statistic:
+    def _statistic_for(self, reading: Reading) -> LinkedStatistic:
         pooled = self._pooled and reading.task != "binary"
         if self.thresholds is None:
             return AdaptiveHistogram(reading, pooled)

@@ -8,8 +8,8 @@ from typing import Any
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.metrics.metric import Metric
 from graphmetrics.statistics.custom import CustomStatistic
-from graphmetrics.statistics.reading import Example, Reading
-from graphmetrics.statistics.statistic import Slot, State, Statistic
+from graphmetrics.statistics.inputs import InputPort, Inputs
+from graphmetrics.statistics.statistic import LinkedStatistic, Slot, State
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -30,16 +30,17 @@ class CustomMetric(Metric):
     takes_weight: bool = False
     rises: bool | None = True
 
-    def _configure(self) -> Statistic:
+    def _configure(self) -> LinkedStatistic:
         vars(self)["higher_is_better"] = self.rises
-        preds, target = (Example(dtype, tuple(shape)) for dtype, shape in self.inputs)
+        preds, target = ((dtype, tuple(shape)) for dtype, shape in self.inputs)
+        ports = InputPort("preds", *preds), InputPort("target", *target, classes=self.num_classes)
         slots = {
             name: Slot(tuple(shape), "integers" if dtype == "int64" else "reals")
             for name, (dtype, shape) in self.tensors.items()
         }
         update, merge, summary = map(b64decode, self.steps)
         return CustomStatistic(
-            Reading("custom", self.num_classes, examples=(preds, target)),
+            Inputs(ports=ports),
             tensors=tuple(slots.items()),
             update_step=update,
             merge_step=merge,

@@ -12,7 +12,7 @@ from graphmetrics.metrics.classifier import ClassifierMetric
 from graphmetrics.options import number, numbers, one_of, whole_number
 from graphmetrics.statistics.counts import ClassCounts, ExactCounts, LabelCounts, PairCounts, SampleCounts
 from graphmetrics.statistics.reading import Reading
-from graphmetrics.statistics.statistic import State, Statistic
+from graphmetrics.statistics.statistic import LinkedStatistic, State
 
 
 def zero_division_value(given: Any) -> float:
@@ -57,11 +57,11 @@ class DecisionMetric(ClassifierMetric):
             raise ValueError(f"top_k ranks the classes of a multiclass task, but this one is {reading.task}")
         return LabelCounts(reading, thresholds)
 
-    def _statistic_for(self, reading: Reading) -> Statistic:
+    def _statistic_for(self, reading: Reading) -> LinkedStatistic:
         return self._counts(reading)
 
     @property
-    def row_statistic(self) -> Statistic | None:
+    def row_statistic(self) -> LinkedStatistic | None:
         counts = self.statistic
         if self.higher_is_better is None or not isinstance(counts, ClassCounts | LabelCounts):
             return super().row_statistic
@@ -101,7 +101,7 @@ class ConfusionMatrix(DecisionMetric):
         super()._check_options()
         one_of("normalize", self.normalize, None, "none", "true", "pred", "all")
 
-    def _statistic_for(self, reading: Reading) -> Statistic:
+    def _statistic_for(self, reading: Reading) -> LinkedStatistic:
         counts = self._counts(reading)
         return PairCounts(reading) if reading.task == "multiclass" else counts
 
@@ -119,7 +119,7 @@ class ExactMatch(DecisionMetric):
 
     tasks: ClassVar[tuple[str, ...]] = ("multiclass", "multilabel")
 
-    def _statistic_for(self, reading: Reading) -> Statistic:
+    def _statistic_for(self, reading: Reading) -> LinkedStatistic:
         return ExactCounts(reading, self._thresholds(reading))
 
     def summarize(self, graph: Graph, state: State) -> dict[str, Value]:
@@ -158,7 +158,7 @@ class CohenKappa(DecisionMetric):
         super()._check_options()
         one_of("weights", self.weights, None, "none", "linear", "quadratic")
 
-    def _statistic_for(self, reading: Reading) -> Statistic:
+    def _statistic_for(self, reading: Reading) -> LinkedStatistic:
         counts = self._counts(reading)
         return PairCounts(reading) if self.num_classes and self.weights not in (None, "none") else counts
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from graphmetrics.counting.tally import held_in
+from graphmetrics.accumulator.groups import first_holders
+from graphmetrics.accumulator.locks import REGROUPING
+from graphmetrics.accumulator.updater import held_in
 from graphmetrics.metrics.catalogue import create
 from graphmetrics.metrics.collection import MetricCollection
-from graphmetrics.metrics.contract import first_holders
 from graphmetrics.metrics.custom import CustomMetric
-from graphmetrics.metrics.locks import REGROUPING
 from graphmetrics.metrics.metric import Metric
 from graphmetrics.metrics.provenance import Provenance
 from graphmetrics.runtime.buffers import Arrays
@@ -46,7 +46,9 @@ def from_bytes(data: bytes, **device: Any) -> Any:
     if arrays is not None:
         metrics = list(measure.members.values())
         unread = set(arrays)
-        for index, (metric, first) in enumerate(zip(metrics, first_holders(metrics), strict=True)):
+        for index, (metric, first) in enumerate(
+            zip(metrics, first_holders([m.statistic for m in metrics]), strict=True)
+        ):
             holder = index if any(name.startswith(f"{index}.") for name in arrays) else first
             with REGROUPING:
                 metric.restore(_state(metric, arrays, f"{holder}."))

@@ -1,28 +1,34 @@
-"""A metric: options, a statistic, and values read from its state."""
+"""A metric, and the verbs that it shares with a collection. To those, a metric is a collection of one."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from math import inf, prod
 from typing import Any, ClassVar, TypeVar
 
-import numpy as np
+from numpy.typing import DTypeLike
 
-from graphmetrics.counting.accumulator import Home
-from graphmetrics.counting.tally import empty_state, held_in
+from graphmetrics.accumulator.arrays import as_tensor, keyed_ports
+from graphmetrics.accumulator.base import Accumulator
+from graphmetrics.accumulator.groups import StateGroup, StateHolder
+from graphmetrics.accumulator.locks import FORKING, REGROUPING
+from graphmetrics.accumulator.updater import empty_state, held_in, merged
 from graphmetrics.graphs.link import Graph, Value
+from graphmetrics.metrics import contract
 from graphmetrics.metrics.figures import Figure
-from graphmetrics.metrics.locks import REGROUPING
-from graphmetrics.metrics.measure import Measure
-from graphmetrics.metrics.provenance import Provenance
+from graphmetrics.metrics.provenance import Provenance, joined
 from graphmetrics.options import one_of, plain, whole_number
 from graphmetrics.runtime.buffers import Arrays
+from graphmetrics.runtime.files import write_atomically
 from graphmetrics.runtime.session import Device, shared_session
+from graphmetrics.runtime.stored import describe, seal
+from graphmetrics.statistics.inputs import Dims
 from graphmetrics.statistics.programs import Held
-from graphmetrics.statistics.reading import Dims
-from graphmetrics.statistics.statistic import INVALID, Scale, State, Statistic
+from graphmetrics.statistics.rows import GatheredRows
+from graphmetrics.statistics.statistic import INVALID, LinkedStatistic, Scale, State
 
 STATE_LIMIT = 2**32  # bytes
 
@@ -32,8 +38,156 @@ _Metric = TypeVar("_Metric", bound="Metric")
 _DEVICE_OPTIONS = ("provider", "provider_options", "threads")
 
 
+class Measure(StateGroup):
+    """A metric or a collection."""
+
+    @property
+    def members(self) -> Mapping[str, Metric]:
+        """The metrics, by the names of their values."""
+        raise NotImplementedError
+
+    def config(self) -> dict[str, Any]:
+        """What a state file or an exported graph records of this object, in JSON's types."""
+        raise NotImplementedError
+
+    def update(self, preds: Any, target: Any, sample_weight: Any = None) -> None:
+        """Counts one batch of arrays, lists or tensors. A bad one raises `ValueError` and changes nothing.
+
+        After an interrupt, the state holds all of the batch or none of it.
+        """
+        self.count(preds, target, sample_weight, None)
+
+    def count(self, preds: Any, target: Any, weight: Any, rows: GatheredRows | None) -> None:
+        """`update`, which also fills `rows`; see `graphmetrics.metrics.rows`."""
+        if (accumulator := self._accumulator) is not None and not FORKING:
+            with accumulator.lock:
+                if not accumulator.retired:
+                    return accumulator.update(preds, target, weight, rows)
+        if not keyed_ports(metric.statistic for metric in self.members.values()):
+            preds, target = as_tensor("preds", preds), as_tensor("target", target)
+            if not preds.size and not target.size and any(m.waits_for_shape for m in self.members.values()):
+                return None
+        with REGROUPING:
+            self._write(
+                lambda key, metric: metric.size_in(preds.shape),
+                lambda accumulator: accumulator.update(preds, target, weight, rows),
+            )
+
+    def reset(self) -> None:
+        with REGROUPING:
+            for metric in self.members.values():
+                metric.restore(None)
+
+    def merge(self, other: Measure) -> None:
+        """Adds the samples that `other` has seen, in place. Refuses another configuration."""
+        if not isinstance(other, type(self)) or not isinstance(self, type(other)):
+            raise ValueError(f"cannot merge a {type(other).__name__} into a {type(self).__name__}")
+        mine, theirs = self._paired(other)
+
+        def add(accumulator: Accumulator) -> None:
+            for key, metric in mine.items():
+                metric.require_same(theirs[key], key)
+            adding = {key: metric.snapshot() for key, metric in theirs.items() if not metric.waits_for_shape}
+            for key in adding:
+                mine[key].known_provenance = joined([mine[key].provenance(), theirs[key].provenance()])
+            states = {key: metric.view() for key, metric in mine.items()}
+            states |= {key: merged(mine[key].statistic, states[key], adding[key]) for key in adding}
+            accumulator.retired = True
+            self._gather([states[key] for key in mine], metrics=list(mine.values()))
+
+        with REGROUPING:
+            self._write(lambda key, metric: theirs[key].size, add)
+
+    def provenance(self) -> Provenance:
+        """The streams and the models that the samples came from."""
+        return joined(metric.provenance() for metric in self.members.values())
+
+    def to_bytes(self) -> bytes:
+        """The contents of a state file, for `graphmetrics.from_bytes`."""
+        with REGROUPING:
+            state, metadata = self.state(), describe(self.config()) | self.provenance().metadata()
+        return seal(state, metadata)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the configuration and the state to one safetensors file, for `graphmetrics.load`."""
+        write_atomically(path, self.to_bytes())
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        shape: Sequence[int | str | None] | None = None,
+        dtype: DTypeLike = "float32",
+        target_dtype: DTypeLike | None = None,
+        weighted: bool = False,
+        values: bool = True,
+        profile: str | None = None,
+        batch_size: int | None = None,
+    ) -> None:
+        """Writes an ONNX graph that needs no Python; see `graphmetrics.metrics.contract.graph`."""
+        model = contract.graph(
+            self,
+            shape=shape,
+            dtype=dtype,
+            target_dtype=target_dtype,
+            weighted=weighted,
+            values=values,
+            profile=profile,
+            batch_size=batch_size,
+        )
+        write_atomically(path, model)
+
+    def adopt(
+        self,
+        *,
+        count: int | None = None,
+        names: Sequence[str] | None = None,
+        class_axis: int = 1,
+        scores: str = "auto",
+        task: str | None = None,
+    ) -> None:
+        """Shows the metrics a model's output, to fill in the options that the user left open.
+
+        Raises `ValueError`, and changes nothing, if a class count does not fit.
+        """
+        with REGROUPING:
+            metrics = list(self.members.values())
+            fitted = [
+                m.fitted(count=count, names=names, class_axis=class_axis, scores=scores, task=task)
+                for m in metrics
+            ]
+            for metric, model in zip(metrics, fitted, strict=True):
+                metric.become(model)
+
+    def _paired(self, other: Measure) -> tuple[Mapping[str, Metric], Mapping[str, Metric]]:
+        mine, theirs = self.members, other.members
+        if mine.keys() != theirs.keys():
+            raise ValueError(
+                f"cannot merge {list(theirs)} into {list(mine)}: they are configured differently"
+            )
+        return mine, theirs
+
+    def _write(self, size: Callable[[str, Metric], int | None], write: Callable[[Accumulator], None]) -> None:
+        """Calls `write` with this object's own accumulator, locked. Needs `REGROUPING`.
+
+        Members that wait for a `size` get it first, and lose it again if `write` fails and counts nothing.
+        """
+        waiting = [(key, m, m.resized(None)) for key, m in self.members.items() if m.waits_for_shape]
+        try:
+            for key, metric, _ in waiting:
+                metric.become(metric.resized(size(key, metric)))
+            accumulator = self._own()
+            with accumulator.lock:
+                write(accumulator)
+        except BaseException:
+            for _, metric, unsized in waiting:
+                if not metric.has_samples:
+                    metric.become(unsized)
+            raise
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
-class Metric(Measure):
+class Metric(Measure, StateHolder):
     """Options are read once, by the constructor.
 
     Args:
@@ -71,7 +225,7 @@ class Metric(Measure):
                 raise ValueError(f"classes must be a list of names, not {self.classes!r}")
             self.classes = [str(name) for name in self.classes]
         self.device = Device(self.provider, self.provider_options, self.threads)
-        self.home: tuple[Home, int] | None = None
+        self.home = None
         self.known_provenance = Provenance()
         self._summaries: dict[tuple[bool, Scale, str], bytes] = {}
         self._statistic = self._configure()
@@ -86,7 +240,7 @@ class Metric(Measure):
 
     # What a subclass supplies.
 
-    def _configure(self) -> Statistic | None:
+    def _configure(self) -> LinkedStatistic | None:
         """Checks the options and picks the statistic; None while the task is open."""
         raise NotImplementedError
 
@@ -100,7 +254,7 @@ class Metric(Measure):
         return False
 
     @property
-    def row_statistic(self) -> Statistic | None:
+    def row_statistic(self) -> LinkedStatistic | None:
         """The statistic whose summed rows `summarize` can read; see `graphmetrics.metrics.rows`."""
         return self.statistic if self.statistic.row_widths else None
 
@@ -163,7 +317,7 @@ class Metric(Measure):
     # Configuration.
 
     @property
-    def statistic(self) -> Statistic:
+    def statistic(self) -> LinkedStatistic:
         if self._statistic is None:
             raise ValueError(
                 f"{type(self).__name__} does not know its task and class count. Give it num_classes, "
@@ -250,27 +404,10 @@ class Metric(Measure):
         options: dict[str, Any] = self.options() | {self._size_option: size}
         return type(self)(**options)
 
-    # State. `view`, `move_out` and `restore` need `REGROUPING`.
-
-    def view(self) -> Arrays:
-        """The live state, to be read under its accumulator's lock."""
-        return self.home[0].state(self.home[1]) if self.home else empty_state(self.statistic)
-
-    def snapshot(self) -> Arrays:
-        return self._read(lambda: {name: array.copy() for name, array in self.view().items()})
-
-    def move_out(self) -> Arrays | None:
-        """A copy of the state, after which nothing more is counted into the old one."""
-        self._retire()
-        return self.snapshot() if self.home else None
-
     def restore(self, state: Arrays | None) -> None:
-        self._retire()
-        self.home = None
+        super().restore(state)
         if state is None:
             self.known_provenance = self.known_provenance.without_samples()
-        else:
-            self._gather([state], metrics=[self])
 
     def provenance(self) -> Provenance:
         # An id is drawn only once there are samples, so that each copy of an empty metric draws its own.
@@ -278,15 +415,6 @@ class Metric(Measure):
             if not self.known_provenance.streams and self.has_samples:
                 self.known_provenance = self.known_provenance.identified()
             return self.known_provenance
-
-    def _retire(self) -> None:
-        if self.home:
-            with self.home[0].lock:
-                self.home[0].retired = True
-
-    @property
-    def has_samples(self) -> bool:
-        return self.home is not None and self._read(lambda: any(map(np.any, self.view().values())))
 
     def __getstate__(self) -> tuple[Any, ...]:
         with REGROUPING:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from graphmetrics.counting.tally import held_in
+from graphmetrics.accumulator.updater import held_in
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.metrics.curves import CurveMetric
 from graphmetrics.metrics.metric import log

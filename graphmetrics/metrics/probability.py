@@ -12,7 +12,7 @@ from graphmetrics.metrics.classifier import ClassifierMetric
 from graphmetrics.options import one_of, whole_number
 from graphmetrics.statistics.probability import CalibrationBins, SummedLoss
 from graphmetrics.statistics.reading import Reading
-from graphmetrics.statistics.statistic import State, Statistic
+from graphmetrics.statistics.statistic import LinkedStatistic, State
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -33,7 +33,7 @@ class CalibrationError(ClassifierMetric):
         whole_number("n_bins", self.n_bins, 1, 1000)
         one_of("norm", self.norm, "l1", "l2", "max")
 
-    def _statistic_for(self, reading: Reading) -> Statistic:
+    def _statistic_for(self, reading: Reading) -> LinkedStatistic:
         return CalibrationBins(reading, self.n_bins)
 
     def summarize(self, graph: Graph, state: State) -> dict[str, Value]:
@@ -49,7 +49,7 @@ class LossMetric(ClassifierMetric):
     higher_is_better = False
     loss: ClassVar[Any]
 
-    def _statistic_for(self, reading: Reading) -> Statistic:
+    def _statistic_for(self, reading: Reading) -> LinkedStatistic:
         return SummedLoss(reading, self.loss)
 
     def summarize(self, graph: Graph, state: State) -> dict[str, Value]:
@@ -69,7 +69,7 @@ class BrierScore(LossMetric):
 
     loss = "squared"
 
-    def _statistic_for(self, reading: Reading) -> Statistic:
+    def _statistic_for(self, reading: Reading) -> LinkedStatistic:
         vars(self)["value_range"] = 0.0, 2.0 if (self.num_classes or 0) > 2 else 1.0
         return super()._statistic_for(reading)
 

@@ -8,7 +8,7 @@ from graphmetrics.metrics.decisions import DecisionMetric, zero_division_value
 from graphmetrics.options import number, one_of
 from graphmetrics.statistics.averaging import Averaging
 from graphmetrics.statistics.reading import Reading
-from graphmetrics.statistics.statistic import State, Statistic
+from graphmetrics.statistics.statistic import LinkedStatistic, State
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -35,7 +35,7 @@ class RatioMetric(DecisionMetric):
         self.average = self.average or "none"
         self.zero_division = zero_division_value(self.zero_division)
 
-    def _statistic_for(self, reading: Reading) -> Statistic:
+    def _statistic_for(self, reading: Reading) -> LinkedStatistic:
         return self._counts(reading, self.top_k)
 
     def _ratio_options(self) -> dict[str, Any]:

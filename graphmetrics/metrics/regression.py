@@ -12,7 +12,7 @@ from graphmetrics.metrics.metric import Metric
 from graphmetrics.options import one_of, whole_number
 from graphmetrics.statistics.reading import Reading
 from graphmetrics.statistics.regression import LargestError, Moments, RowLikeness, SummedError
-from graphmetrics.statistics.statistic import State, Statistic
+from graphmetrics.statistics.statistic import LinkedStatistic, State
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -40,7 +40,7 @@ class MeanAbsoluteError(RegressionMetric):
     higher_is_better = False
     value_range = 0.0, inf
 
-    def _configure(self) -> Statistic:
+    def _configure(self) -> LinkedStatistic:
         return SummedError(self._outputs(), "absolute")
 
     def summarize(self, graph: Graph, state: State) -> dict[str, Value]:
@@ -56,7 +56,7 @@ class MeanSquaredError(RegressionMetric):
     higher_is_better: ClassVar[bool | None] = False
     value_range = 0.0, inf
 
-    def _configure(self) -> Statistic:
+    def _configure(self) -> LinkedStatistic:
         return SummedError(self._outputs(), "squared")
 
     def summarize(self, graph: Graph, state: State) -> dict[str, Value]:
@@ -70,7 +70,7 @@ class MaxError(RegressionMetric):
     higher_is_better = False
     value_range = 0.0, inf
 
-    def _configure(self) -> Statistic:
+    def _configure(self) -> LinkedStatistic:
         return LargestError(self._outputs())
 
     def summarize(self, graph: Graph, state: State) -> dict[str, Value]:
@@ -82,7 +82,7 @@ class PearsonCorrCoef(RegressionMetric):
 
     value_range = -1.0, 1.0
 
-    def _configure(self) -> Statistic:
+    def _configure(self) -> LinkedStatistic:
         return Moments(self._outputs())
 
     def summarize(self, graph: Graph, state: State) -> dict[str, Value]:
@@ -106,7 +106,7 @@ class R2Score(RegressionMetric):
 
     value_range = -inf, 1.0
 
-    def _configure(self) -> Statistic:
+    def _configure(self) -> LinkedStatistic:
         whole_number("adjusted", self.adjusted, 0)
         one_of("multioutput", self.multioutput, "uniform_average", "variance_weighted", "raw_values")
         return Moments(self._outputs())
@@ -146,7 +146,7 @@ class CosineSimilarity(VectorMetric):
 
     reduction: str = "sum"
 
-    def _configure(self) -> Statistic:
+    def _configure(self) -> LinkedStatistic:
         one_of("reduction", self.reduction, "sum", "mean")
         vars(self)["value_range"] = (-1.0, 1.0) if self.reduction == "mean" else (-inf, inf)
         return RowLikeness(self._vectors(), "cosine")
@@ -166,5 +166,5 @@ class SignalNoiseRatio(VectorMetric):
 
     zero_mean: bool = False
 
-    def _configure(self) -> Statistic:
+    def _configure(self) -> LinkedStatistic:
         return RowLikeness(self._vectors(), "decibels", self.zero_mean)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from graphmetrics.counting.accumulator import Accumulator, Home, form_of
-from graphmetrics.counting.inputs import Array, as_array
-from graphmetrics.counting.tally import held_in
+from graphmetrics.accumulator.arrays import Array, as_array, keyed_ports
+from graphmetrics.accumulator.cpu import CpuAccumulator
+from graphmetrics.accumulator.updater import held_in
 from graphmetrics.graphs.link import Graph
 from graphmetrics.metrics.collection import MetricCollection
 from graphmetrics.metrics.metric import Metric
@@ -25,9 +25,9 @@ from graphmetrics.statistics.counts import (
     PairCounts,
     SampleCounts,
 )
-from graphmetrics.statistics.programs import Held, update_graph
-from graphmetrics.statistics.rows import Gathered, Rows
-from graphmetrics.statistics.statistic import Statistic
+from graphmetrics.statistics.programs import Held, form_of, update_graph
+from graphmetrics.statistics.rows import GatheredRows, WantedRows
+from graphmetrics.statistics.statistic import LinkedStatistic
 
 TP, FP, FN, TN = range(4)
 
@@ -50,48 +50,41 @@ class RowCounter:
         self, metrics: MetricCollection | None, decisions: Decisions | None, *, ranges: bool = False
     ) -> None:
         self._metrics, self._decisions, self._ranges = metrics, decisions, ranges
-        # Holds no state. It checks, and gives the rows where the metrics are not on the CPU.
-        self._beside = Accumulator([], [], Device(threads=metrics._device().threads if metrics else None))
-        self._last: tuple[list[Statistic], Rows, Rows] | None = None
+        # Holds no state. It checks, and gives the rows where there are no metrics.
+        threads = [metric.threads or 0 for metric in metrics.members.values()] if metrics else [0]
+        self._beside = CpuAccumulator([], [], Device(threads=max(threads) or None))
+        self._last: tuple[list[LinkedStatistic], WantedRows, WantedRows] | None = None
 
     def update(self, preds: Any, target: Any) -> Arrays:
         """Counts all of the batch, or raises `ValueError` and counts none."""
-        preds, target = as_array("preds", preds), as_array("target", target)
-        if not preds.size and not target.size:
-            return {}
-        rows = Gathered(self._wanted(preds)[1], len(preds))
-
-        def count(home: Home) -> None:
-            if isinstance(home, Accumulator):
-                return home.update(preds, target, None, rows)
-            self._beside.update(preds, target, None, rows)
-            home.update(preds, target, None)
-
-        if self._metrics:
-            self._metrics._write(lambda key, metric: metric.size_in(preds.shape), count)
-        else:
-            count(self._beside)
+        rows = GatheredRows(self._wanted(preds)[1])
+        (self._metrics.count if self._metrics else self._beside.update)(preds, target, None, rows)
         return {name: _packed(fields) for name, fields in rows.fields().items()}
 
     def check(self, preds: Any, target: Any) -> None:
         """Raises as `update` would, but for an index that only a custom metric's own step finds wrong."""
-        preds, target = as_array("preds", preds), as_array("target", target)
-        if preds.size or target.size:
-            statistics, wanted, nothing = self._wanted(preds)
-            update_graph(tuple(map(Held, statistics)), form_of(statistics, preds, target, wanted)[0])
-            self._beside.update(preds, target, None, Gathered(nothing, len(preds)))
+        statistics, wanted, nothing = self._wanted(preds)
+        self._beside.update(preds, target, None, GatheredRows(nothing))
+        if not keyed_ports(statistics) and (scores := as_array("preds", preds)).size:
+            # Linking refuses a form that a statistic cannot count.
+            form = form_of(wanted.statistics, {"preds": scores, "target": as_array("target", target)})
+            update_graph(tuple(map(Held, statistics)), form)
 
-    def _wanted(self, preds: Array) -> tuple[list[Statistic], Rows, Rows]:
+    def _wanted(self, preds: Any) -> tuple[list[LinkedStatistic], WantedRows, WantedRows]:
         """The members' statistics, the rows of an update, and those of a check."""
         members = {
-            key: metric.resized(metric.size_in(preds.shape)) if metric.waits_for_shape else metric
+            key: metric.resized(metric.size_in(tuple(np.shape(preds)))) if metric.waits_for_shape else metric
             for key, metric in (self._metrics.members if self._metrics else {}).items()
         }
         statistics = [metric.statistic for metric in members.values()]
         if self._last is None or self._last[0] != statistics:
             sources = _sources(members, self._decisions)[1]
             read = *statistics, *sources.values()
-            self._last = statistics, Rows(read, sources, self._decisions, self._ranges), Rows(read, {})
+            self._last = (
+                statistics,
+                WantedRows(read, sources, self._decisions, self._ranges),
+                WantedRows(read, {}),
+            )
         return self._last
 
 
@@ -134,9 +127,9 @@ def decision_counts(metric: Metric) -> Array | None:
 
 def _sources(
     members: dict[str, Metric], decisions: Decisions | None
-) -> tuple[dict[str, str], dict[str, Statistic]]:
+) -> tuple[dict[str, str], dict[str, LinkedStatistic]]:
     """Each member's block, and each block's statistic."""
-    names: dict[Statistic, str] = {}
+    names: dict[LinkedStatistic, str] = {}
     if decisions:
         names[SampleCounts(decisions.reading, decisions.thresholds, decisions.top_k)] = "decisions"
     found = {}
@@ -165,7 +158,7 @@ def _packed(fields: Arrays) -> Array:
     return fields[""] if "" in fields else np.concatenate(list(fields.values()), 1)
 
 
-def _summary_graph(metric: Metric, source: Statistic) -> bytes:
+def _summary_graph(metric: Metric, source: LinkedStatistic) -> bytes:
     graph = Graph()
     rows = {name: graph.input(name, float, ["rows", f"{name}_width"]) for name in source.row_widths}
     results = metric.summarize(graph, source.state_of_rows(graph, rows))

@@ -6,15 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphmetrics.counting.inputs import Array, as_array
-from graphmetrics.counting.pieces import Piece
-from graphmetrics.counting.tally import complain
+from graphmetrics.accumulator.arrays import Array, as_array
+from graphmetrics.accumulator.updater import complain
 from graphmetrics.graphs.link import Graph
 from graphmetrics.runtime.session import shared_session
-from graphmetrics.statistics.arrangement import Feed
 from graphmetrics.statistics.averaging import Averaging
 from graphmetrics.statistics.counts import Decisions
-from graphmetrics.statistics.programs import Form, declare_batch
+from graphmetrics.statistics.programs import Form, form_of
 from graphmetrics.statistics.reading import Reading, layout_of
 from graphmetrics.statistics.score_kind import RANGES_SHAPE, count_ranges
 
@@ -61,15 +59,13 @@ def sample_outcomes(
 def _outcomes(
     reading: Reading, preds: Array, target: Array, thresholds: tuple[float, ...], ranges: bool
 ) -> SampleOutcomes:
-    form = Form(
-        ((reading, layout_of(reading, preds.shape, target.shape)),), preds.dtype, target.dtype, Feed()
-    )
+    form = form_of([Decisions(reading)], {"preds": preds, "target": target})
     session = shared_session(_outcomes_graph(Decisions(reading, thresholds), form, ranges))
     good, predicted, tp, fp, fn, tn, ties, ignored, found = session.run(
         None, {"preds": preds, "target": target}
     )
     if not good:
-        complain(form, Piece(preds, target, None))
+        complain(form, {"preds": preds, "target": target})
     return SampleOutcomes(
         predicted.reshape(len(preds), -1), tp, fp, fn, tn, int(ties), int(ignored[0]), found
     )
@@ -90,7 +86,7 @@ def ratios(counts: Array, task: str, left_out: int | None, *, means: bool) -> di
 @lru_cache(maxsize=64)
 def _outcomes_graph(decisions: Decisions, form: Form, ranges: bool) -> bytes:
     graph, reading = Graph(), decisions.reading
-    batch = declare_batch(graph, form)[reading]
+    batch = form.link(graph).batches[reading]
     predicted = decisions.decide(batch, logits=reading.scores == "logits")
     samples = predicted, batch.target, batch.weight(float)
     if reading.task == "multilabel":

@@ -13,7 +13,7 @@ from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.statistics.averaging import Averaging
 from graphmetrics.statistics.images import ImageScores
 from graphmetrics.statistics.reading import Reading
-from graphmetrics.statistics.statistic import State, Statistic
+from graphmetrics.statistics.statistic import LinkedStatistic, State
 
 
 class _WithinImage(Averaging):
@@ -51,7 +51,7 @@ class OverlapMetric(RatioMetric):
     def _ratio_options(self) -> dict[str, Any]:
         return {} if self.include_background or self.task == "binary" else {"left_out": (0,)}
 
-    def _statistic_for(self, reading: Reading) -> Statistic:
+    def _statistic_for(self, reading: Reading) -> LinkedStatistic:
         if self.input_format == "index":
             reading = replace(reading, scores="labels")
         counts = self._counts(reading, self.top_k)
@@ -123,7 +123,7 @@ class DiceCoefficient(LuxonisOverlap, DiceScore):
 class MIoU(LuxonisOverlap, MeanIoU):
     """With `per_class`, the mean is over the classes, and counts one that no image holds as -1."""
 
-    def _statistic_for(self, reading: Reading) -> Statistic:
+    def _statistic_for(self, reading: Reading) -> LinkedStatistic:
         if self._by_class and self.aggregation_level != "global":
             vars(self)["value_range"] = -1.0, 1.0
         return super()._statistic_for(reading)

@@ -14,7 +14,7 @@ from graphmetrics.options import numbers, one_of, whole_number
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.statistics.histograms import FixedHistogram
 from graphmetrics.statistics.reading import Reading
-from graphmetrics.statistics.statistic import State, Statistic
+from graphmetrics.statistics.statistic import LinkedStatistic, State
 
 _EPSILON_ENDS = {0.0: -1e-7, 1.0: 1 + 1e-7}
 
@@ -43,7 +43,7 @@ class ThresholdMetric(Metric):
     num_labels: int | None = None
     label_weights: Sequence[float] | None = None
 
-    def _histogram(self, thresholds: Sequence[float], *, weigh_counts: bool) -> Statistic:
+    def _histogram(self, thresholds: Sequence[float], *, weigh_counts: bool) -> LinkedStatistic:
         weights = (
             None if self.label_weights is None else numbers("label_weights", self.label_weights, 0, 1e300)
         )
@@ -89,7 +89,7 @@ class ThresholdCounts(ThresholdMetric):
 
     higher_is_better: ClassVar[bool | None] = None
 
-    def _configure(self) -> Statistic:
+    def _configure(self) -> LinkedStatistic:
         values = threshold_values("thresholds", self.thresholds)
         self._values = [_EPSILON_ENDS.get(t, t) for t in values] if self.epsilon else list(values)
         return self._histogram(self._values, weigh_counts=True)
@@ -122,7 +122,7 @@ class AUC(ThresholdMetric):
 
     value_range = 0.0, 1.0
 
-    def _configure(self) -> Statistic:
+    def _configure(self) -> LinkedStatistic:
         self.curve, self.summation_method = str(self.curve).upper(), str(self.summation_method).lower()
         one_of("curve", self.curve, "ROC", "PR", "PRGAIN")
         one_of("summation_method", self.summation_method, "interpolation", "minoring", "majoring")

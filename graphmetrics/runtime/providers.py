@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from graphmetrics.options import suggestion
 from graphmetrics.runtime import builds
-from graphmetrics.runtime.session import CPU_PROVIDER, ort
+from graphmetrics.runtime.loader import CPU_PROVIDER, ort
 
 _PROCESS_WIDE = threading.Lock()
 

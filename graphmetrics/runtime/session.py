@@ -1,6 +1,5 @@
-"""Open onnxruntime sessions. Import onnxruntime from here, so that its telemetry is off."""
+"""Open onnxruntime sessions."""
 
-import logging
 import os
 from collections import Counter
 from collections.abc import Mapping
@@ -10,26 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphmetrics.graphs.link import Graph
 from graphmetrics.options import whole_number
-from graphmetrics.runtime.builds import damage
-
-# Official builds report usage over the network unless this is set before they load.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-
-try:
-    import onnxruntime as ort
-
-    ort.get_available_providers()  # what an uninstall leaves behind imports as an empty module
-except Exception:  # the files of two releases can fail in any way
-    if _problem := damage():
-        raise ImportError(_problem, name="onnxruntime") from None
-    raise
-
-if _problem := damage():
-    logging.getLogger("graphmetrics").warning(_problem)
-
-if os.environ["ORT_DISABLE_TELEMETRY"] == "1":
-    # For a program that imported onnxruntime first.
-    ort.disable_telemetry_events()
+from graphmetrics.runtime.loader import CPU_PROVIDER, ort
 
 if TYPE_CHECKING:
     from graphmetrics.runtime.providers import Provider
@@ -46,8 +26,6 @@ __all__ = [
     "shared_session",
     "where_ran",
 ]
-
-CPU_PROVIDER = "CPUExecutionProvider"
 
 
 class Refused(ValueError):

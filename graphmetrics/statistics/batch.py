@@ -1,6 +1,6 @@
-"""One batch inside a graph: its labels, scores and weights, and the checks on them."""
+"""One batch of a `Reading` inside a graph: its labels, scores and weights."""
 
-from functools import cached_property, partial, reduce
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,15 +10,7 @@ from graphmetrics.graphs import PROBABILITY_RANGE, ROUNDING_ERROR
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.statistics.arrangement import Arrangement, Feed
 from graphmetrics.statistics.reading import Layout, Reading, holds_indices
-
-
-class Check(NamedTuple):
-    """`good` marks the entries of `values` that pass. `verdict`, where given, is a quicker `all(good)`."""
-
-    good: Value
-    values: Value
-    complaint: str
-    verdict: Value | None = None
+from graphmetrics.statistics.screening import Check, Screened
 
 
 class Columns(NamedTuple):
@@ -29,11 +21,10 @@ class Columns(NamedTuple):
     keep: Value
 
 
-class Batch(Arrangement):
-    """`target` holds indices, or zeros and ones; `keep` marks the entries that count."""
+class Batch(Arrangement, Screened):
+    """`target` holds indices, or zeros and ones."""
 
     target: Value
-    keep: Value
 
     def __init__(
         self,
@@ -45,12 +36,10 @@ class Batch(Arrangement):
         target: Value,
         weight: Value | None,
     ) -> None:
-        super().__init__(graph, reading, layout, feed, target)
-        self.checks: list[Check] = []
-        self._drops = False
+        Arrangement.__init__(self, graph, reading, layout, feed, target)
+        Screened.__init__(self, graph, feed)
         self._scores: Value | None = None
         self._indices: Value | None = None
-        self._admitted: Value | None = None
         self._integers: Value | None = None
         self._read_target(target)
         self._read_preds(preds)
@@ -64,26 +53,6 @@ class Batch(Arrangement):
             weighs = graph.cast(graph.step("Exceeds", self._weight, np.float64(0)), bool)
             self.counted = graph.step("Both", self.keep, weighs)
 
-    @property
-    def good(self) -> Value:
-        """Which samples pass every check."""
-        masks = [
-            self._flat(self.graph.step("EveryInRow", check.good))
-            if self.multiclass and check.values is self._scores
-            else check.good
-            for check in self.checks
-        ]
-        return reduce(partial(self.graph.step, "Both"), masks)
-
-    @property
-    def verdict(self) -> Value:
-        """Whether all of them do."""
-        both = partial(self.graph.step, "Both")
-        verdicts = [check.verdict for check in self.checks if check.verdict is not None]
-        if masks := [check.good for check in self.checks if check.verdict is None]:
-            verdicts.append(self.graph.step("Every", reduce(both, masks)))
-        return reduce(both, verdicts)
-
     def require_probabilities(self) -> None:
         """Makes the verdict bad, with no complaint, for a counted score outside [0, 1]."""
         scores = self.counted_scores
@@ -95,37 +64,6 @@ class Batch(Arrangement):
             verdict = self.graph.step("AllProbabilities", scores)
             self.checks = [check for check in self.checks if check.values != scores]
         self.checks.append(Check(verdict, scores, "", verdict))
-
-    def keep_only(self, mask: Value) -> None:
-        """Makes every step pass over the samples outside `mask`, whatever they hold."""
-        if mask != self.keep:
-            self.keep = self.graph.step("Both", self.keep, mask)
-        self._drops = True
-
-    def refuse_unless(self, verdict: Value) -> None:
-        """For state that is updated in place: after a bad verdict, the steps add nothing to it."""
-        self.keep_only(verdict)
-        self._admitted = verdict
-
-    def unless_refused(self, new: Value, old: Value) -> Value:
-        return new if self._admitted is None else self.graph.step("Choose", self._admitted, new, old)
-
-    @property
-    def uniform(self) -> bool:
-        """Whether every sample of a good batch has weight 1."""
-        return self._weight is None and not self._drops
-
-    def weight(self, dtype: DTypeLike) -> Value:
-        """Each sample's weight, 0 where it is not kept."""
-        if self.feed.bulk and not self._drops:
-            ones = self.graph.step("ExpandLike", np.ones((), dtype), self.target)
-        else:
-            ones = self.graph.cast(self.keep, dtype)
-        if self._weight is None:
-            return ones
-        if self.feed.masking or self._admitted is not None:  # a dropped weight may be NaN
-            return self.graph.step("Blank", self._weight, self.keep)
-        return self.graph.step("Multiply", self._weight, ones) if self._drops else self._weight
 
     @property
     def raw_scores(self) -> Value:
@@ -183,6 +121,15 @@ class Batch(Arrangement):
     @property
     def _one_hot(self) -> bool:
         return self.multiclass and self.layout.target_axis is not None
+
+    def _ones(self, dtype: DTypeLike) -> Value:
+        if self.feed.bulk and not self._drops:
+            return self.graph.step("ExpandLike", np.ones((), dtype), self.target)
+        return super()._ones(dtype)
+
+    def _by_sample(self, check: Check) -> Value:
+        by_class = self.multiclass and check.values is self._scores
+        return self._flat(self.graph.step("EveryInRow", check.good)) if by_class else check.good
 
     def _aligned(self, mask: Value) -> Value:
         """Fails the run where the shapes of `preds` and `target` differ, and would be broadcast."""
@@ -266,11 +213,6 @@ class Batch(Arrangement):
             weight = self._arrange(weight, layout.target_rank, layout.target_axis)
         return self._checked_weight(weight)
 
-    def _checked_weight(self, weight: Value) -> Value:
-        complaint = "sample_weight holds {}, but weights must be finite and not negative"
-        self._check_range(weight, 0, float(np.finfo(np.float64).max), complaint)
-        return weight
-
     @property
     def _expected(self) -> str:
         if self.multiclass:
@@ -298,11 +240,6 @@ class Batch(Arrangement):
         else:
             good, verdict = (self.graph.step(step, values) for step in ("IsNumber", "AllNumbers"))
             self.checks.append(Check(good, values, f"{name} must be numbers, but got NaN. {remedy}", verdict))
-
-    def _check_range(self, values: Value, low: float, high: float, complaint: str) -> None:
-        graph, ends = self.graph, [np.array(end, values.dtype) for end in (low, high)]
-        verdict = graph.step("Both", graph.step("AllWithin", values, *ends), graph.step("AllNumbers", values))
-        self.checks.append(Check(graph.step("IsWithin", values, *ends), values, complaint, verdict))
 
 
 def _score_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -9,14 +9,14 @@ from numpy.typing import DTypeLike
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.statistics.batch import Batch
 from graphmetrics.statistics.edges import edges
-from graphmetrics.statistics.statistic import Slot, State, Statistic
+from graphmetrics.statistics.statistic import LinkedStatistic, Slot, State
 
 OUTCOMES = "tp", "fp", "fn", "tn"
 _FEW_CLASSES = 32
 
 
 @dataclass(frozen=True)
-class Decisions(Statistic):
+class Decisions(LinkedStatistic):
     """Counts of hard decisions: the top class of a multiclass reading, else `score > threshold`."""
 
     thresholds: tuple[float, ...] = (0.5,)

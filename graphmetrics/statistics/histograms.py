@@ -8,14 +8,14 @@ from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.statistics.batch import Batch
 from graphmetrics.statistics.counts import add, cells
 from graphmetrics.statistics.edges import bucket
-from graphmetrics.statistics.statistic import SAW_LOGITS, UNCLIPPED, Slot, State, Statistic
+from graphmetrics.statistics.statistic import SAW_LOGITS, UNCLIPPED, LinkedStatistic, Slot, State
 
 # Raw scores are resolved relative to their size down to about this, and evenly below it.
 _UNIT = np.float64(2.0**-12)
 
 
 @dataclass(frozen=True)
-class Histogram(Statistic):
+class Histogram(LinkedStatistic):
     """Counts `[L, 2, B]` by label, truth and bucket. `pooled` puts all labels into one."""
 
     pooled: bool = False

@@ -13,8 +13,10 @@ from graphmetrics.statistics.arrangement import Feed
 from graphmetrics.statistics.batch import Batch
 from graphmetrics.statistics.counts import ClassCounts, LabelCounts, PairCounts
 from graphmetrics.statistics.histograms import FixedHistogram
-from graphmetrics.statistics.reading import Dims, holds_indices, layout_of
-from graphmetrics.statistics.statistic import Statistic
+from graphmetrics.statistics.inputs import Dims
+from graphmetrics.statistics.programs import Held, UpdateGraph, layouts_of
+from graphmetrics.statistics.reading import holds_indices
+from graphmetrics.statistics.statistic import LinkedStatistic
 
 PADDING = -1
 # The most that a cell of the state may count. int32 holds more, but OpenVINO and QNN take some of its
@@ -23,7 +25,7 @@ CAPACITY = 2**24
 _MOST_CELLS = 2**24
 
 
-def uncovered(statistic: Statistic) -> str | None:
+def uncovered(statistic: LinkedStatistic) -> str | None:
     """Why the profile cannot count this statistic, if it cannot."""
     if type(statistic) not in (ClassCounts, PairCounts, LabelCounts, FixedHistogram):
         return "the npu profile has only class counts, the confusion matrix and counts at fixed thresholds"
@@ -37,11 +39,11 @@ def uncovered(statistic: Statistic) -> str | None:
     return None
 
 
-def cells(statistic: Statistic) -> int:
+def cells(statistic: LinkedStatistic) -> int:
     return max(prod(slot.shape) for slot in statistic.slots().values())
 
 
-def most_added(statistic: Statistic, preds: Dims, target: Dims) -> int:
+def most_added(statistic: LinkedStatistic, preds: Dims, target: Dims) -> int:
     """The most that one run can add to one cell."""
     return prod(preds if isinstance(statistic, FixedHistogram) and statistic.pooled else target)
 
@@ -83,7 +85,7 @@ class NpuBatch(Batch):
 
 
 def npu_graph(
-    statistics: Mapping[str, Statistic],
+    statistics: Mapping[str, LinkedStatistic],
     preds_shape: Dims,
     dtype: np.dtype[Any],
     target_shape: Dims,
@@ -93,21 +95,20 @@ def npu_graph(
 ) -> bytes:
     """Its state tensors are named `state.<key in statistics><slot>`."""
     graph = NpuGraph(scatters=scatters)
-    preds, target = graph.input("preds", dtype, preds_shape), graph.input("target", np.int32, target_shape)
-    outputs, shapes = {}, {}
+    given = {
+        "preds": graph.input("preds", dtype, preds_shape),
+        "target": graph.input("target", np.int32, target_shape),
+    }
+    layouts = layouts_of(statistics.values(), {"preds": preds_shape, "target": target_shape})
+    if any(
+        s.reading.task == "multiclass" and dict(layouts)[s.inputs].target_axis is not None
+        for s in statistics.values()
+    ):
+        raise ValueError("in the npu profile, multiclass metrics cannot share a target with other tasks")
+    update = UpdateGraph(graph, layouts, Feed(masking=True), given, NpuBatch)
     for prefix, statistic in statistics.items():
-        reading, slots = statistic.reading, statistic.slots()
-        layout = layout_of(reading, preds_shape, target_shape)
-        if reading.task == "multiclass" and layout.target_axis is not None:
-            raise ValueError("in the npu profile, multiclass metrics cannot share a target with other tasks")
-        batch = NpuBatch(graph, reading, layout, Feed(masking=True), preds, target, None)
-        state = {
-            name: graph.reshape(graph.input(f"state.{prefix}{name}", np.int32, slot.shape), -1)
-            for name, slot in slots.items()
-        }
-        state |= statistic.update(batch, state, saw_logits=False)
-        for name, slot in slots.items():
-            outputs[f"next_state.{prefix}{name}"] = graph.reshape(state[name], *slot.shape)
-            shapes[f"next_state.{prefix}{name}"] = slot.shape
-    frozen, outputs = graph.frozen(outputs, lambda model, feeds: open_session(model, CPU).run(None, feeds))
-    return frozen.serialize(outputs, shapes, metadata)
+        update.add(prefix, Held(statistic, int32=True), working=False)
+    frozen, outputs = graph.frozen(
+        update.outputs, lambda model, feeds: open_session(model, CPU).run(None, feeds)
+    )
+    return frozen.serialize(outputs, update.shapes, metadata)

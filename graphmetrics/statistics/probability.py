@@ -10,11 +10,11 @@ from graphmetrics.graphs.link import Value
 from graphmetrics.statistics.batch import Batch
 from graphmetrics.statistics.counts import add, cells
 from graphmetrics.statistics.edges import bucket, even_grid
-from graphmetrics.statistics.statistic import Slot, State, Statistic, Summed
+from graphmetrics.statistics.statistic import LinkedStatistic, Slot, State, Summed
 
 
 @dataclass(frozen=True)
-class CalibrationBins(Statistic):
+class CalibrationBins(LinkedStatistic):
     """Samples and their summed confidence, by outcome and bin.
 
     The bins are the buckets between the points of a grid, so the two outside it are always empty.

@@ -1,25 +1,17 @@
 """How a statistic reads `preds` and `target`, and what the shapes of one batch then mean."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from math import prod
-from typing import Literal, NamedTuple
+from typing import Literal
 
-Task = Literal["binary", "multiclass", "multilabel", "custom"]
-Dims = tuple[int, ...]
+from graphmetrics.statistics.inputs import Dims, InputPort, Inputs, shown
 
-# Stands for a size that an exported graph leaves free. No class count equals it.
-FREE_SIZE = 2**40
-
-
-class Example(NamedTuple):
-    """One sample of a custom metric's input."""
-
-    dtype: str
-    shape: Dims
+Task = Literal["binary", "multiclass", "multilabel"]
 
 
 @dataclass(frozen=True)
-class Reading:
+class Reading(Inputs):
     """A binary reading flattens its input. `count` is None where each batch may bring its own."""
 
     task: Task
@@ -29,14 +21,15 @@ class Reading:
     scores: Literal["auto", "probabilities", "logits", "labels", "checked"] = "auto"
     target: Literal["classes", "nonzero", "real"] = "classes"
     ignore_index: int | None = None
-    examples: tuple[Example, Example] | None = None
+    ports: tuple[InputPort, ...] = field(init=False, repr=False, compare=False)
 
-    @property
-    def target_dtype(self) -> str:
-        """An exported graph's, unless it is told another."""
-        if self.examples:
-            return self.examples[1].dtype
-        return "float32" if self.target == "real" else "int64"
+    def __post_init__(self) -> None:
+        """The dtypes are an exported graph's, unless it is told others. `layout` judges the shapes."""
+        target = InputPort("target", "float32" if self.target == "real" else "int64")
+        object.__setattr__(self, "ports", (InputPort("preds"), target))
+
+    def layout(self, shapes: Mapping[str, Dims]) -> "Layout":
+        return layout_of(self, shapes["preds"], shapes["target"])
 
 
 @dataclass(frozen=True)
@@ -56,17 +49,9 @@ def layout_of(reading: Reading, preds: Dims, target: Dims) -> Layout:
 
     def refuse(expected: str) -> ValueError:
         return ValueError(
-            f"preds of shape {_shown(preds)} and target of shape {_shown(target)} do not fit a "
+            f"preds of shape {shown(preds)} and target of shape {shown(target)} do not fit a "
             f"{'regression' if real else reading.task} metric: expected {expected}"
         )
-
-    if reading.examples:
-        wanted = [(preds[0], *example.shape) for example in reading.examples]
-        if [preds, target] != wanted:
-            raise refuse(
-                f"{list(wanted[0])} and {list(wanted[1])}, as in the batch that it was exported with"
-            )
-        return Layout(1, len(preds), None, len(target), None, False)
 
     if reading.task == "binary":
         if not _alike(preds, target):
@@ -112,10 +97,6 @@ def holds_indices(reading: Reading, layout: Layout) -> bool:
 def label_shape(reading: Reading, layout: Layout, target: Dims) -> Dims:
     """The shape with one entry for each thing counted: a one-hot target's, less its class axis."""
     return _without(target, layout.target_axis) if reading.task == "multiclass" else target
-
-
-def _shown(shape: Dims) -> str:
-    return f"[{', '.join('?' if size == FREE_SIZE else str(size) for size in shape)}]"
 
 
 def _class_axis(reading: Reading, shape: Dims) -> int | None:

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.statistics.batch import Batch
-from graphmetrics.statistics.statistic import Slot, State, Statistic, Summed
+from graphmetrics.statistics.statistic import LinkedStatistic, Slot, State, Summed
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class SummedError(Summed):
 
 
 @dataclass(frozen=True)
-class LargestError(Statistic):
+class LargestError(LinkedStatistic):
     def scale_slots(self) -> dict[str, Slot]:
         return {"largest": Slot((self.count,), "reals", "Maximum"), "weight": Slot((self.count,), "reals")}
 
@@ -32,7 +32,7 @@ class LargestError(Statistic):
 
 
 @dataclass(frozen=True)
-class Moments(Statistic):
+class Moments(LinkedStatistic):
     """Centred moments, and the summed squared error, which their difference would lose to cancellation."""
 
     def scale_slots(self) -> dict[str, Slot]:

@@ -1,9 +1,10 @@
 """The outputs that give a row for each sample, beside an update; and how those of a batch's pieces join."""
 
 import threading
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,38 +12,44 @@ from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.statistics import score_kind
 from graphmetrics.statistics.batch import Batch
 from graphmetrics.statistics.counts import Decisions
-from graphmetrics.statistics.reading import Reading
-from graphmetrics.statistics.statistic import State, Statistic
+from graphmetrics.statistics.inputs import Inputs
+from graphmetrics.statistics.statistic import LinkedStatistic, State
 
 ROWS = "rows/"
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class WantedRows:
     """What is wanted. Outputs are named `rows/<block>/<field>`, and those of no block `rows/<name>/`."""
 
     # All that read the batch, with or without a block.
-    statistics: tuple[Statistic, ...]
-    blocks: Mapping[str, Statistic]
+    statistics: tuple[LinkedStatistic, ...]
+    blocks: Mapping[str, LinkedStatistic]
     decisions: Decisions | None = None
     ranges: bool = False
 
     def outputs(
-        self, fed: Mapping[Reading, Batch], *, bounded: Collection[Reading], logits: Collection[Reading]
+        self,
+        fed: Mapping[Inputs, Batch],
+        counts: Callable[[LinkedStatistic], bool],
+        *,
+        bounded: Collection[Inputs],
+        logits: Collection[Inputs],
     ) -> State:
-        """The verdict holds the scores of the `bounded` readings to [0, 1]; others have shown `logits`."""
+        """For what this run `counts`. Some inputs are `bounded` to [0, 1], and some have shown `logits`."""
 
-        def scales(statistic: Statistic) -> dict[str, bool]:
-            settled = statistic.undecided and statistic.reading in logits
+        def scales(statistic: LinkedStatistic) -> dict[str, bool]:
+            settled = statistic.undecided and statistic.inputs in logits
             return {prefix: scale for prefix, scale in statistic.scales.items() if scale or not settled}
 
         found = {
             f"{prefix}{block}/{field}": value
             for block, statistic in self.blocks.items()
+            if counts(statistic)
             for prefix, scale in scales(statistic).items()
-            for field, value in statistic.scale_rows(fed[statistic.reading], logits=scale).items()
+            for field, value in statistic.scale_rows(fed[statistic.inputs], logits=scale).items()
         }
-        if self.decisions:
+        if self.decisions and counts(self.blocks["decisions"]):
             batch = fed[self.decisions.reading]
             for prefix, scale in scales(self.decisions).items():
                 predicted = self.decisions.decide(batch, logits=scale)
@@ -71,22 +78,35 @@ class Rows:
         return totals
 
 
-class Gathered:
-    """The rows of one batch, filled piece by piece from any thread.
+class GatheredRows:
+    """The rows of one batch."""
 
-    The strips of a sample are summed as they come, and in their order, so that threads change no digit.
-    """
+    def __init__(self, wanted: WantedRows) -> None:
+        self.wanted = wanted
+        self._cuts: list[_Joiner] = []
 
-    def __init__(self, wanted: Rows, samples: int) -> None:
-        self.wanted, self._samples = wanted, samples
-        self._lock = threading.Lock()
+    def takers(self, samples: int, pieces: int) -> list[Callable[[Arrays], None]]:
+        """Where the outputs of each piece go, from any thread, for one way to cut the batch."""
+        self._cuts.append(_Joiner(max(1, pieces // samples)))
+        return [partial(self._cuts[-1].add, number) for number in range(pieces)]
+
+    def fields(self) -> dict[str, Arrays]:
+        """Each block's fields. A total for the batch has the field ""."""
+        found: dict[str, Arrays] = {}
+        for cut in self._cuts:
+            for name, whole in cut.joined():
+                block, _, field = name.removeprefix(ROWS).rpartition("/")
+                found.setdefault(block, {})[field] = whole
+        return found
+
+
+class _Joiner:
+    """The strips of a sample are summed as they come, but in their order, so that threads change no digit."""
+
+    def __init__(self, strips: int) -> None:
+        self._strips, self._next, self._lock = strips, 0, threading.Lock()
         self._early: dict[int, Arrays] = {}
-        self._next, self._strips = 0, 1
-        self._parts: dict[str, list[np.ndarray]] = {}
-
-    def taker(self, number: int, pieces: int) -> Callable[[Arrays], None]:
-        self._strips = max(1, pieces // self._samples)
-        return partial(self.add, number)
+        self._parts: dict[str, list[Any]] = {}
 
     def add(self, number: int, found: Arrays) -> None:
         with self._lock:
@@ -101,15 +121,11 @@ class Gathered:
                         parts.append(piece[name])
                 self._next += 1
 
-    def fields(self) -> dict[str, Arrays]:
-        """Each block's fields. One of no block has the name ""."""
-        found: dict[str, Arrays] = {}
+    def joined(self) -> Iterator[tuple[str, Any]]:
         for name, parts in self._parts.items():
-            block, _, field = name.removeprefix(ROWS).rpartition("/")
-            if field == "positions" and self._strips > 1:
-                parts = [
-                    np.concatenate(parts[n : n + self._strips], 2) for n in range(0, len(parts), self._strips)
-                ]
-            whole = parts[0] if len(parts) == 1 else np.concatenate(parts) if field else np.sum(parts, 0)
-            found.setdefault(block, {})[field] = whole
-        return found
+            if name.endswith("/positions") and (strips := self._strips) > 1:
+                parts = [np.concatenate(parts[n : n + strips], 2) for n in range(0, len(parts), strips)]
+            yield (
+                name,
+                parts[0] if len(parts) == 1 else sum(parts) if name[-1] == "/" else np.concatenate(parts),
+            )

@@ -14,7 +14,9 @@ from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.statistics import score_kind
 from graphmetrics.statistics.batch import Batch
-from graphmetrics.statistics.reading import Dims, Reading
+from graphmetrics.statistics.inputs import Dims, Inputs
+from graphmetrics.statistics.reading import Reading
+from graphmetrics.statistics.screening import Screened
 
 State = dict[str, Value]
 
@@ -22,7 +24,7 @@ State = dict[str, Value]
 INVALID = "invalid"
 # The evidence of what the scores are, where `scores` is "auto".
 SAW_LOGITS, RANGES = "saw_logits", "ranges"
-# Beside the tensors of `Statistic.decided`: whether they hold the scores as given, not clipped to [0, 1].
+# Beside the tensors of `LinkedStatistic.decided`: whether they hold the scores as given, not clipped to [0, 1].
 UNCLIPPED = "unclipped"
 
 # Copying this many cells costs about as much as the nodes that guard an update in place.
@@ -63,17 +65,22 @@ class Scale(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Statistic:
-    """Subclasses describe one scale of scores, probabilities or logits.
+class LinkedStatistic:
+    """Linked from steps. Subclasses describe one scale of scores, probabilities or logits.
 
     Where the scale matters and `scores` is "auto", both are counted side by side, under the prefixes
     `probabilities.` and `logits.`, for as long as it `needs_probabilities`.
     """
 
-    reading: Reading
+    inputs: Inputs
 
-    # Whether the entries of one sample may be counted apart.
+    # For a `Reading`: whether the entries of one sample may be counted apart.
     pointwise: ClassVar[bool] = True
+
+    @property
+    def reading(self) -> Reading:
+        assert isinstance(self.inputs, Reading)
+        return self.inputs
 
     @property
     def scale_matters(self) -> bool:
@@ -87,7 +94,8 @@ class Statistic:
     def scale_slots(self) -> dict[str, Slot]:
         raise NotImplementedError
 
-    def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
+    def scale_update(self, batch: Any, state: State, *, logits: bool) -> State:
+        """`batch` is a `Batch` for a `Reading`, and a `PortBatch` for other inputs."""
         raise NotImplementedError
 
     def scale_merge(self, graph: Graph, first: State, second: State) -> State:
@@ -135,7 +143,7 @@ class Statistic:
             **self._common_slots,
         }
 
-    def update(self, batch: Batch, state: State, *, saw_logits: bool, in_range: bool = False) -> State:
+    def update(self, batch: Any, state: State, *, saw_logits: bool, in_range: bool = False) -> State:
         """The tensors that a batch changes. With `saw_logits`, probabilities are no longer counted.
 
         With `in_range`, the caller discards the result unless it passes `Batch.require_probabilities`.
@@ -207,7 +215,7 @@ class Statistic:
                 chosen[name] = graph.step("Multiply", chosen[name], graph.cast(kind["known"], both[0].dtype))
         return chosen | {UNCLIPPED: unclipped, SAW_LOGITS: kind["spread_as_logits"]}
 
-    def _updated(self, batch: Batch, state: State, *, logits: bool) -> State:
+    def _updated(self, batch: Screened, state: State, *, logits: bool) -> State:
         """Weights are summed from zero and then added: one by one, a large total would round each alike."""
         zeros = {
             name: batch.graph.value(np.zeros(slot.working_shape))
@@ -222,7 +230,7 @@ class Statistic:
         """The prefix of each scale counted, and whether it is logits."""
         if self.undecided:
             return {"probabilities.": False, "logits.": True}
-        return {"": self.reading.scores == "logits"}
+        return {"": self.scale_matters and self.reading.scores == "logits"}
 
     @property
     def _common_slots(self) -> dict[str, Slot]:
@@ -238,7 +246,7 @@ class Statistic:
 
 
 @dataclass(frozen=True)
-class Summed(Statistic):
+class Summed(LinkedStatistic):
     """A weighted `total`, and the `weight`, of one value for each entry of the columns."""
 
     @property

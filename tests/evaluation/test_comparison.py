@@ -47,7 +47,8 @@ def test_broken_samples_are_named_and_the_worst_class_comes_first():
     assert report["baseline"]["model"]["sha256"] != report["candidate"]["model"]["sha256"]
 
 
-def test_one_model_on_two_providers():
+def test_the_candidate_has_a_provider_of_its_own():
+    """`tests/providers/test_on_devices.py` compares two that differ."""
     np.savez("data.npz", x=np.eye(3, dtype="f"), y=np.arange(3))
     model = toys.passthrough()
     report = cli_json("compare", model, model, "data.npz", "--candidate-provider", "CPUExecutionProvider")

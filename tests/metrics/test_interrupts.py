@@ -10,7 +10,7 @@ import pytest
 from interrupting import assert_all_or_none, from_another_thread
 
 import graphmetrics as gm
-from graphmetrics.offload import device_graphs
+from graphmetrics.accumulator import device_graphs
 from graphmetrics.runtime import providers, session
 
 RANDOM = np.random.default_rng(0)

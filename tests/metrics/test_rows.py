@@ -7,7 +7,7 @@ import pytest
 from table import ROWS, C, flat
 
 import graphmetrics as gm
-from graphmetrics.counting import accumulator
+from graphmetrics.accumulator import cpu
 from graphmetrics.metrics.rows import RowCounter, blocks, decision_counts, from_rows
 from graphmetrics.statistics.counts import Decisions
 from graphmetrics.statistics.reading import Reading
@@ -65,7 +65,7 @@ def test_summed_rows_give_the_value(task, dense, case, monkeypatch):
         case != "ignoring",
     )
     if case == "cut":
-        monkeypatch.setattr(accumulator, "PIECE", 4)
+        monkeypatch.setattr(cpu, "PIECE", 4)
     metrics = suite(task, dense, ignore_index=ignored)
     decisions = Decisions(Reading(task, count, ignore_index=ignored))
     counter, batches = RowCounter(metrics, decisions, ranges=True), []

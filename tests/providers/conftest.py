@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from graphmetrics.offload import device_graphs
+from graphmetrics.accumulator import device_graphs
 from graphmetrics.runtime import providers, session
 
 

@@ -16,10 +16,13 @@ import pytest
 import graphmetrics as gm
 from graphmetrics.graphs.link import Graph
 from graphmetrics.metrics.checkup import CASES, examine
+from graphmetrics.metrics.rows import RowCounter
 from graphmetrics.runtime import providers
 from graphmetrics.runtime.resident import Resident, run_resident
 from graphmetrics.runtime.session import Device, open_session, ort
 from graphmetrics.statistics import npu
+from graphmetrics.statistics.counts import Decisions
+from graphmetrics.statistics.reading import Reading
 
 OPTIONS = {"qnn": {"soc_model": "57", "htp_arch": "75"}, "openvino": {"device_type": "CPU"}}
 KNOWN = ["cuda", "tensorrt", "openvino", "qnn", "webgpu"]
@@ -348,9 +351,18 @@ def test_torch_cuda_tensors_are_taken(on_gpu, dtype):
     )
 
 
-def run_command(on, *arguments):
-    options = [f"--provider-option={key}={value}" for key, value in (on["provider_options"] or {}).items()]
-    command = [sys.executable, "-m", "graphmetrics.cli", *map(str, arguments), "--provider", on["provider"]]
+def run_command(on, *arguments, whose=""):
+    options = [
+        f"--{whose}provider-option={key}={value}" for key, value in (on["provider_options"] or {}).items()
+    ]
+    command = [
+        sys.executable,
+        "-m",
+        "graphmetrics.cli",
+        *map(str, arguments),
+        f"--{whose}provider",
+        on["provider"],
+    ]
     result = subprocess.run([*command, *options], capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
@@ -386,6 +398,27 @@ def test_mnist_is_validated_through_eval(on_real, shared_data, tmp_path):
     name = Device(**on_real).name
     assert f'"provider": "{name}' in json.dumps(report)
     assert f'"metrics_provider": "{name}' in json.dumps(report)
+
+
+def test_one_model_is_compared_on_two_providers(on_real, shared_data, tmp_path):
+    model = shared_data / "mnist_cnn.onnx"
+    with np.load(shared_data / "mnist_test.npz") as data:
+        np.savez(tmp_path / "mnist.npz", x=data["x"][:40], y=data["y"][:40])
+    arguments = "compare", model, model, tmp_path / "mnist.npz", "--scale", 1 / 255, "--json", "-"
+    report = json.loads(run_command(on_real, *arguments, whose="candidate-"))
+    assert report["baseline"]["model"]["provider"] == "CPUExecutionProvider"
+    assert report["candidate"]["model"]["provider"].startswith(Device(**on_real).name)
+    assert (report["broken"], report["mcnemar_p"]) == (0, 1)
+    # Other kernels round otherwise, which shows that they ran.
+    assert 0 < report["similarity"]["max_error"] < 0.5
+
+
+def test_rows_come_from_the_cpu_beside_the_provider(on, random):
+    batch, decisions = (halves(random, 50, 3), random.integers(0, 3, 50)), Decisions(Reading("multiclass", 3))
+    suites = [gm.MetricCollection([three(gm.F1Score)(**where)]) for where in (on, {})]
+    np.testing.assert_equal(*(RowCounter(suite, decisions).update(*batch) for suite in suites))
+    np.testing.assert_equal(*(suite.state() for suite in suites))
+    assert suites[0].placement()["MulticlassF1Score"].batches == 1
 
 
 def test_mnist_with_metrics_attached_runs_whole(on_real, shared_data, tmp_path):

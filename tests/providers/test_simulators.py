@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import graphmetrics as gm
+from graphmetrics.metrics.checkup import CASES
 
 pytestmark = pytest.mark.slow
 
@@ -95,4 +96,4 @@ def test_the_installed_package_runs_on_aarch64(root):
     installed(root, "aarch64/ready", "aarch64")
     result = subprocess.run([root / ".ci" / "aarch64.sh"], capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert result.stdout.strip() == "aarch64: 14 of 14 statistics are exact"
+    assert result.stdout.strip() == f"aarch64: {len(CASES)} of {len(CASES)} statistics are exact"

@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphmetrics.counting.accumulator import weighed
-from graphmetrics.counting.inputs import Array
-from graphmetrics.counting.tally import merged
+from graphmetrics.accumulator.arrays import Array, weighed
+from graphmetrics.accumulator.device_graphs import DeviceGraph, DeviceState, open_exact, open_npu
+from graphmetrics.accumulator.trials import Feeds, Trials, held_as
+from graphmetrics.accumulator.updater import merged
 from graphmetrics.graphs.link import Graph, Value
-from graphmetrics.offload.device_graphs import DeviceGraph, DeviceState, open_exact, open_npu
-from graphmetrics.offload.trials import Feeds, Trials, held_as
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.resident import Resident, Tensor, on_host, run_resident
 from graphmetrics.runtime.session import CPU, Device, Refused, shared_session
@@ -25,9 +24,10 @@ from graphmetrics.statistics import npu
 from graphmetrics.statistics.arrangement import Feed
 from graphmetrics.statistics.batch import Batch
 from graphmetrics.statistics.histograms import FixedHistogram
-from graphmetrics.statistics.programs import Form, Held
-from graphmetrics.statistics.reading import Dims, Layout, Reading, holds_indices, layout_of
-from graphmetrics.statistics.statistic import Statistic
+from graphmetrics.statistics.inputs import Dims
+from graphmetrics.statistics.programs import Form, Held, form_of
+from graphmetrics.statistics.reading import Layout, Reading, holds_indices, layout_of
+from graphmetrics.statistics.statistic import LinkedStatistic
 
 # Every shape is compiled anew, so batches are padded or split to one of a few sizes.
 _ROWS = 32, 256, 4096, 32768
@@ -42,7 +42,7 @@ class Declined(Exception):
     """The message is the reason, for reports."""
 
 
-class Progress(NamedTuple):
+class DeviceCounts(NamedTuple):
     """All that a counter holds. `state` is on the device, and `spilled` has left it to make room."""
 
     graph: DeviceGraph | None = None
@@ -57,7 +57,7 @@ class Progress(NamedTuple):
         fetched = self.graph.fetch(self.state)
         return fetched if self.spilled is None else merged(self.graph.statistic, self.spilled, fetched)
 
-    def after(self, graph: DeviceGraph, feeds: Feeds) -> "Progress":
+    def after(self, graph: DeviceGraph, feeds: Feeds) -> "DeviceCounts":
         state = graph.run(self.state or graph.zeros(), feeds)
         if state is None:
             raise Declined(_DOUBTED)
@@ -65,11 +65,11 @@ class Progress(NamedTuple):
 
 
 class Counter:
-    def __init__(self, statistic: Statistic, device: Device) -> None:
+    def __init__(self, statistic: LinkedStatistic, device: Device) -> None:
         self.statistic, self.device = statistic, device
-        self.progress = Progress()
+        self.progress = DeviceCounts()
 
-    def propose(self, preds: Tensor, target: Tensor, weight: Any) -> Progress:
+    def propose(self, preds: Tensor, target: Tensor, weight: Any) -> DeviceCounts:
         """The progress with this batch counted. Nothing changes until the caller stores it."""
         raise NotImplementedError
 
@@ -77,15 +77,10 @@ class Counter:
         """The checks that the provider must pass before it counts batches of these shapes."""
         raise NotImplementedError
 
-    def _form(self, preds: Tensor, target: Tensor) -> Form:
-        reading = self.statistic.reading
-        layouts = ((reading, layout_of(reading, preds.shape, target.shape)),)
-        return Form(layouts, preds.dtype, target.dtype, Feed())
 
-
-def counter_for(statistic: Statistic, device: Device) -> Counter:
+def counter_for(statistic: LinkedStatistic, device: Device) -> Counter:
     """Raises `Declined` for a statistic that the provider's profile does not cover."""
-    if statistic.reading.examples:
+    if not isinstance(statistic.inputs, Reading):
         raise Declined("a custom metric has no known answers to check a provider with")
     return (ExactCounter if device.kind.profile == "exact" else NpuCounter)(statistic, device)
 
@@ -93,13 +88,14 @@ def counter_for(statistic: Statistic, device: Device) -> Counter:
 class ExactCounter(Counter):
     """Takes the batch as it is, wherever it lies."""
 
-    def propose(self, preds: Tensor, target: Tensor, weight: Any) -> Progress:
-        form, progress, feeds = self._form(preds, target), self.progress, {"preds": preds, "target": target}
+    def propose(self, preds: Tensor, target: Tensor, weight: Any) -> DeviceCounts:
+        progress, feeds = self.progress, {"preds": preds, "target": target}
+        form = form_of([self.statistic], feeds)
         if weight is not None:
-            form, weights = weighed(form, target.shape, weight)
+            form, weights = weighed(form, feeds, weight)
             feeds["weight"] = weights.reshape(-1)
             if not progress.weighted:
-                progress = Progress(weighted=True, spilled=progress.totals())
+                progress = DeviceCounts(weighted=True, spilled=progress.totals())
         graph = open_exact(Held(self.statistic, progress.weighted), form, self.device)
         self.trials(preds.shape, target.shape).require_exact()
         return progress.after(graph, feeds)
@@ -110,19 +106,20 @@ class ExactCounter(Counter):
 
 
 @lru_cache(maxsize=64)
-def _exact_trials(statistic: Statistic, device: Device, count: int, spatial: bool) -> Trials:
+def _exact_trials(statistic: LinkedStatistic, device: Device, count: int, spatial: bool) -> Trials:
     reading = replace(statistic.reading, class_axis=1, ignore_index=None)
     positions = (max(2, min(2100, 2**18 // count)), *((3,) if spatial else ()))
     preds, target = _shapes(reading, count, positions, indices=reading.scores == "labels")
-    form = Form(((reading, layout_of(reading, preds, target)),), _FLOAT32, _INT32, Feed())
-    graph = open_exact(Held(replace(statistic, reading=reading)), form, device)
+    ports = ("preds", _FLOAT32, len(preds)), ("target", _INT32, len(target))
+    form = Form(((reading, layout_of(reading, preds, target)),), ports, Feed())
+    graph = open_exact(Held(replace(statistic, inputs=reading)), form, device)
     return Trials(graph, preds, _FLOAT32, target)
 
 
 class NpuCounter(Counter):
     """Labels are narrowed on the host, where 64 bits can still be checked. Scores on a GPU stay there."""
 
-    def __init__(self, statistic: Statistic, device: Device) -> None:
+    def __init__(self, statistic: LinkedStatistic, device: Device) -> None:
         super().__init__(statistic, device)
         if reason := npu.uncovered(statistic):
             raise Declined(reason)
@@ -134,12 +131,12 @@ class NpuCounter(Counter):
         if self._row_size > _LARGEST // 4:
             raise Declined("it has too many classes and thresholds for the npu profile")
 
-    def propose(self, preds: Tensor, target: Tensor, weight: Any) -> Progress:
+    def propose(self, preds: Tensor, target: Tensor, weight: Any) -> DeviceCounts:
         if weight is not None:
             raise Declined("the npu profile has no weights")
-        form = self._form(preds, target)
-        reading, layout = form.layouts[0]
-        labels = _narrowed(form, preds.shape, on_host(target))
+        reading = self.statistic.reading
+        layout = layout_of(reading, preds.shape, target.shape)
+        labels = _narrowed(reading, layout, preds.shape, on_host(target))
         if trials := self._resident_trials(preds, labels, layout):
             # The guard takes infinite logits for bad, which the host can bring within its limit.
             with suppress(Declined):
@@ -148,7 +145,7 @@ class NpuCounter(Counter):
         values, axis = on_host(preds), layout.preds_axis
         indices = holds_indices(reading, layout)
         trials = self.trials(preds.shape, target.shape)
-        values = _as_indices(values) if indices else self._as_held(values, trials, form, on_host(target))
+        values = _as_indices(values) if indices else self._as_held(values, trials, on_host(target))
         values = _as_rows(values, axis)
         labels = _as_rows(labels, axis if reading.task == "multilabel" else None)
         progress = self.progress
@@ -190,20 +187,20 @@ class NpuCounter(Counter):
 
     def _opened(self, class_axis: int, preds: Dims, dtype: np.dtype[Any], target: Dims) -> Trials:
         reading = replace(self.statistic.reading, class_axis=class_axis, ignore_index=None)
-        trials = _npu_trials(replace(self.statistic, reading=reading), preds, dtype, target, self.device)
+        trials = _npu_trials(replace(self.statistic, inputs=reading), preds, dtype, target, self.device)
         if isinstance(trials, str):
             raise Declined(trials)
         return trials
 
-    def _after(self, progress: Progress, trials: Trials, preds: Tensor, labels: Array) -> Progress:
+    def _after(self, progress: DeviceCounts, trials: Trials, preds: Tensor, labels: Array) -> DeviceCounts:
         trials.require_exact()
         more = npu.most_added(self.statistic, preds.shape, labels.shape)
         if progress.added + more > npu.CAPACITY:
-            progress = Progress(spilled=progress.totals())
+            progress = DeviceCounts(spilled=progress.totals())
         progress = progress.after(trials.graph, {"preds": preds, "target": labels})
         return progress._replace(added=progress.added + more)
 
-    def _as_held(self, scores: Array, trials: Trials, form: Form, target: Array) -> Array:
+    def _as_held(self, scores: Array, trials: Trials, target: Array) -> Array:
         """The scores in the device's precision, provided that the rounding changes no count."""
         exact = scores.astype(np.promote_types(scores.dtype, np.float32), copy=False)
         held = held_as(exact, np.float16)
@@ -215,7 +212,8 @@ class NpuCounter(Counter):
             held = held_as(exact, np.float32)
             if np.array_equal(held, exact):
                 return held
-        witness = open_exact(Held(self.statistic), replace(form, preds_dtype=exact.dtype), CPU)
+        form = form_of([self.statistic], {"preds": exact, "target": target})
+        witness = open_exact(Held(self.statistic), form, CPU)
         right, rounded = (
             witness.fetch(state) if (state := witness.run(witness.zeros(), feeds)) else None
             for feeds in ({"preds": each.astype(exact.dtype), "target": target} for each in (exact, held))
@@ -228,7 +226,7 @@ class NpuCounter(Counter):
 
 @lru_cache(maxsize=64)
 def _npu_trials(
-    statistic: Statistic, preds: Dims, dtype: np.dtype[Any], target: Dims, device: Device
+    statistic: LinkedStatistic, preds: Dims, dtype: np.dtype[Any], target: Dims, device: Device
 ) -> Trials | str:
     """Or why the provider refuses the graph, which is remembered too."""
     try:
@@ -245,13 +243,14 @@ def _shapes(reading: Reading, count: int, positions: Dims, *, indices: bool) -> 
     return (positions, positions) if reading.task == "binary" else (scores, scores)
 
 
-def _narrowed(form: Form, preds: Dims, target: Array) -> Array:
+def _narrowed(reading: Reading, layout: Layout, preds: Dims, target: Array) -> Array:
     """Int32 labels, shaped as `preds` less a multiclass reading's class axis. Ignored ones become padding."""
-    good, labels, keep = shared_session(_labels_graph(form)).run(None, {"target": target})
+    good, labels, keep = shared_session(_labels_graph(reading, layout, target.dtype)).run(
+        None, {"target": target}
+    )
     if not good.all():
         raise Declined(_DOUBTED)
     labels = np.where(keep, labels, np.int32(npu.PADDING))
-    reading, layout = form.layouts[0]
     if (axis := layout.preds_axis) is None:
         return labels.reshape(preds)
     positions = preds[:axis] + preds[axis + 1 :]
@@ -261,11 +260,11 @@ def _narrowed(form: Form, preds: Dims, target: Array) -> Array:
 
 
 @lru_cache(maxsize=64)
-def _labels_graph(form: Form) -> bytes:
-    graph, (reading, layout) = Graph(), form.layouts[0]
-    target = graph.input("target", form.target_dtype, [f"axis{n}" for n in range(layout.target_rank)])
+def _labels_graph(reading: Reading, layout: Layout, dtype: np.dtype[Any]) -> bytes:
+    graph = Graph()
+    target = graph.input("target", dtype, [f"axis{n}" for n in range(layout.target_rank)])
     # None of the results reads the scores, so they need not be an input.
-    batch = Batch(graph, reading, layout, form.feed, Value("preds", form.preds_dtype), target, None)
+    batch = Batch(graph, reading, layout, Feed(), Value("preds", _FLOAT32), target, None)
     return graph.serialize({"good": batch.checks[0].good, "labels": batch.target, "keep": batch.keep})
 
 

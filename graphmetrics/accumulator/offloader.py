@@ -1,4 +1,4 @@
-"""The home of states whose batches are counted on a provider other than the CPU."""
+"""The accumulator of states whose batches are counted on a provider other than the CPU."""
 
 import logging
 import threading
@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from graphmetrics.counting.accumulator import Accumulator, Home
-from graphmetrics.counting.inputs import as_tensor
-from graphmetrics.counting.placement import Placement
-from graphmetrics.counting.tally import merged
-from graphmetrics.offload.counters import Counter, Declined, Progress, counter_for
+from graphmetrics.accumulator.arrays import as_tensor, keyed_ports
+from graphmetrics.accumulator.base import Accumulator
+from graphmetrics.accumulator.counters import Counter, Declined, DeviceCounts, counter_for
+from graphmetrics.accumulator.cpu import CpuAccumulator
+from graphmetrics.accumulator.placement import Placement
+from graphmetrics.accumulator.updater import merged
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.session import Device
-from graphmetrics.statistics.statistic import Statistic
+from graphmetrics.statistics.rows import GatheredRows
+from graphmetrics.statistics.statistic import LinkedStatistic
 
 log = logging.getLogger("graphmetrics")
 
@@ -21,18 +23,19 @@ log = logging.getLogger("graphmetrics")
 _ON_A_DEVICE = threading.RLock()
 
 
-class Offloader(Home):
+class Offloader(Accumulator):
     """A state is the merge of a part on the device and a part on the CPU, and is gathered there when read."""
 
     def __init__(
         self,
-        statistics: Sequence[Statistic],
+        statistics: Sequence[LinkedStatistic],
         states: Sequence[Arrays],
         device: Device,
         earlier: Sequence[Placement | None],
     ) -> None:
         super().__init__()
         self._statistics, self._cpu = statistics, Device(threads=device.threads)
+        self._for_rows = CpuAccumulator([], [], self._cpu)
         self._placements = [
             placement if placement and placement.provider == device.name else Placement(device.name, 0)
             for placement in earlier
@@ -45,17 +48,20 @@ class Offloader(Home):
             except Declined as reason:
                 self._uncovered[index] = str(reason)
         # The statistics that always run on the CPU share one graph there. The others may need it one by one.
-        self._on_cpu: dict[int, tuple[Accumulator, int]] = {}
+        self._on_cpu: dict[int, tuple[CpuAccumulator, int]] = {}
         for group in filter(None, [*([index] for index in self._counters), list(self._uncovered)]):
             members = [statistics[index] for index in group], [states[index] for index in group]
-            accumulator = Accumulator(*members, self._cpu)
+            accumulator = CpuAccumulator(*members, self._cpu)
             self._on_cpu |= {index: (accumulator, place) for place, index in enumerate(group)}
 
-    def update(self, preds: Any, target: Any, given_weight: Any) -> None:
-        preds, target = as_tensor("preds", preds), as_tensor("target", target)
-        if not preds.size and not target.size:
-            return
-        proposed: dict[int, Progress] = {}
+    def update(self, preds: Any, target: Any, given_weight: Any, rows: GatheredRows | None = None) -> None:
+        if not keyed_ports(self._statistics):
+            preds, target = as_tensor("preds", preds), as_tensor("target", target)
+            if not preds.size and not target.size:
+                return
+        if rows:
+            self._for_rows.update(preds, target, None, rows)
+        proposed: dict[int, DeviceCounts] = {}
         declined: dict[int, str] = {}
         for index, counter in self._counters.items():
             try:
@@ -89,14 +95,14 @@ class Offloader(Home):
         with _ON_A_DEVICE:
             if (counter := self._counters.get(index)) and (totals := counter.progress.totals()):
                 state = merged(counter.statistic, accumulator.state(place), totals)
-                accumulator = Accumulator([counter.statistic], [state], self._cpu)
-                self._on_cpu[index], counter.progress = (accumulator, place), Progress()
+                accumulator = CpuAccumulator([counter.statistic], [state], self._cpu)
+                self._on_cpu[index], counter.progress = (accumulator, place), DeviceCounts()
         return accumulator.state(place)
 
     def placement(self, index: int) -> Placement:
         return self._placements[index]
 
-    def _store(self, proposed: dict[int, Progress], placements: list[Placement]) -> None:
+    def _store(self, proposed: dict[int, DeviceCounts], placements: list[Placement]) -> None:
         with _ON_A_DEVICE:  # this frees the old states
             for index, progress in proposed.items():
                 self._counters[index].progress = progress
@@ -107,7 +113,7 @@ class Offloader(Home):
                 log.warning("%s counted a batch on the CPU, not on %s: %s", name, new.provider, why)
 
 
-def _counting(so_far: Placement, progress: Progress) -> Placement:
+def _counting(so_far: Placement, progress: DeviceCounts) -> Placement:
     operators = {*so_far.cpu_operators, *(progress.graph.cpu_operators if progress.graph else ())}
     return replace(so_far, batches=(so_far.batches or 0) + 1, cpu_operators=tuple(sorted(operators)))
 

@@ -10,19 +10,19 @@ from contextlib import suppress
 from typing import TypeVar
 from weakref import WeakSet
 
-from graphmetrics.counting.accumulator import Home
+from graphmetrics.accumulator.base import Accumulator
 
 _Result = TypeVar("_Result")
 
 # Held while states are read, or move between accumulators.
 REGROUPING = threading.RLock()
 # Those that metrics live in. Needs `REGROUPING`.
-ACCUMULATORS: WeakSet[Home] = WeakSet()
+ACCUMULATORS: WeakSet[Accumulator] = WeakSet()
 # Those that a fork has locked, or waits for. Meanwhile, updates queue at `REGROUPING` and let it go first.
-FORKING: list[Home] = []
+FORKING: list[Accumulator] = []
 
 
-def while_locked(accumulators: Sequence[Home], call: Callable[[], _Result]) -> _Result:
+def while_locked(accumulators: Sequence[Accumulator], call: Callable[[], _Result]) -> _Result:
     """Needs `REGROUPING`."""
     if not accumulators:
         return call()

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from graphmetrics.counting.inputs import Array
+from graphmetrics.accumulator.arrays import Array
+from graphmetrics.accumulator.device_graphs import DeviceGraph, DeviceState
 from graphmetrics.graphs import NPU_SCORE_LIMIT, PROBABILITY_RANGE
-from graphmetrics.offload.device_graphs import DeviceGraph, DeviceState
 from graphmetrics.runtime.resident import Tensor
 from graphmetrics.statistics.edges import edges
+from graphmetrics.statistics.inputs import Dims
 from graphmetrics.statistics.npu import CAPACITY, PADDING, most_added
-from graphmetrics.statistics.reading import Dims, holds_indices, layout_of
+from graphmetrics.statistics.reading import holds_indices, layout_of
 
 _FEWEST_SAMPLES = 64
 _MOST_RUNS = 32

@@ -6,24 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from graphmetrics.counting.pieces import Piece
 from graphmetrics.runtime.buffers import Arrays, Buffers
 from graphmetrics.runtime.session import Device, shared_session
 from graphmetrics.statistics.programs import Form, Held, check_graphs, merge_graph, update_graph
 from graphmetrics.statistics.rows import ROWS
-from graphmetrics.statistics.statistic import RANGES, SAW_LOGITS, Statistic
+from graphmetrics.statistics.statistic import RANGES, SAW_LOGITS, LinkedStatistic
 
 # How onnxruntime's gathers and scatters report it, which a custom metric's own indices can cause.
 _OUT_OF_RANGE = "invalid index", "invalid indice", "out of data bounds", "ut of range"
 
 
-def empty_state(statistic: Statistic, *, weighted: bool = False) -> Arrays:
+def empty_state(statistic: LinkedStatistic, *, weighted: bool = False) -> Arrays:
     return {
         name: np.zeros(slot.shape, slot.dtype(weighted=weighted)) for name, slot in statistic.slots().items()
     }
 
 
-def held_in(statistic: Statistic, state: Arrays) -> Held:
+def held_in(statistic: LinkedStatistic, state: Arrays) -> Held:
     weighted = any(s.holds == "counts" and state[n].dtype.kind == "f" for n, s in statistic.slots().items())
     if not statistic.undecided:
         return Held(statistic, weighted)
@@ -35,11 +34,11 @@ def copied(states: Sequence[Arrays]) -> list[Arrays]:
     return [{name: array.copy() for name, array in state.items()} for state in states]
 
 
-def as_weighted(statistic: Statistic, state: Arrays) -> Arrays:
+def as_weighted(statistic: LinkedStatistic, state: Arrays) -> Arrays:
     return {name: state[name].astype(slot.dtype(weighted=True)) for name, slot in statistic.slots().items()}
 
 
-def merged(statistic: Statistic, first: Arrays, second: Arrays) -> Arrays:
+def merged(statistic: LinkedStatistic, first: Arrays, second: Arrays) -> Arrays:
     weighted = held_in(statistic, first).weighted or held_in(statistic, second).weighted
     feeds = {
         prefix + name: state[name]
@@ -52,10 +51,12 @@ def merged(statistic: Statistic, first: Arrays, second: Arrays) -> Arrays:
     return {name: result.reshape(first[name].shape) for name, result in zip(first, results, strict=True)}
 
 
-class Tally:
-    """Not safe across threads; `Accumulator` holds the lock."""
+class Updater:
+    """Not safe across threads; its accumulator holds the lock."""
 
-    def __init__(self, statistics: Sequence[Statistic], states: Sequence[Arrays], device: Device) -> None:
+    def __init__(
+        self, statistics: Sequence[LinkedStatistic], states: Sequence[Arrays], device: Device
+    ) -> None:
         """Takes the arrays over, without a copy."""
         self.statistics = statistics
         # How many runs have counted, which tells whether an interrupted one did.
@@ -84,7 +85,7 @@ class Tally:
     def states(self) -> list[Arrays]:
         return [self.state(index) for index in range(len(self.statistics))]
 
-    def run(self, form: Form, preds: Any, target: Any, weight: Any) -> Arrays | None:
+    def run(self, form: Form, batch: Arrays) -> Arrays | None:
         """Counts one contiguous batch, or raises `ValueError` and changes nothing. Gives the form's rows."""
         bound = self._bound
         last, run, bindings, rows = bound.last
@@ -93,10 +94,10 @@ class Tally:
         buffers, runs = bound.buffers, self.runs
         side, verdict = buffers.side, buffers.verdict
         binding = bindings[side]
-        binding.bind_cpu_input("preds", preds)
-        binding.bind_cpu_input("target", target)
-        if weight is not None:
-            binding.bind_cpu_input("weight", weight.reshape(-1))
+        if "weight" in batch:
+            batch = batch | {"weight": batch["weight"].reshape(-1)}
+        for name in batch:
+            binding.bind_cpu_input(name, batch[name])
         for name in rows:
             binding.bind_output(name)  # anew, or the last batch's array would be written over
         verdict[0] = 0
@@ -104,7 +105,7 @@ class Tally:
             run(binding)
             buffers.side, self.runs = side ^ verdict[0], runs + verdict[0]
         except RuntimeError as error:
-            _explain(error, form, Piece(preds, target, weight))
+            _explain(error, form, batch)
             raise
         except BaseException:
             # An interrupt after the run: tensors that are updated in place already hold the batch.
@@ -112,10 +113,10 @@ class Tally:
             raise
         if not verdict[0]:
             if not bound.in_range:
-                complain(form, Piece(preds, target, weight))
+                complain(form, batch)
                 raise RuntimeError("the update graph refused a batch in which no check finds a fault")
             self._bound = _Bound(self.statistics, self.states(), self._device, in_range=False)
-            return self.run(form, preds, target, weight)
+            return self.run(form, batch)
         if bound.watched:
             self._drop_probabilities()
         if not rows:
@@ -141,7 +142,7 @@ class _Bound:
 
     def __init__(
         self,
-        statistics: Sequence[Statistic],
+        statistics: Sequence[LinkedStatistic],
         states: Sequence[Arrays],
         device: Device,
         *,
@@ -186,7 +187,7 @@ def _live(held: Sequence[Held], states: Sequence[Arrays]) -> Arrays:
     }
 
 
-def _explain(error: RuntimeError, form: Form, batch: Piece) -> None:
+def _explain(error: RuntimeError, form: Form, batch: Arrays) -> None:
     """Raises `ValueError` if the batch caused the error."""
     # The bucket of a NaN is out of range, which stops the run before its verdict.
     complain(form, batch)
@@ -197,13 +198,10 @@ def _explain(error: RuntimeError, form: Form, batch: Piece) -> None:
         ) from None
 
 
-def complain(form: Form, batch: Piece) -> None:
+def complain(form: Form, batch: Arrays) -> None:
     """Raises for the first bad value, if there is one."""
-    feeds = {"preds": batch.preds, "target": batch.target}
-    if batch.weight is not None:
-        feeds["weight"] = batch.weight.reshape(-1)
     for check, graph in check_graphs(form):
-        good, values = shared_session(graph, seldom=True).run(None, feeds)
+        good, values = shared_session(graph, seldom=True).run(None, batch)
         if not good.all():
             value = str(values.flat[good.argmin()]).removesuffix(".0").replace("nan", "NaN")
             raise ValueError(check.complaint.replace("{}", value)) from None

@@ -1,7 +1,6 @@
 """One statistic's update, opened on a provider. Like an exported graph, it drops and counts bad samples."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -11,10 +10,10 @@ from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.resident import Tensor, on_host, run_resident
 from graphmetrics.runtime.session import CPU, CPU_PROVIDER, Device, open_session, where_ran
+from graphmetrics.statistics.inputs import Dims
 from graphmetrics.statistics.npu import npu_graph
-from graphmetrics.statistics.programs import Form, Held, declare_batch
-from graphmetrics.statistics.reading import Dims
-from graphmetrics.statistics.statistic import INVALID, Statistic
+from graphmetrics.statistics.programs import Form, Held
+from graphmetrics.statistics.statistic import INVALID, LinkedStatistic
 
 DeviceState = dict[str, Tensor]
 
@@ -22,7 +21,7 @@ DeviceState = dict[str, Tensor]
 class DeviceGraph:
     """A run leaves the state that it was given as it was, so a bad batch is undone by dropping the result."""
 
-    def __init__(self, statistic: Statistic, model: bytes, device: Device, *, whole: bool) -> None:
+    def __init__(self, statistic: LinkedStatistic, model: bytes, device: Device, *, whole: bool) -> None:
         """With `whole`, raises `Refused` unless the provider takes every operator."""
         self.statistic, self.model, self.device = statistic, model, device
         self._session = open_session(model, device, whole=whole)
@@ -57,7 +56,7 @@ _DTYPES = {"tensor(int32)": np.int32, "tensor(int64)": np.int64, "tensor(double)
 
 @lru_cache(maxsize=64)
 def open_npu(
-    statistic: Statistic, preds: Dims, dtype: np.dtype[Any], target: Dims, device: Device
+    statistic: LinkedStatistic, preds: Dims, dtype: np.dtype[Any], target: Dims, device: Device
 ) -> DeviceGraph:
     model = npu_graph({"": statistic}, preds, dtype, target, scatters=device.kind.scatters)
     return DeviceGraph(statistic, model, device, whole=True)
@@ -70,12 +69,9 @@ def open_exact(held: Held, form: Form, device: Device) -> DeviceGraph:
 
 
 def exact_graph(held: Held, form: Form) -> bytes:
-    graph, statistic = _GpuGraph(), held.statistic
-    batch = declare_batch(graph, replace(form, feed=replace(form.feed, masking=True)))[statistic.reading]
-    state = held.declare(graph, "state.", working=True)
-    state |= statistic.update(batch, state, saw_logits=False)
-    shapes = {f"next_state.{name}": slot.working_shape for name, slot in statistic.slots().items()}
-    return graph.serialize({f"next_state.{name}": value for name, value in state.items()}, shapes)
+    update = form.fed(masking=True).link(_GpuGraph())
+    update.add("", held, working=True)
+    return update.serialize()
 
 
 class _GpuGraph(Graph):

@@ -1,0 +1,59 @@
+"""Cut a large batch into pieces whose intermediate tensors stay in the CPU's cache."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from graphmetrics.accumulator.arrays import Array
+from graphmetrics.runtime.buffers import Arrays
+from graphmetrics.statistics.inputs import Dims
+from graphmetrics.statistics.programs import Form
+from graphmetrics.statistics.reading import Layout
+from graphmetrics.statistics.statistic import LinkedStatistic
+
+
+def passes(
+    form: Form, statistics: Sequence[LinkedStatistic], *, strips: bool
+) -> Iterator[tuple[Form, Layout | None]]:
+    """A form for each way to cut the batch: into `strips` of a layout, or else into whole samples.
+
+    So a statistic that needs whole images does not make the others take them whole.
+    """
+    layouts, ways = dict(form.layouts), dict[Layout | None, list[LinkedStatistic]]()
+    for each in statistics:
+        layout = layouts[each.inputs]
+        ways.setdefault(
+            layout if strips and each.pointwise and layout and layout.spatial else None, []
+        ).append(each)
+    for layout, alike in ways.items():
+        own = tuple({each.inputs: layouts[each.inputs] for each in alike}.items())
+        yield replace(form, layouts=own, only=frozenset(alike)) if len(ways) > 1 else form, layout
+
+
+def cut(batch: Arrays, form: Form, size: int, layout: Layout | None) -> Iterator[Arrays]:
+    """Views with about `size` predictions each: runs of samples, or with a `layout` strips of one."""
+    first = next(iter(batch.values()))
+    if layout is None:
+        for rows in _slices(len(first), first.size // size):
+            yield {name: array[rows] for name, array in batch.items()}
+        return
+    class_axes = {"preds": layout.preds_axis, "target": layout.target_axis}
+    if form.feed.weight == "full":
+        # Weights have the shape of the labels, which is without the class axis of one-hot rows.
+        class_axes["weight"] = layout.target_axis if batch["weight"].ndim == batch["target"].ndim else None
+    axes = {name: _strip_axis(batch[name].shape, axis) for name, axis in class_axes.items()}
+    for sample in _slices(len(first), len(first)):
+        for strip in _slices(first.shape[axes["preds"]], first[0].size // size):
+            yield {n: _along(a[sample], axes[n], strip) if n in axes else a[sample] for n, a in batch.items()}
+
+
+def _slices(length: int, parts: int) -> list[slice]:
+    step = -(-length // max(parts, 1))
+    return [slice(start, start + step) for start in range(0, length, step)]
+
+
+def _strip_axis(shape: Dims, class_axis: int | None) -> int:
+    return next(axis for axis in range(1, len(shape)) if axis != class_axis and shape[axis] > 1)
+
+
+def _along(array: Array, axis: int, part: slice) -> Array:
+    return array[(slice(None),) * axis + (part,)]

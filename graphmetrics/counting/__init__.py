@@ -1,1 +1,0 @@
-"""Holds states on the CPU, and runs their update and merge graphs."""

@@ -1,0 +1,63 @@
+"""What a statistic takes: named ports, their padding, and what their shapes and values must be."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+Dims = tuple[int, ...]
+
+# Stands for a size that an exported graph leaves free. No class count equals it.
+FREE_SIZE = 2**40
+
+
+@dataclass(frozen=True)
+class InputPort:
+    """One tensor of a batch. Its values must be numbers that `dtype` holds.
+
+    Attributes:
+        name: An argument of `update`, "preds" or "target"; or one of its keys, as in "preds.boxes".
+        shape: That of one sample. A name is a free size: equal wherever it stands, and padded.
+        padding: What fills a free size, and an `optional` port that is not given.
+        classes: Makes the values whole numbers below this, or else the padding of a free size.
+        range: The least and the greatest value of a floating port.
+    """
+
+    name: str
+    dtype: str = "float32"
+    shape: tuple[int | str, ...] = ()
+    padding: float = 0
+    classes: int | None = None
+    range: tuple[float, float] | None = None
+    optional: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    """A statistic gets these as a `PortBatch`. The subclass `Reading` is for scores and their labels."""
+
+    ports: tuple[InputPort, ...]
+
+    def layout(self, shapes: Mapping[str, Dims]) -> Any:
+        """What a graph needs to know of a batch's shapes, or None. Raises `ValueError` if they do not fit."""
+        free_sizes(self.ports, shapes)
+
+
+def free_sizes(ports: Iterable[InputPort], shapes: Mapping[str, Dims]) -> dict[str, int]:
+    """The size of each named axis, and of "batch", in the ports that have a shape."""
+    wanted = {port.name: ("batch", *port.shape) for port in ports if port.name in shapes}
+    sizes: dict[str, int] = {}
+    for name, axes in wanted.items():
+        sizes = {
+            axis: n for axis, n in zip(axes, shapes[name], strict=False) if isinstance(axis, str)
+        } | sizes
+    filled = {name: tuple(sizes.get(str(axis), axis) for axis in axes) for name, axes in wanted.items()}
+    if any(shapes[name] != shape for name, shape in filled.items()):
+        given = " and ".join(f"{name} of shape {shown(shapes[name])}" for name in wanted)
+        raise ValueError(
+            f"{given} do not fit this metric: expected {' and '.join(map(shown, filled.values()))}"
+        )
+    return sizes
+
+
+def shown(shape: Iterable[int | str]) -> str:
+    return f"[{', '.join('?' if size == FREE_SIZE else str(size) for size in shape)}]"
