@@ -7,6 +7,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from numpy import ascontiguousarray
 
 from graphmetrics.accumulator.arrays import as_array, keyed_ports, of_ports, weighed
 from graphmetrics.accumulator.base import Accumulator
@@ -52,25 +53,27 @@ class CpuAccumulator(Accumulator):
         self.updater = Updater(self.updater.statistics, states, self._device)
 
     def update(self, preds: Any, target: Any, given_weight: Any, rows: GatheredRows | None = None) -> None:
-        if ports := keyed_ports(rows.wanted.statistics) if rows else self._ports:
+        wanted = rows.wanted if rows else None
+        if ports := keyed_ports(wanted.statistics) if wanted else self._ports:
             batch = of_ports(ports, preds, target)
-            key: tuple[Any, ...] = (
-                *((each.shape, each.dtype) for each in batch.values()),
-                rows and rows.wanted,
-            )
+            key: tuple[Any, ...] = wanted, *((each.shape, each.dtype) for each in batch.values())
         else:
-            preds, target = as_array("preds", preds), as_array("target", target)
-            batch = {"preds": preds, "target": target}
-            key = preds.shape, preds.dtype, target.shape, target.dtype, rows and rows.wanted
+            if not type(preds) is type(target) is np.ndarray:
+                preds, target = as_array("preds", preds), as_array("target", target)
+            batch = {"preds": ascontiguousarray(preds), "target": ascontiguousarray(target)}
+            key = wanted, preds.shape, preds.dtype, target.shape, target.dtype
         if (known := self._forms.get(key)) is None:
-            if len(self._forms) > 1000:
-                self._forms.clear()
+            # Only now, since a known form has dtypes that need no conversion.
+            given, batch = batch, {name: as_array(name, each) for name, each in batch.items()}
             if not any(each.size for each in batch.values()):
                 return
-            read, size = rows.wanted.statistics if rows else self.updater.statistics, _first(batch).size
-            form = replace(form_of(read, batch, bulk=size in BULK), rows=key[-1])
+            read, size = wanted.statistics if wanted else self.updater.statistics, _first(batch).size
             piece = PIECE * min(each.scores_per_entry for each in read)
-            known = self._forms[key] = form, piece, size < 2 * piece
+            known = replace(form_of(read, batch, bulk=size in BULK), rows=wanted), piece, size < 2 * piece
+            if len(self._forms) > 1000:
+                self._forms.clear()
+            if all(batch[name] is each for name, each in given.items()):
+                self._forms[key] = known
         form, piece, small = known
         if given_weight is not None or not small:
             self._update_whole(form, piece, batch, given_weight, rows)
@@ -147,7 +150,7 @@ def _emptied(updater: Updater) -> list[Arrays]:
 
 
 def _run(updater: Updater, form: Form, piece: Arrays, take: Callable[[Arrays], None] | None = None) -> None:
-    found = updater.run(form, {name: np.ascontiguousarray(each) for name, each in piece.items()})
+    found = updater.run(form, {name: ascontiguousarray(each) for name, each in piece.items()})
     if found and take:
         take(found)
 

@@ -55,9 +55,9 @@ class Measure(StateGroup):
 
         After an interrupt, the state holds all of the batch or none of it.
         """
-        self.count(preds, target, sample_weight, None)
+        self._update(preds, target, sample_weight, None)
 
-    def count(self, preds: Any, target: Any, weight: Any, rows: GatheredRows | None) -> None:
+    def _update(self, preds: Any, target: Any, weight: Any, rows: GatheredRows | None) -> None:
         """`update`, which also fills `rows`; see `graphmetrics.metrics.rows`."""
         if (accumulator := self._accumulator) is not None and not FORKING:
             with accumulator.lock:

@@ -58,7 +58,7 @@ class RowCounter:
     def update(self, preds: Any, target: Any) -> Arrays:
         """Counts all of the batch, or raises `ValueError` and counts none."""
         rows = GatheredRows(self._wanted(preds)[1])
-        (self._metrics.count if self._metrics else self._beside.update)(preds, target, None, rows)
+        (self._metrics._update if self._metrics else self._beside.update)(preds, target, None, rows)
         return {name: _packed(fields) for name, fields in rows.fields().items()}
 
     def check(self, preds: Any, target: Any) -> None:

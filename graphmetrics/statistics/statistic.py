@@ -24,7 +24,7 @@ State = dict[str, Value]
 INVALID = "invalid"
 # The evidence of what the scores are, where `scores` is "auto".
 SAW_LOGITS, RANGES = "saw_logits", "ranges"
-# Beside the tensors of `LinkedStatistic.decided`: whether they hold the scores as given, not clipped to [0, 1].
+# Beside the tensors of `decided`: whether they hold the scores as given, not clipped to [0, 1].
 UNCLIPPED = "unclipped"
 
 # Copying this many cells costs about as much as the nodes that guard an update in place.
