@@ -63,9 +63,10 @@ class Measure(StateGroup):
             with accumulator.lock:
                 if not accumulator.retired:
                     return accumulator.update(preds, target, weight, rows)
-        if not keyed_ports(metric.statistic for metric in self.members.values()):
+        waiting = any(metric.waits_for_shape for metric in self.members.values())
+        if waiting or not keyed_ports(metric.statistic for metric in self.members.values()):
             preds, target = as_tensor("preds", preds), as_tensor("target", target)
-            if not preds.size and not target.size and any(m.waits_for_shape for m in self.members.values()):
+            if waiting and not preds.size and not target.size:
                 return None
         with REGROUPING:
             self._write(
