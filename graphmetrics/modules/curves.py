@@ -147,7 +147,7 @@ class Thresholds(Step):
         return torch.cat([edges, torch.full_like(edges[:, :1], torch.inf)], 1)
 
 
-class Sums(NamedTuple):
+class RiemannAreas(NamedTuple):
     interpolation: Tensor
     minoring: Tensor
     majoring: Tensor
@@ -158,10 +158,10 @@ class RiemannSums(Step):
 
     example = "f64[L,P] f64[L,P]"
 
-    def forward(self, x: Tensor, y: Tensor) -> Sums:
+    def forward(self, x: Tensor, y: Tensor) -> RiemannAreas:
         left, right = y[:, :-1], y[:, 1:]
         heights = (left + right) / 2, torch.minimum(left, right), torch.maximum(left, right)
-        return Sums(*((_drop(x) * height).sum(1) for height in heights))
+        return RiemannAreas(*((_drop(x) * height).sum(1) for height in heights))
 
 
 class PrecisionAxes(NamedTuple):

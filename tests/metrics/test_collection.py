@@ -1,10 +1,12 @@
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
 import yaml
 
 import graphmetrics as gm
+from graphmetrics.accumulator import cpu
 
 
 def trio():
@@ -108,3 +110,26 @@ def test_metrics_from_yaml():
 def test_a_misspelling_gets_the_nearest_name(entry, message):
     with pytest.raises(ValueError, match=message):
         gm.from_config([entry])
+
+
+@pytest.mark.parametrize("weights", [None, (2,), (2, 30, 40)])
+def test_members_that_need_a_large_image_cut_differently_count_as_they_do_alone(weights, monkeypatch):
+    monkeypatch.setattr(cpu, "PIECE", 256)
+    random, options = np.random.default_rng(0), {"task": "multiclass", "num_classes": 3}
+    kinds = gm.AUROC, gm.LogLoss, gm.ExactMatch, partial(gm.DiceScore, aggregation_level="samplewise")
+    together, apart = (
+        gm.MetricCollection([kind(**options) for kind in kinds]),
+        [kind(**options) for kind in kinds],
+    )
+    for _ in range(2):
+        batch = random.normal(size=(2, 3, 30, 40)), random.integers(0, 3, (2, 30, 40))
+        weight = weights and random.random(weights)
+        for each in together, *apart:
+            each.update(*batch, weight)
+    np.testing.assert_allclose(
+        list(together.compute().values()), [each.compute() for each in apart], rtol=1e-12
+    )
+    before, batch[0][-1, -1, -1, -1] = together.state(), np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        together.update(*batch)
+    np.testing.assert_equal(together.state(), before)
