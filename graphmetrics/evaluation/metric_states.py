@@ -10,7 +10,7 @@ from graphmetrics.evaluation.ledger import Ledger, software_versions
 from graphmetrics.evaluation.sums import Groups, Sums
 from graphmetrics.metrics.collection import MetricCollection
 from graphmetrics.metrics.loading import load
-from graphmetrics.metrics.measure import Measure
+from graphmetrics.metrics.metric import Measure
 from graphmetrics.tasks.rows import Json
 from graphmetrics.tasks.stated import task_of
 

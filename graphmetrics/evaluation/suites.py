@@ -11,8 +11,7 @@ from graphmetrics.data.columns import Array
 from graphmetrics.metrics.areas import AUROC
 from graphmetrics.metrics.catalogue import from_config
 from graphmetrics.metrics.collection import MetricCollection
-from graphmetrics.metrics.measure import Measure
-from graphmetrics.metrics.metric import Metric
+from graphmetrics.metrics.metric import Measure, Metric
 from graphmetrics.runtime.session import CPU_PROVIDER, Device
 from graphmetrics.tasks.options import HeadOptions
 from graphmetrics.tasks.registry import as_entries

@@ -6,10 +6,10 @@ from typing import Any
 from graphmetrics.metrics.classifier import ClassifierMetric
 from graphmetrics.metrics.collection import MetricCollection
 from graphmetrics.metrics.decisions import DecisionMetric
-from graphmetrics.metrics.measure import Measure
-from graphmetrics.metrics.metric import Metric
+from graphmetrics.metrics.metric import Measure, Metric
 from graphmetrics.metrics.regression import RegressionMetric, VectorMetric
 from graphmetrics.metrics.rows import FN, TP, decision_counts
+from graphmetrics.statistics.reading import Reading
 from graphmetrics.tasks.classification.task import Classification
 from graphmetrics.tasks.rows import Json, Rows
 from graphmetrics.tasks.task import Task
@@ -59,9 +59,11 @@ def task_of(suite: MetricCollection) -> tuple[Task, Rows, Json]:
 
 def _read_as(metric: Metric) -> Iterator[tuple[str, object, str]]:
     statistic, given = metric.statistic, "the state's options"
-    reading = statistic.reading
+    if not isinstance(reading := statistic.inputs, Reading):
+        yield "task", "custom", given
+        return
     yield "task", "regression" if reading.target == "real" else reading.task, given
-    if reading.target == "real" or reading.task == "custom":
+    if reading.target == "real":
         return
     if reading.task != "binary" and (reading.task, reading.scores) != ("multiclass", "labels"):
         yield "class axis", reading.class_axis, given

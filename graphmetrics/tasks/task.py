@@ -9,8 +9,7 @@ from graphmetrics.data.columns import Array
 from graphmetrics.data.dataset import ReadAs
 from graphmetrics.metrics.collection import MetricCollection
 from graphmetrics.metrics.figures import Figure
-from graphmetrics.metrics.measure import Measure
-from graphmetrics.metrics.metric import Metric
+from graphmetrics.metrics.metric import Measure, Metric
 from graphmetrics.metrics.rows import RowCounter, blocks, from_rows
 from graphmetrics.runtime.session import Device
 from graphmetrics.tasks.binding import Binding

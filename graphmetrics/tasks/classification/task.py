@@ -12,7 +12,7 @@ from graphmetrics.data.dataset import ReadAs
 from graphmetrics.data.labels import require_one_positive
 from graphmetrics.metrics.classifier import ClassifierMetric
 from graphmetrics.metrics.figures import Figure
-from graphmetrics.metrics.measure import Measure
+from graphmetrics.metrics.metric import Measure
 from graphmetrics.metrics.rows import FN, FP, TN, TP, RowCounter, blocks, decision_counts
 from graphmetrics.runtime.session import Device
 from graphmetrics.statistics.counts import ClassCounts, Decisions, LabelCounts
