@@ -42,13 +42,12 @@ from graphmetrics.metrics.regression import (
 )
 from graphmetrics.metrics.segmentation import DiceScore, MeanIoU
 from graphmetrics.metrics.thresholds import AUC, ThresholdCounts
+from graphmetrics.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from graphmetrics.evaluation import compare, evaluate
     from graphmetrics.export.attach import attach
     from graphmetrics.export.custom import export_statistic
-
-__version__ = "0.1.0"
 
 __all__ = [
     "AUC",

@@ -19,7 +19,7 @@ from graphmetrics.tasks.task import significant
 
 _CHUNK_VALUES = 1 << 20
 _CHUNK_CLASSES = 2048
-_PRIOR_DRAWS = 111
+_PRIOR_DRAWS, _SLIGHT = 111, 16.0
 
 
 class Estimate(NamedTuple):
@@ -80,10 +80,16 @@ class Bootstrap:
     ) -> dict[str, Array]:
         step, parts = max(1, _CHUNK_VALUES // prod(rows.shape[1:])), []
         held = np.flatnonzero(rows[..., [TP, FN]].any((0, 2))) if estimator.counts else np.zeros(0, int)
+        # A prior for a class that is never predicted would decide its precision alone.
+        predicted = held[rows[:, held][..., [TP, FP]].any((0, 2))] if len(held) else held
+        takers = predicted if len(predicted) else held
         for start in range(0, len(weights), step):
             sums = np.tensordot(weights[start : start + step], rows, 1)
             if prior and len(held):  # one for the whole, not one for each class, which would bias the means
-                where = np.arange(len(sums)), self._random.choice(held, len(sums))
+                where = (
+                    np.arange(len(sums)),
+                    self._random.choice(takers, len(sums)),
+                )
                 sums[(*where, slice(FN + 1))] += self._half_samples(len(sums), 3)
             elif estimator.over_classes:  # a class whose samples are left out goes with them
                 draws, classes = np.nonzero((sums[..., TP] + sums[..., FN])[:, held] == 0)
@@ -99,7 +105,9 @@ class Bootstrap:
             groups, resampled = len(models[0]), partial(self._with_change, estimator, models)
             values, drawn = resampled(np.ones((1, groups))), resampled(self._weights(estimator), prior=True)
             if estimator.counts and groups and (estimator.over_classes or len(models) > 1):
-                priors = resampled(np.ones((_PRIOR_DRAWS, groups)), prior=True)
+                # The prior alone, made slight and its effect magnified, as a small class would absorb it.
+                slight = resampled(np.full((_PRIOR_DRAWS, groups), _SLIGHT), prior=True)
+                priors = {name: at + _SLIGHT * (slight[name] - at) for name, at in values.items()}
                 without = resampled(1 - np.eye(groups)) if estimator.over_classes else {}
                 for name, draws in drawn.items():
                     centre = np.median(priors[name], 0)

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-import graphmetrics
 from graphmetrics.data.columns import Array
 from graphmetrics.evaluation.book import Book
 from graphmetrics.evaluation.contents import Contents
 from graphmetrics.runtime.session import ort
 from graphmetrics.tasks.rows import Json
+from graphmetrics.version import __version__
 
 
 @dataclass
@@ -73,7 +73,7 @@ def both(first: Any, second: Any) -> Any:
 
 def software_versions() -> dict[str, str]:
     return {
-        "graphmetrics": graphmetrics.__version__,
+        "graphmetrics": __version__,
         "onnxruntime": ort.__version__,
         "numpy": np.__version__,
         "python": platform.python_version(),

@@ -98,7 +98,7 @@ def make_closeness(task: Task) -> MetricCollection | None:
 
 
 @dataclass
-class Values:
+class Results:
     scalars: dict[str, float] = field(default_factory=dict)
     of_classes: dict[str, list[float]] = field(default_factory=dict)
     others: dict[str, Any] = field(default_factory=dict)  # further entries of the report
@@ -114,9 +114,9 @@ def _plain(value: Any) -> Any:
     return significant(value) if np.ndim(value) == 0 else np.asarray(value).tolist()
 
 
-def values(suite: Measure | None) -> Values:
+def values(suite: Measure | None) -> Results:
     """A number goes to `scalars`, as do a per-class metric's mean and an operating point's value."""
-    found, details = Values(), {}
+    found, details = Results(), {}
     for key, metric in suite.members.items() if suite else ():
         if key == "_confusion":
             found.others["confusion"] = sparse(metric.compute())

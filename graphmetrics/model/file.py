@@ -1,4 +1,4 @@
-"""A model file's interface and nodes. Its weights are dropped as soon as it is parsed."""
+"""A model file's interface and nodes. Its weights are passed over, unread."""
 
 import math
 import mmap
@@ -94,7 +94,7 @@ class Model:
 
     def __init__(self, path: Path, data: memoryview) -> None:
         self.path = path
-        self._model = model = _without_weights(data)
+        self._model = model = proto.parse(_without_weights(data))
         if not (model.HasField("ir_version") and model.graph.output):
             raise ValueError("it holds no graph")
         self.ir_version = model.ir_version
@@ -202,14 +202,34 @@ def _what_else(start: bytes, error: Exception) -> str:
     return next(causes, "it holds no ONNX graph; give an .onnx file")
 
 
-def _without_weights(data: memoryview) -> ModelProto:
-    model = proto.parse(data)
-    for tensor in _tensors(model):
-        if math.prod(tensor.dims) > _LARGEST_KEPT:
-            for field in ("raw_data", *proto.NUMBER_FIELDS):
-                tensor.ClearField(field)
-    # A message holds on to the memory of what is cleared from it.
-    return proto.parse(proto.to_bytes(model))
+def _without_weights(data: memoryview, message: Any = ModelProto.DESCRIPTOR) -> bytes:
+    """A message's bytes, less its large tensors' values: parsing would copy them, a gigabyte or more."""
+    kept, at = list[bytes | memoryview](), 0
+    while at < len(data):
+        start, (tag, body) = at, _varint(data, at)
+        number, at = _varint(data, body) if tag & 7 in (0, 2) else (0, body + (8 if tag & 7 == 1 else 4))
+        size, field = number if tag & 7 == 2 else 0, message.fields_by_number.get(tag >> 3)
+        if (at := at + size) > len(data):
+            raise ValueError("it is cut short or damaged")
+        if size <= _LARGEST_KEPT * 16 or field is None:
+            kept.append(data[start:at])
+        elif field.message_type:
+            inner = _without_weights(data[at - size : at], field.message_type)
+            length = (len(inner) >> shift & 127 | 128 * (shift < 28) for shift in range(0, 35, 7))
+            kept += [data[start:body], bytes(length), inner]
+        elif field.name not in ("raw_data", *proto.NUMBER_FIELDS):
+            kept.append(data[start:at])
+    return b"".join(kept)
+
+
+def _varint(data: memoryview, start: int) -> tuple[int, int]:
+    """Its value, and where it ends."""
+    value = 0
+    for count, byte in enumerate(data[start : start + 10]):
+        value |= (byte & 127) << 7 * count
+        if byte < 128:
+            return value, start + count + 1
+    raise ValueError("it is cut short or damaged")
 
 
 def _nodes(model: ModelProto) -> Iterator[NodeProto]:

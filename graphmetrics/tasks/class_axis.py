@@ -13,6 +13,8 @@ Axis = int | None  # None is no class axis: one score for each position
 
 _CHANNELS = (1, 3, 4)
 
+_LEAST_SIDE = 16  # pixels
+
 
 class AmbiguousError(ValueError):
     """Two readings fit, and give different numbers."""
@@ -70,11 +72,10 @@ def find_class_axis(shape: Shape, evidence: Evidence, task: str | None = None) -
 
 
 def _beside_a_picture(shape: Shape, axes: list[int]) -> Axis:
-    """Of saved [C, H, W] or [H, W, C]: the one end beside a square, or else that is far the shortest."""
+    """Of saved [C, H, W] or [H, W, C]: the end that is far too short for a side of the picture."""
     first, middle, last = (size if isinstance(size := shape[axis], int) else 0 for axis in axes)
-    square = middle in (first, last)
     for axis, own, other in ((axes[0], first, last), (axes[2], last, first)):
-        if own != middle if square else 2 * own <= min(middle, other):
+        if own < middle == other or (own < _LEAST_SIDE and 2 * own <= min(middle, other)):
             return axis
     return None
 
