@@ -22,6 +22,7 @@ from graphmetrics.reports.strict_json import finite
 _PAGE = Path(__file__).with_name("page")
 _MOST_THUMBNAILS = 48
 _MOST_SAMPLES = 200
+_MOST_FAILED_CLASSES = 50
 _LONGEST_LABEL = 21
 _THUMBNAIL_SIZE = (128, 128)
 
@@ -98,7 +99,7 @@ def render(report: Json, extras: Extras) -> str:
         subtitle=sections.subtitle(report),
         verdict=sections.verdict(report),
         passed=report["passed"],
-        alerts=[*sections.gates(report, None), *sections.warnings(report)],
+        alerts=[*sections.gates(report, _MOST_FAILED_CLASSES), *sections.warnings(report)],
         heads=heads,
         run=sections.run(report),
         style=Markup((_PAGE / "report.css").read_text(encoding="utf-8")),

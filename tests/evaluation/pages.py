@@ -61,6 +61,15 @@ def regression():
     return gm.compare(true + 5e-6 * noise[0], true + 1e-5 * noise[1], true, task="regression")
 
 
+def regression_alone():
+    """Values near 1,000, whose axes need long labels."""
+    true, noise = np.random.default_rng(0).normal(size=(2, 400, 1))
+    site = np.array(["north", "south"])[np.arange(400) % 2]
+    true = 1000 + true / 100
+    data = {"preds": true + noise * np.where(site == "south", 4e-3, 1e-3)[:, None], "y": true, "site": site}
+    return gm.evaluate(None, data, task="regression", slices="site")
+
+
 def many_scores():
     return toys.noisy_scores(5000, 1000, signal=4)
 
@@ -83,5 +92,5 @@ def equal_models():
 
 KINDS = {
     make.__name__: make
-    for make in (binary, multiclass, multilabel, masks, regression, many_classes, compare, equal_models)
+    for make in (binary, multiclass, multilabel, masks, regression, regression_alone, many_classes, compare, equal_models)
 }

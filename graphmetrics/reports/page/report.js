@@ -61,7 +61,8 @@ function heatMap({ names, labels }, shown, chosen, cells, support, signed) {
     return make("td", { style, title, class: depth > 0.7 ? "deep" : "" }, brief(count));
   };
   const rows = shown.map((row) => make("tr", {}, label(row), ...shown.map((column) => cell(row, column))));
-  const heading = make("thead", {}, make("tr", {}, make("th", {}), ...shown.map(label)));
+  const turned = shown.some((at) => labels[at].length > 3) ? "turned" : "";
+  const heading = make("thead", { class: turned }, make("tr", {}, make("th", {}), ...shown.map(label)));
   const style = `--side: ${Math.max(22, Math.min(56, 380 / shown.length))}px`;
   return make("table", { style }, heading, make("tbody", {}, ...rows));
 }
@@ -110,10 +111,10 @@ function showConfusion(card, drawings) {
   card.onchange();
 }
 
-// Round values within a range, as [value, text].
-function ticks([low, high], most) {
-  const unit = 10 ** Math.floor(Math.log10((high - low) / most));
-  const step = unit * [1, 2, 5, 10, 20].find((factor) => (high - low) / (unit * factor) <= most);
+// Two to six round values within a range, as [value, text].
+function ticks([low, high]) {
+  const unit = 10 ** Math.floor(Math.log10((high - low) / 5));
+  const step = unit * [1, 2, 5, 10, 20].find((factor) => (high - low) / (unit * factor) <= 5);
   const first = Math.ceil(low / step - 1e-9);
   return Array.from({ length: Math.floor(high / step + 1e-9) - first + 1 }, (_, at) => {
     const value = Number(((first + at) * step).toPrecision(12));
@@ -124,11 +125,12 @@ function ticks([low, high], most) {
 
 function plot(chart) {
   const widest = (marks) => 7.5 * Math.max(...marks.map(([, text]) => text.length));
-  const up = ticks(chart.y.range, 5);
-  const across = ticks(chart.x.range, widest(ticks(chart.x.range, 5)) > 40 ? 3 : 5);
+  const [across, up] = [ticks(chart.x.range), ticks(chart.y.range)];
   const scale = ([low, high], from, to) => (value) => from + ((to - from) * (value - low)) / (high - low);
   const [left, right] = [26 + widest(up), 334 - widest(across) / 2];
   const [x, y] = [scale(chart.x.range, left, right), scale(chart.y.range, 240, 12)];
+  // Where labels would touch, only the outer two stay.
+  if (x(across[1][0]) - x(across[0][0]) < widest(across) + 4) for (const tick of across.slice(1, -1)) tick[1] = "";
   const [[x0, x1], [y0, y1]] = [chart.x.range, chart.y.range];
   const line = (kind, points) => make("polyline", { class: kind, points: points.map(([a, b]) => `${x(a)},${y(b)}`).join(" ") });
   const text = (attributes, words) => make("text", { "text-anchor": "middle", ...attributes }, words);
