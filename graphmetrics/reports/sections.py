@@ -37,7 +37,8 @@ class Section(NamedTuple):
         rows, named = self.rows[:most_samples], len(self.rows)
         if len(rows) < self.total:
             more = f"The first {len(rows):,} of {self.total:,}"
-            more += f"; the JSON report names {named:,}." if len(rows) < named else "."
+            others = "them all" if named == self.total else f"{named:,}"
+            more += f"; the JSON report names {others}." if len(rows) < named else "."
         elif most_rows is not None and len(self.worst) > most_rows:
             thin = [at for at, support in self.worst if support < _FEW]
             passed_over = set(thin[_FEW:])

@@ -38,7 +38,8 @@ def render(report: Json, *, all_rows: bool = False) -> str:
 
 
 def _text(cell: Cell, room: int) -> str:
-    text = click.style(printable(cell.text).rjust(room), fg=_COLOURS.get(cell.tone))
+    text = printable(cell.text).rjust(room)
+    text = click.style(text, fg=_COLOURS[cell.tone]) if cell.tone else text
     return f"{text} {click.style(printable(cell.note), dim=True)}" if cell.note else text
 
 
