@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from graphmetrics.data.preprocessing import describe_preprocessing
 from graphmetrics.reports import cells
 from graphmetrics.reports.cells import Cell, Json
 
@@ -225,18 +226,6 @@ def all_findings(report: Json) -> Iterator[Section]:
     for head in heads(report):
         prefix = f"{head['output']}: " if "outputs" in report else ""
         yield from (section._replace(title=prefix + section.title) for section in findings(head))
-
-
-def describe_preprocessing(steps: Json) -> str:
-    parts = [f"{steps['input']}: {steps['dtype']}"]
-    if "layout" in steps:
-        size = "x".join(map(str, steps["size"])) if steps["size"] else "any size"
-        parts += [
-            f"{steps['layout']} {size} {steps['color']}",
-            f"resize {steps['resize']} ({steps['interpolation']})",
-        ]
-    parts += [f"{key} {','.join(f'{value:.6g}' for value in steps[key])}" for key in ("scale", "mean", "std")]
-    return "; ".join(parts)
 
 
 def facts(report: Json) -> dict[str, str]:
