@@ -85,10 +85,15 @@ def verdict(report: Json) -> str | None:
 
 
 def worst_first(head: Json, rows: Sequence[Json], name: str = "") -> list[Json]:
-    """By the figure `name`, or else the classes' leading one. Undefined values go last."""
+    """By the figure `name` or its change; by default, the classes' leading one. Undefined values go last."""
     name = name or head["class_figures"][0]
     sign = -1 if head["figures"][name]["higher_is_better"] is False else 1
-    return sorted(rows, key=lambda row: math.inf if math.isnan(row[name]) else sign * row[name])
+
+    def gain(row: Json) -> float:
+        value: float = row[name]["change"] if isinstance(row[name], dict) else row[name]
+        return math.inf if math.isnan(value) else sign * value
+
+    return sorted(rows, key=gain)
 
 
 def _figures(head: Json, title: str, values: Json, intervals: Json, lines: Sequence[str]) -> Section:
@@ -201,16 +206,13 @@ def samples(head: Json) -> Iterator[Section]:
 def _slices(head: Json) -> Iterator[Section]:
     for column, slices in head["slices"].items():
         parts = [
-            each
-            | each["metrics"]
-            | each.get("changes", {})
+            {**each, **each["metrics"], **each.get("changes", {})}
             | {"name": each["value"], "support": each["samples"]}
             for each in slices
         ]
-        if parts:
-            yield _breakdown(
-                head, f"By {column}, worst first", (column, "samples"), parts, head["slice_figures"]
-            )
+        names = [name for name in head["slice_figures"] if name in parts[0]]
+        parts = worst_first(head, parts, names[0]) if names else parts
+        yield _breakdown(head, f"By {column}, worst first", (column, "samples"), parts, names)
 
 
 def findings(head: Json) -> list[Section]:

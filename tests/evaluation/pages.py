@@ -92,5 +92,15 @@ def equal_models():
 
 KINDS = {
     make.__name__: make
-    for make in (binary, multiclass, multilabel, masks, regression, regression_alone, many_classes, compare, equal_models)
+    for make in (
+        binary,
+        multiclass,
+        multilabel,
+        masks,
+        regression,
+        regression_alone,
+        many_classes,
+        compare,
+        equal_models,
+    )
 }

@@ -86,7 +86,10 @@ def test_after_back_the_controls_name_what_is_shown(browser, page, kind, width):
     if fresh["filter"]:
         browser.driver.find_element("css selector", ".filter").send_keys("99")
     chosen = browser.run(CHOSEN)
-    assert chosen["curves"] is None or chosen["titles"][0] == f"ROC: {chosen['curves']}" != fresh["titles"][0]
+    assert (
+        chosen["curves"] is None
+        or chosen["titles"][0] == f"ROC, class {chosen['curves']}" != fresh["titles"][0]
+    )
     Path("elsewhere.html").write_text("<p>Elsewhere</p>")
     browser.open("elsewhere.html", width)
     browser.driver.back()

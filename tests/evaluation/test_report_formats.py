@@ -114,6 +114,26 @@ def test_a_failed_gate_names_its_classes_or_counts_the_rest():
         assert f"({'; '.join(names[:12])})" in text
 
 
+def test_slices_are_shown_worst_first_by_the_figures_direction():
+    def order(report):
+        return re.findall(r"^  (east|north|south) ", shown(report), re.MULTILINE)
+
+    assert order(pages.multiclass()) == ["south", "north", "east"]
+    assert order(pages.regression_alone()) == ["south", "north"]
+    site, true = np.array(["east", "north", "south"]).repeat(40), np.arange(120.0)[:, None]
+    before, after = true + np.repeat([9, 1, 1], 40)[:, None], true + np.repeat([8, 2, 5], 40)[:, None]
+    report = gm.compare(before, after, {"y": true, "site": site}, task="regression", slices="site")
+    assert order(report) == ["south", "north", "east"]
+
+
+@pytest.mark.parametrize("format", ["terminal", "markdown", "junit", "html"])
+def test_a_regression_shows_small_errors_and_its_worst_samples(format):
+    text = pages.regression().render(format)
+    assert "Worst samples" in text
+    assert "8.10e-06" in text
+    assert re.search(r"\[\+3\.\d\de-06, \+4\.\d\de-06\]", text)
+
+
 def test_columns_of_changes_are_headed_so():
     header = re.search(r"^  class .*", shown(pages.equal_models()), re.MULTILINE)[0]
     changes = ["precision change", "f1 change", "iou change"]

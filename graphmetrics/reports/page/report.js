@@ -177,7 +177,7 @@ function showCharts(card, { names, worst, charts }) {
   }
   card.onchange = () => {
     const at = menu.selectedIndex;
-    const chosen = (chart) => (chart.classes ? { ...chart, ...chart.classes[at], title: `${chart.title}: ${names[at]}` } : chart);
+    const chosen = (chart) => (chart.classes ? { ...chart, ...chart.classes[at], title: `${chart.title}, class ${names[at]}` } : chart);
     card.querySelector(".row").replaceChildren(...charts.map(chosen).map(figure));
   };
   card.onchange();
