@@ -31,8 +31,8 @@ _THUMBNAIL_SIZE = (128, 128)
 class Extras:
     """What the page shows beyond the JSON report."""
 
-    charts: Callable[[str], Sequence[Json]]  # by an output's name; `tasks.charts` describes a chart
-    gallery: Callable[[str], Sequence[Json]]  # entries of the output's first list of samples, in turn
+    charts: Callable[[str], Sequence[Json] | None]  # by an output's name; see `tasks.charts`
+    gallery: Callable[[str], Sequence[Json] | None]  # samples of the output's first list, in turn
     picture: Callable[[int], "Image.Image | NDArray[Any] | None"]  # by a sample's index
 
 
@@ -51,7 +51,7 @@ def _thumbnail(picture: Image.Image | NDArray[Any]) -> str:
 
 
 def _gallery(head: Json, extras: Extras) -> Json | None:
-    samples = extras.gallery(head["output"])[:_MOST_THUMBNAILS]
+    samples = (extras.gallery(head["output"]) or ())[:_MOST_THUMBNAILS]
     pictures = [
         (sample["name"], sections.described(sample), _thumbnail(found))
         for sample in samples

@@ -53,7 +53,9 @@ def test_each_format_says_how_the_figures_were_made(hostile, format):
 def test_json_keeps_names_exactly_and_a_report_can_be_pickled(hostile):
     hostile.save("out.json")
     assert [row["name"] for row in json.loads(Path("out.json").read_text())["baseline"]["classes"]] == HOSTILE
-    assert pickle.loads(pickle.dumps(hostile)).to_dict() == hostile.to_dict()
+    copy = pickle.loads(pickle.dumps(hostile))
+    assert copy.to_dict() == hostile.to_dict()
+    assert "Broken samples" in copy.render("html")
     with pytest.raises(ValueError, match=r"\.html"):
         hostile.save("out.pdf")
 
