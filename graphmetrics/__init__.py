@@ -3,51 +3,53 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from graphmetrics.metrics.areas import AUROC, EER, AveragePrecision
-from graphmetrics.metrics.catalogue import METRICS, from_config
-from graphmetrics.metrics.collection import MetricCollection
-from graphmetrics.metrics.curves import ROC, PrecisionRecallCurve
-from graphmetrics.metrics.decisions import CohenKappa, ConfusionMatrix, ExactMatch, MatthewsCorrCoef
-from graphmetrics.metrics.from_torchmetrics import from_torchmetrics
-from graphmetrics.metrics.loading import from_bytes, load
-from graphmetrics.metrics.metric import Metric
-from graphmetrics.metrics.operating_points import (
-    BestF1Threshold,
-    PrecisionAtFixedRecall,
-    RecallAtFixedPrecision,
-    SensitivityAtSpecificity,
-    SpecificityAtSensitivity,
-)
-from graphmetrics.metrics.probability import BrierScore, CalibrationError, LogLoss
-from graphmetrics.metrics.ratios import (
-    Accuracy,
-    F1Score,
-    FBetaScore,
-    HammingDistance,
-    JaccardIndex,
-    NegativePredictiveValue,
-    Precision,
-    Recall,
-    Specificity,
-    StatScores,
-)
-from graphmetrics.metrics.regression import (
-    CosineSimilarity,
-    MaxError,
-    MeanAbsoluteError,
-    MeanSquaredError,
-    PearsonCorrCoef,
-    R2Score,
-    SignalNoiseRatio,
-)
-from graphmetrics.metrics.segmentation import DiceScore, MeanIoU
-from graphmetrics.metrics.thresholds import AUC, ThresholdCounts
+# At once, to turn onnxruntime's telemetry off and to report a damaged install.
+import graphmetrics.runtime.loader  # noqa: F401
 from graphmetrics.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from graphmetrics.evaluation import compare, evaluate
     from graphmetrics.export.attach import attach
     from graphmetrics.export.custom import export_statistic
+    from graphmetrics.metrics.areas import AUROC, EER, AveragePrecision
+    from graphmetrics.metrics.catalogue import METRICS, from_config
+    from graphmetrics.metrics.collection import MetricCollection
+    from graphmetrics.metrics.curves import ROC, PrecisionRecallCurve
+    from graphmetrics.metrics.decisions import CohenKappa, ConfusionMatrix, ExactMatch, MatthewsCorrCoef
+    from graphmetrics.metrics.from_torchmetrics import from_torchmetrics
+    from graphmetrics.metrics.loading import from_bytes, load
+    from graphmetrics.metrics.metric import Metric
+    from graphmetrics.metrics.operating_points import (
+        BestF1Threshold,
+        PrecisionAtFixedRecall,
+        RecallAtFixedPrecision,
+        SensitivityAtSpecificity,
+        SpecificityAtSensitivity,
+    )
+    from graphmetrics.metrics.probability import BrierScore, CalibrationError, LogLoss
+    from graphmetrics.metrics.ratios import (
+        Accuracy,
+        F1Score,
+        FBetaScore,
+        HammingDistance,
+        JaccardIndex,
+        NegativePredictiveValue,
+        Precision,
+        Recall,
+        Specificity,
+        StatScores,
+    )
+    from graphmetrics.metrics.regression import (
+        CosineSimilarity,
+        MaxError,
+        MeanAbsoluteError,
+        MeanSquaredError,
+        PearsonCorrCoef,
+        R2Score,
+        SignalNoiseRatio,
+    )
+    from graphmetrics.metrics.segmentation import DiceScore, MeanIoU
+    from graphmetrics.metrics.thresholds import AUC, ThresholdCounts
 
 __all__ = [
     "AUC",
@@ -101,16 +103,37 @@ __all__ = [
     "load",
 ]
 
-# These bring in more than numpy and onnxruntime, so they load on first use.
-_LAZY = {
-    "attach": "export.attach",
-    "compare": "evaluation",
-    "evaluate": "evaluation",
-    "export_statistic": "export.custom",
+# Each name loads its module on first use, so a program pays only for the metrics that it has.
+_MODULES = {
+    "evaluation": "compare evaluate",
+    "export.attach": "attach",
+    "export.custom": "export_statistic",
+    "metrics.areas": "AUROC EER AveragePrecision",
+    "metrics.catalogue": "METRICS from_config",
+    "metrics.collection": "MetricCollection",
+    "metrics.curves": "ROC PrecisionRecallCurve",
+    "metrics.decisions": "CohenKappa ConfusionMatrix ExactMatch MatthewsCorrCoef",
+    "metrics.from_torchmetrics": "from_torchmetrics",
+    "metrics.loading": "from_bytes load",
+    "metrics.metric": "Metric",
+    "metrics.operating_points": "BestF1Threshold PrecisionAtFixedRecall RecallAtFixedPrecision "
+    "SensitivityAtSpecificity SpecificityAtSensitivity",
+    "metrics.probability": "BrierScore CalibrationError LogLoss",
+    "metrics.ratios": "Accuracy F1Score FBetaScore HammingDistance JaccardIndex "
+    "NegativePredictiveValue Precision Recall Specificity StatScores",
+    "metrics.regression": "CosineSimilarity MaxError MeanAbsoluteError MeanSquaredError "
+    "PearsonCorrCoef R2Score SignalNoiseRatio",
+    "metrics.segmentation": "DiceScore MeanIoU",
+    "metrics.thresholds": "AUC ThresholdCounts",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'graphmetrics' has no attribute {name!r}")
-    return getattr(import_module(f"graphmetrics.{_LAZY[name]}"), name)
+    for module, names in _MODULES.items():
+        if name in names.split():
+            return globals().setdefault(name, getattr(import_module(f"graphmetrics.{module}"), name))
+    raise AttributeError(f"module 'graphmetrics' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -37,6 +37,8 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
+        # Importing makes many objects and no garbage; collecting meanwhile takes 30 ms.
+        gc.set_threshold(100_000)
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command
 

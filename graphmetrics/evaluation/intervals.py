@@ -19,6 +19,7 @@ from graphmetrics.tasks.task import significant
 
 _CHUNK_VALUES = 1 << 20
 _CHUNK_CLASSES = 2048
+_FEWEST, _MANY = 10, 100  # groups: for any interval of a sum, and for the plain bootstrap's to hold
 _PRIOR_DRAWS, _SLIGHT = 111, 16.0
 
 
@@ -34,6 +35,12 @@ def _bounds(draws: Array, value: Array) -> Array:
     """The central 95% along axis 0, stretched to hold the value itself."""
     ordered, tail = np.sort(draws, axis=0), round(0.025 * (len(draws) + 1)) - 1
     return np.stack([np.minimum(ordered[tail], value), np.maximum(ordered[-1 - tail], value)], axis=-1)
+
+
+def _median(draws: Array) -> Array:
+    """Of an odd number. numpy's own takes 10 ms to import what it needs."""
+    middle: Array = np.sort(draws, axis=0)[len(draws) // 2]
+    return middle
 
 
 def _joined(parts: Sequence[Arrays], axis: int) -> dict[str, Array]:
@@ -91,6 +98,8 @@ class Bootstrap:
                     self._random.choice(takers, len(sums)),
                 )
                 sums[(*where, slice(FN + 1))] += self._half_samples(len(sums), 3)
+            elif prior and estimator.shares:
+                sums += self._half_samples(*sums.shape)
             elif estimator.over_classes:  # a class whose samples are left out goes with them
                 draws, classes = np.nonzero((sums[..., TP] + sums[..., FN])[:, held] == 0)
                 sums[draws, held[classes]] = 0
@@ -102,27 +111,40 @@ class Bootstrap:
         for estimator in estimators:
             if len(models := self._rows(estimator, views)) < len(views):
                 continue
-            groups, resampled = len(models[0]), partial(self._with_change, estimator, models)
-            values, drawn = resampled(np.ones((1, groups))), resampled(self._weights(estimator), prior=True)
-            if estimator.counts and groups and (estimator.over_classes or len(models) > 1):
-                # The prior alone, made slight and its effect magnified, as a small class would absorb it.
-                slight = resampled(np.full((_PRIOR_DRAWS, groups), _SLIGHT), prior=True)
-                priors = {name: at + _SLIGHT * (slight[name] - at) for name, at in values.items()}
-                without = resampled(1 - np.eye(groups)) if estimator.over_classes else {}
-                for name, draws in drawn.items():
-                    centre = np.median(priors[name], 0)
-                    if without:  # a mean over small classes comes out of the bootstrap biased, and too narrow
-                        drawn[name] = centre + self._widened(draws, without[name], models[0])
-                    # A change that rests on a few samples needs a whole sample each way (Bonett and Price).
-                    drawn[name][:, -1] += np.resize(priors[name][:, -1] - centre[-1], len(draws))
+            values = self._with_change(estimator, models, np.ones((1, len(models[0]))))
+            drawn = self._drawn(estimator, models, values)
             for name, (value,) in values.items():
                 bounds = _bounds(drawn[name], value)
-                if estimator.over_classes:
-                    bounds[:-1] = bounds[:-1].clip(0, 1)
                 if not estimator.counts:
                     value, bounds = (np.vectorize(significant)(each) for each in (value, bounds))
+                    bounds = bounds if estimator.shares or len(models[0]) >= _FEWEST else bounds * np.nan
                 found[name] = Estimate(value[:-1], bounds[:-1], bounds[-1])
         return found
+
+    def _drawn(self, estimator: Estimator, models: Sequence[Array], values: Arrays) -> dict[str, Array]:
+        """The bootstrap's draws, mended where it is known to be too narrow."""
+        groups, resampled = len(models[0]), partial(self._with_change, estimator, models)
+        drawn, centres = resampled(self._weights(estimator), prior=True), dict(values)
+        if estimator.counts:
+            sizes = np.count_nonzero(models[0][..., TP] + models[0][..., FN], axis=0)
+            sizes = sizes[sizes > 0] if estimator.over_classes else sizes[:0]
+        else:
+            sizes = np.array([groups] * (groups >= _FEWEST and not estimator.shares))
+        few = bool((sizes < _MANY).any())
+        if estimator.counts and groups and (few or len(models) > 1):
+            # The prior alone, made slight and its effect magnified, as a small class would absorb it.
+            slight = resampled(np.full((_PRIOR_DRAWS, groups), _SLIGHT), prior=True)
+            priors = {name: at + _SLIGHT * (slight[name] - at) for name, at in values.items()}
+            centres = {name: _median(each) for name, each in priors.items()}
+        else:
+            priors = {}
+        for name, without in resampled(1 - np.eye(groups)).items() if few else ():
+            centre = centres[name] if estimator.counts else _median(drawn[name])
+            drawn[name] = centre + self._widened(drawn[name], without, sizes)
+        for name, each in priors.items():
+            # A change that rests on a few samples needs a whole sample each way (Bonett and Price).
+            drawn[name][:, -1] += np.resize(each[:, -1] - centres[name][-1], self._draws)
+        return drawn
 
     def _with_change(
         self, estimator: Estimator, models: Sequence[Array], weights: Array, *, prior: bool = False
@@ -134,19 +156,17 @@ class Bootstrap:
             for name in found[0]
         }
 
-    def _widened(self, draws: Array, without: Array, counts: Array) -> Array:
+    def _widened(self, draws: Array, without: Array, sizes: Array) -> Array:
         """Deviations as wide as the jackknife's, which has the figure `without` each group.
 
         A class of one sample has the same ratio in every draw, while leaving it out does change the mean.
         """
-        deviations: Array = draws - np.median(draws, axis=0)
-        sizes = np.count_nonzero(counts[..., TP] + counts[..., FN], axis=0)
-        if len(sizes := sizes[sizes > 0]):
-            # The jackknife takes a class of n labels for one of n - 1, but is right about false positives.
-            share = np.sqrt(np.sum(1 / sizes) / np.sum(1 / np.maximum(sizes - 1, 1)))
-            variance = np.nan_to_num(without.var(0)) * (len(counts) + 1.5) * share
-            lacking = np.sqrt(np.maximum(variance - deviations.var(0), 0))
-            deviations += lacking * self._random.standard_normal((len(draws), 1))
+        deviations: Array = draws - _median(draws)
+        # The jackknife takes a class of n labels for one of n - 1, but is right about false positives.
+        share = np.sqrt(np.sum(1 / sizes) / np.sum(1 / np.maximum(sizes - 1, 1)))
+        variance = np.nan_to_num(without.var(0)) * (len(without) + 1.5) * share
+        lacking = np.sqrt(np.maximum(variance - deviations.var(0), 0))
+        deviations += lacking * self._random.standard_normal((len(draws), 1))
         return deviations
 
     def by_class(

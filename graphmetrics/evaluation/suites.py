@@ -18,6 +18,8 @@ from graphmetrics.tasks.registry import as_entries
 from graphmetrics.tasks.stated import implied_by
 from graphmetrics.tasks.task import Task, significant
 
+_KEYS_OF_A_CLASS = "name", "support", "samples", "low_support", "intervals", "value"
+
 
 def as_objects(metrics: Any) -> Measure | None:
     """The user's metric objects as one; None for a configuration's list."""
@@ -56,12 +58,25 @@ def make_suite(task: Task, side: int, asked: Any, device: Device) -> MetricColle
     options, members = device_options(device) | task.metric_options(), dict[str, Metric]()
     for metrics in filter(None, (as_entries(task.default_metrics(side, device)), asked)):
         own = as_objects(metrics) or from_config(metrics, **options)
+        for key, metric in own.members.items() if metrics is asked else ():
+            _require_usable(key, metric, options, is_object=as_objects(asked) is not None)
         task.fit(own, side)
         if as_objects(metrics):
             own = copy.deepcopy(own)
             own.reset()
         members |= own.members
     return MetricCollection(members) if members else None
+
+
+def _require_usable(key: str, metric: Metric, options: Mapping[str, Any], *, is_object: bool) -> None:
+    if key[:1] == "_" or key in _KEYS_OF_A_CLASS:
+        raise ValueError(f"a report keeps the key {key!r} for itself; give the metric another alias")
+    # An object cannot tell a threshold that was set to the default from one that was left out.
+    if is_object and getattr(metric, "threshold", None) == 0.5 != options.get("threshold", 0.5):
+        raise ValueError(
+            f"the metric {key} has the threshold 0.5, and the run {options['threshold']:g}; give the metric "
+            "that too, or list it by name with the params {threshold: 0.5}"
+        )
 
 
 def hand_back(asked: Any, suite: MetricCollection | None) -> None:

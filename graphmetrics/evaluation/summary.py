@@ -101,7 +101,10 @@ class Summary:
         if task.positive is not None:
             for name, (values, intervals, change) in self.by_class.items():
                 at = task.positive
-                self.headline[name] = Estimate(values[:, at], intervals[:, at], change[at : at + 1].ravel())
+                if name not in self.values[0].scalars:
+                    self.headline[name] = Estimate(
+                        values[:, at], intervals[:, at], change[at : at + 1].ravel()
+                    )
         sides = [self._side(side) for side in range(len(self._views))]
         for side, warnings in zip(sides, task.suspicions(self.totals, sides), strict=True):
             side["warnings"] = warnings
@@ -190,8 +193,11 @@ class Summary:
         }
 
     def _intervals(self, estimates: dict[str, Estimate], side: int) -> dict[str, list[float]]:
+        figures = {**self.offer.of_candidate, **self.offer.metrics}
         return {
-            name: each.intervals[side].tolist() for name, each in estimates.items() if self.seed is not None
+            name: each.intervals[side].clip(*figures[name].range).tolist()
+            for name, each in estimates.items()
+            if self.seed is not None
         }
 
     def _classes(
@@ -275,7 +281,7 @@ class Summary:
     def _slices(self, side: int, *, changes: bool) -> Json:
         def row(value: str, groups: Groups, own: dict[str, Estimate], agreement: dict[str, Estimate]) -> Json:
             own = {name: each for name, each in own.items() if name in self.headline}
-            agreement = agreement if changes else {}
+            agreement = {name: each for name, each in agreement.items() if changes and name not in own}
             values = {name: each.values.tolist() for name, each in (own | agreement).items()}
             found = {
                 "value": value,
@@ -290,7 +296,11 @@ class Summary:
                 }
             return found
 
-        return {column: [row(*part) for part in parts] for column, parts in self._sliced.items() if parts}
+        return {
+            column: [row(*part) for part in parts]
+            for column, parts in self._sliced.items()
+            if parts and (self.headline or self.agreement)
+        }
 
     def gallery(self, report: Json) -> list[Json]:
         """Samples to show: some of each class in turn, the worst classes first, and then the worst others."""

@@ -3,6 +3,8 @@
 import logging
 import os
 
+import numpy  # noqa: F401  (20 ms quicker than when onnxruntime's extension imports it)
+
 from graphmetrics.runtime.builds import damage
 
 # Official builds report usage over the network unless this is set before they load.

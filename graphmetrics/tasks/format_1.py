@@ -45,6 +45,7 @@ def migrate(tree: Json, tensors: dict[str, Array]) -> None:
                 tree["notes"] = [*dict.fromkeys([*tree["notes"], _IGNORED])]
         if not plan["classes"]:
             plan = {key: plan[key] for key in plan.keys() - {"threshold", "ignored", "curves"}}
+            tree["notes"] = [*dict.fromkeys([*tree["notes"], _TOTALS])]
             rest: Json = {"slices": {}, "totals": {}, "examples": {}}
             tallies = [{"reading": plan["scores"], "whole": [{}, tree["samples"]], **rest}]
         # Every mask was scored at the output's size.
@@ -52,4 +53,5 @@ def migrate(tree: Json, tensors: dict[str, Array]) -> None:
         book |= {"task": plan, "readings": tallies if tree["samples"] else [], "read_as": {}, "marks": marks}
 
 
+_TOTALS = "A state of an earlier release kept only totals, so its samples are in no interval, slice or list."
 _IGNORED = "A state of an earlier release counted ignored positions in its agreement and closeness."

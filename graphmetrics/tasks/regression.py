@@ -1,6 +1,6 @@
 """Real values against real labels: one a sample, a vector, or a map such as depth."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,12 @@ class Regression(Task):
     @classmethod
     def graph_metrics(cls, name: str | None, count: int | None) -> dict[str, Any]:
         return {"mse": "MeanSquaredError", "mae": "MeanAbsoluteError"}
+
+    def ports(self, side: int, suite: Suite, preds: Array, target: Target) -> Iterator[tuple[Array, Any]]:
+        for values, labels in super().ports(side, suite, preds, target):
+            # A map is one output. Without an axis that says so, each of its rows would be taken for one.
+            lone = self.dense and self.positions == "pixels" and values.ndim == 3 and labels is not None
+            yield (values[:, None], labels[:, None]) if lone else (values, labels)
 
     def rows(self, found: Sequence[Arrays], suite: Suite, preds: Sequence[Array], target: Target) -> Rows:
         rows, labels = super().rows(found, suite, preds, target), target.labels

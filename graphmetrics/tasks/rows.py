@@ -40,6 +40,7 @@ class Estimator(NamedTuple):
     counts: bool = False  # the rows are [classes, 4]: tp, fp, fn and tn
     over_classes: bool = False  # the figures are means over the classes
     left_out: int | None = None  # the class that has no figures of its own
+    shares: bool = False  # the rows are counts of samples: wrong and right
 
 
 class Totals(NamedTuple):

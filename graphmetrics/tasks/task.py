@@ -103,6 +103,7 @@ class Task:
 
             def describe(row: int) -> Json:
                 own = {"error" if sign > 0 else key: significant(values[-1][row])}
+                own |= {"worse_by": significant(sizes[row])} if self.compares else {}
                 return self.describe([each[target.rows][row] for each in preds], target, row) | own
 
             rows.lists["worst"] = Ranking(sizes, describe)
@@ -240,7 +241,9 @@ def summed(strips: Sequence[Arrays]) -> dict[str, Array]:
 
 
 def blocks_of(found: Sequence[Arrays], names: Mapping[str, str]) -> dict[str, Array]:
-    return {f"{side}.{name}": each[name] for side, each in enumerate(found) for name in names.values()}
+    """Of those that every model has: class indices, for one, have no top five."""
+    shared = [name for name in names.values() if all(name in each for each in found)]
+    return {f"{side}.{name}": each[name] for side, each in enumerate(found) for name in shared}
 
 
 def significant(value: Any) -> float:

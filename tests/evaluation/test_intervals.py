@@ -96,15 +96,10 @@ def headline_coverage(simulate, trials):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("classes", "each", "trials"),
-    [
-        (30, 1, 200),
-        *(
-            pytest.param(*case, marks=pytest.mark.slow)
-            for case in [(2, 1, 400), (2, 50, 400), (10, 3, 400), (100, 2, 300), (1000, 1, 200)]
-        ),
-    ],
+    [(2, 1, 400), (2, 50, 400), (10, 3, 400), (30, 1, 400), (100, 2, 300), (1000, 1, 200)],
 )
 def test_means_over_small_classes_cover_the_truth(classes, each, trials):
     found = headline_coverage(lambda random: many_classes(random, classes, each), trials)

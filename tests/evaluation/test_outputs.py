@@ -256,7 +256,16 @@ def test_raw_scores_of_any_size_rank_as_they_are():
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((3, 8, 8), 1), ((8, 8, 21), 3), ((3, 8, 12), 1), ((12, 8, 3), 3), ((6, 8, 10), None)]
+    ("shape", "axis"),
+    [
+        ((3, 8, 8), 1),
+        ((24, 24, 21), 3),
+        ((3, 8, 12), 1),
+        ((12, 8, 3), 3),
+        ((6, 8, 10), None),
+        ((8, 8, 21), None),
+        ((32, 128, 70), None),
+    ],
 )
 def test_saved_multilabel_masks(shape, axis):
     scores, labels = RANDOM.random((30, *shape)), RANDOM.integers(2, size=(30, *shape))

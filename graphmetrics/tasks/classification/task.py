@@ -1,12 +1,13 @@
 """The classification task. Its rows are each class's tp, fp, fn and tn, in the block "decisions"."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, cast
 
 import numpy as np
 
+from graphmetrics.accumulator.locks import REGROUPING
 from graphmetrics.data.columns import Array
 from graphmetrics.data.dataset import ReadAs
 from graphmetrics.data.labels import require_one_positive
@@ -15,7 +16,7 @@ from graphmetrics.metrics.figures import Figure
 from graphmetrics.metrics.metric import Measure
 from graphmetrics.metrics.rows import FN, FP, TN, TP, RowCounter, blocks, decision_counts
 from graphmetrics.runtime.session import Device
-from graphmetrics.statistics.counts import ClassCounts, Decisions, LabelCounts
+from graphmetrics.statistics.counts import ClassCounts, Decisions, ExactCounts, LabelCounts
 from graphmetrics.statistics.reading import Reading
 from graphmetrics.statistics.score_kind import kind_of
 from graphmetrics.tasks.binding import Binding
@@ -88,6 +89,11 @@ class Classification(Task):
 
     def fit(self, metrics: Measure, side: int) -> None:
         metrics.adopt(count=self._count, names=self.classes, scores=self.scores[side], task=self.name)
+        ignores = self.labelling["ignore_index"] is not None or self.labelling["label_map"]
+        for metric in metrics.members.values():
+            if ignores and isinstance(metric, ClassifierMetric) and metric.ignore_index is None:
+                with REGROUPING:
+                    metric.become(replace(metric, ignore_index=self.ignored))
 
     # A row for each sample.
 
@@ -228,14 +234,7 @@ class Classification(Task):
         self, suite: Suite, names: Sequence[str], left_out: int | None = None
     ) -> Callable[[Array], Arrays]:
         """But for those whose names the user has given to metrics of the same axis."""
-        members = suite.members if suite else {}
-        taken = {
-            key
-            for key in members.keys() & names
-            if key not in RATIOS
-            or self.positive
-            or members[key].figure(key) == Figure(key, True, (0, 1), "class")
-        }
+        taken = {each.name for each in super().figures(suite) if each.axis or each.name not in RATIOS}
         return partial(ratios, tuple(name for name in names if name not in taken), self.exclusive, left_out)
 
     def estimators(self, suite: Suite) -> list[Estimator]:
@@ -259,7 +258,8 @@ class Classification(Task):
         metric = suite[key]
         counts = isinstance(metric.statistic, ClassCounts | LabelCounts)
         means = counts and self.name != "binary" and getattr(metric, "average", "micro") != "micro"
-        return Estimator(self.blocks(suite)[key], partial(figure_of, key, metric, result), counts, means)
+        figures, shares = partial(figure_of, key, metric, result), isinstance(metric.statistic, ExactCounts)
+        return Estimator(self.blocks(suite)[key], figures, counts, means, shares=shares)
 
     def agreement(self) -> tuple[Estimator, Estimator] | None:
         def estimator(ratio: str) -> Estimator:

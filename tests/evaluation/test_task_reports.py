@@ -188,3 +188,59 @@ def test_the_gallery_leads_with_the_worst_class():
     report = gm.evaluate(toys.colours(mix=np.array([[1, 0, 0], [0, 1, 0], [1, 0, 0]])), "data")
     assert {each["label"] for each in report["wrong_samples"]} == {"ant"}
     assert re.search(r"<figure.*?(ant|cat)/", report.render("html"), re.S)[1] == "cat"
+
+
+@pytest.mark.parametrize("void", [0, 255])
+def test_metric_objects_ignore_what_the_run_ignores(void):
+    scores, labels = toys.noisy_scores(300)
+    labels[::4] = void
+    own = gm.F1Score(average="macro")
+    for run in (1, 2):
+        report = gm.evaluate(scores, labels, ignore_index=void, metrics={"own": own})
+        assert report["metrics"]["own"] == pytest.approx(report["metrics"]["f1_macro"]) == own.compute()
+        assert own.state()["0.labelled"].sum() == run * (labels != void).sum()
+    with pytest.raises(ValueError, match=r"threshold 0\.5, and the run 0\.8"):
+        gm.evaluate(scores[:, 0], labels == 1, threshold=0.8, metrics=[gm.F1Score()])
+
+
+@pytest.mark.parametrize("shape", [(1, 16, 12), (16, 12)])
+def test_r2_of_a_map_is_over_all_its_pixels(shape):
+    random = np.random.default_rng(0)
+    depth = np.arange(16.0)[:, None] + random.normal(size=(30, *shape))
+    preds = depth + random.normal(size=depth.shape)
+    report = gm.evaluate(preds, depth, task="regression")
+    assert report["metrics"]["r2"] == pytest.approx(sk.r2_score(depth.ravel(), preds.ravel()))
+
+
+def test_scores_compare_with_class_indices_either_way():
+    scores, labels = toys.noisy_scores(200, 8)
+    for models in ((scores, scores.argmax(1)), (scores.argmax(1), scores)):
+        assert gm.compare(*models, labels)["similarity"]["agreement"] == 1
+
+
+@pytest.mark.parametrize("alias", ["recall", "f1", "accuracy", "f1_macro", "agreement", "snr_db"])
+@pytest.mark.parametrize(("classes", "average"), [(2, "micro"), (3, "micro"), (3, "none")])
+def test_an_alias_may_be_any_figures_name(alias, classes, average):
+    scores, labels = toys.noisy_scores(120, classes)
+    scores = scores[:, 1] - scores[:, 0] if classes == 2 else scores
+    data = {"a": scores, "b": scores + 0.3, "y": labels, "site": np.arange(120) % 2}
+    own = [{"name": "Specificity", "alias": alias, "params": {"average": average}}]
+    report = gm.compare("a", "b", data, metrics=own, slices="site", require="f1[*]>0.1")
+    assert report.passed
+    assert all(report.render(each) for each in ("terminal", "markdown", "html"))
+    low, high = report["baseline"]["intervals"][alias]
+    assert low < report["baseline"]["metrics"][alias] < high
+
+
+@pytest.mark.parametrize("alias", ["support", "_mine"])
+def test_an_alias_that_the_report_needs_is_refused(alias):
+    with pytest.raises(ValueError, match="another alias"):
+        gm.evaluate(*toys.noisy_scores(20), metrics=[{"name": "Recall", "alias": alias}])
+
+
+def test_a_few_samples_give_no_certainty_and_no_interval_out_of_range():
+    labels = np.arange(10) % 3
+    found = gm.evaluate(labels, labels, metrics=["ExactMatch", "MatthewsCorrCoef"])["intervals"]
+    assert found["ExactMatch"] == pytest.approx(found["accuracy"], abs=0.08)
+    assert found["MatthewsCorrCoef"][1] == 1
+    assert np.isnan(gm.evaluate([1.5, 2.5], [1.0, 2.0], task="regression")["intervals"]["mae"]).all()
