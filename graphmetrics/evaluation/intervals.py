@@ -5,7 +5,7 @@ prior, which makes a recall's interval Jeffreys': 10 right out of 10 is not take
 """
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
@@ -53,22 +53,22 @@ class Bootstrap:
     def __init__(self, groups: Groups, seed: int, *, dense: bool) -> None:
         self._groups, self._dense = groups, dense
         self._random = np.random.default_rng(seed)
+        self._drawn_weights: dict[bool, Array] = {}
         blocks = groups.blocks.values()
         self._used = np.atleast_1d(np.any([each.reshape(len(each), -1).any(1) for each in blocks], axis=0))
         self._draws = 999 if all(each.shape[1] <= 200 for each in blocks) else 399
 
-    @cached_property
-    def _exponentials(self) -> Array:
-        return self._random.standard_exponential((self._draws, self._used.sum()), np.float32)
-
     def _weights(self, estimator: Estimator) -> Array:
-        # Few groups make a spread that is itself uncertain; this widens it about as Student's t does.
-        groups = len(self._used) if estimator.counts and not self._dense else self._used.sum()
-        weights = self._exponentials ** np.float32(min(2.0, 1 + 2.3 / max(groups - 1, 1)))
-        if not estimator.counts:  # a sum's figure may depend on the number of samples
-            weights = weights / weights.mean(1, keepdims=True)
-        # With few bits in each weight, sums of counts are exact however BLAS shares them among threads.
-        return ((np.floor(weights * 256) + 0.5) / 256).astype(np.float64)
+        if (key := estimator.counts) not in self._drawn_weights:
+            # Few groups make a spread that is itself uncertain; this widens it about as Student's t does.
+            groups = len(self._used) if estimator.counts and not self._dense else self._used.sum()
+            weights = self._random.standard_exponential((self._draws, self._used.sum()), np.float32)
+            weights **= np.float32(min(2.0, 1 + 2.3 / max(groups - 1, 1)))
+            if not estimator.counts and weights.size:  # a sum's figure may depend on the number of samples
+                weights /= weights.mean(1, keepdims=True)
+            # With few bits in each weight, sums of counts are exact however BLAS shares them among threads.
+            self._drawn_weights[key] = ((np.floor(weights * 256) + 0.5) / 256).astype(np.float64)
+        return self._drawn_weights[key]
 
     def _rows(self, estimator: Estimator, views: Sequence[str], classes: Array | None = None) -> list[Array]:
         """Of the models that have the block."""

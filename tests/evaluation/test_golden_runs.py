@@ -1,7 +1,8 @@
-"""Run states of format 1, written at commit 79dac11, open, merge with new ones and resume.
+"""Run states of each format open, merge with new ones and resume. Format 1 was written at commit 79dac11.
 
 `golden/runs-1` holds their inputs and, in `reports.json.gz`, each one's command, the report of the saved
-state, and that of the whole run. All but "unfinished" are shard 1/2.
+state, and that of the whole run. All but "unfinished" are shard 1/2. `golden/runs-2` has the same of
+format 2, for those inputs.
 """
 
 import gzip
@@ -13,7 +14,9 @@ import pytest
 from toys import cli, cli_json, refusal
 
 GOLDEN = Path(__file__).parent.parent / "golden"
-RUNS = json.loads(gzip.decompress((GOLDEN / "runs-1" / "reports.json.gz").read_bytes()))
+RUNS, RUNS_2 = (
+    json.loads(gzip.decompress((GOLDEN / f"runs-{n}" / "reports.json.gz").read_bytes())) for n in "12"
+)
 
 
 def flat(value, path=()):
@@ -59,3 +62,19 @@ def test_an_old_shard_merges_with_a_new_one(name):
 def test_an_unfinished_run_resumes():
     resumed = cli_json(*opened("unfinished"), "--state", "old", "--resume")
     assert_holds(resumed, RUNS["unfinished"]["whole"])
+
+
+@pytest.mark.parametrize("name", RUNS_2)
+def test_a_shard_of_format_2_opens_and_merges(name):
+    shutil.copytree(GOLDEN / "runs-1", ".", dirs_exist_ok=True)
+    Path("old").write_bytes(gzip.decompress((GOLDEN / "runs-2" / f"{name}.state.gz").read_bytes()))
+    assert_holds(cli_json("report", "old"), RUNS_2[name]["saved"])
+    cli(*RUNS_2[name]["command"].split(), "--shard", "2/2", "--state", "new")
+    assert_holds(cli_json("report", "old", "new"), RUNS_2[name]["whole"])
+
+
+def test_a_report_says_what_a_state_of_format_1_lacks():
+    cli(*opened("regression"), "--shard", "2/2", "--state", "new")
+    merged = cli_json("report", "old", "new")
+    assert not merged["intervals"]
+    assert any("kept only totals" in warning for warning in merged["warnings"])
