@@ -59,7 +59,7 @@ def test_a_graph_is_valid_and_uses_allowed_operators(name):
     assert b".py" not in SHIPPED[name]
 
 
-@pytest.mark.parametrize("order", ["onnx, graphmetrics", "graphmetrics, onnx"])
+@pytest.mark.parametrize("order", ["onnx, graphmetrics.graphs.proto", "graphmetrics.graphs.proto, onnx"])
 def test_the_message_classes_live_beside_those_of_onnx(order):
     script = f"""
 import {order}

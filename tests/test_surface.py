@@ -56,7 +56,7 @@ print(peaks[1] / peaks[0])
 
 def test_a_subclass_leaves_the_registry_alone():
     script = """
-import importlib, graphmetrics as gm
+import importlib, graphmetrics.metrics.catalogue, graphmetrics as gm
 class Own(gm.LogLoss): ...
 print(sorted(importlib.reload(gm.metrics.catalogue).METRICS.keys() ^ gm.METRICS.keys()))
 """

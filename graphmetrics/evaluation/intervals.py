@@ -97,7 +97,8 @@ class Bootstrap:
                     np.arange(len(sums)),
                     self._random.choice(takers, len(sums)),
                 )
-                sums[(*where, slice(FN + 1))] += self._half_samples(len(sums), 3)
+                # Half a right sample, and half a wrong one, which is both a false positive and a miss.
+                sums[(*where, slice(FN + 1))] += self._half_samples(len(sums), 2)[:, [0, 1, 1]]
             elif prior and estimator.shares:
                 sums += self._half_samples(*sums.shape)
             elif estimator.over_classes:  # a class whose samples are left out goes with them

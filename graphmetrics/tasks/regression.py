@@ -46,7 +46,10 @@ class Regression(Task):
             size = labels[row].size
             spread = (np.arange(1, _POINTS_A_SAMPLE + 1) * 0.6180339887 % 1 * size).astype(np.intp)
             picks = np.arange(size) if size <= _POINTS_A_SAMPLE else spread
-            return {"values": [list(map(significant, each.flat[picks])) for each in (labels[row], *maps)]}
+            return {
+                "size": size,
+                "values": [list(map(significant, each.flat[picks])) for each in (labels[row], *maps)],
+            }
 
         if labels is not None:
             rows.lists["_points"] = Ranking(None, points)
@@ -67,10 +70,9 @@ class Regression(Task):
     def charts(self, totals: Totals, examples: Callable[[str], list[Json]], samples: int) -> Any:
         from graphmetrics.tasks.charts import regression_charts
 
-        drawn = [each["values"] for each in examples("_points")]
-        if not drawn:
+        if not (drawn := examples("_points")):
             return []
-        labels, *models = np.concatenate(drawn, axis=1)
+        labels, *models = np.concatenate([each["values"] for each in drawn], axis=1)
         roles = self.roles if self.compares else ("model",)
         points = {role: np.stack([labels, each], 1) for role, each in zip(roles, models, strict=True)}
-        return regression_charts(points, samples)
+        return regression_charts(points, samples * sum(each["size"] for each in drawn) // len(drawn))
