@@ -76,7 +76,7 @@ class Bootstrap:
         blocks = [each for each in found if each is not None]
         if classes is not None and estimator.counts:
             blocks = [each[:, classes] * (classes != estimator.left_out)[:, None] for each in blocks]
-        return [each[self._used].astype(float) for each in blocks]
+        return [each[self._used].astype(float, copy=False) for each in blocks]
 
     def _half_samples(self, *shape: int) -> Array:
         """Gamma(1/2), the weight of half a sample."""

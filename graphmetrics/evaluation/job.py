@@ -40,7 +40,7 @@ from graphmetrics.tasks.task import Task
 
 # Samples are read and counted a block at a time, which bounds memory and spreads the cost of each call.
 _BLOCK_VALUES = 1 << 21
-_BLOCK_ROWS = 1024
+_BLOCK_ROWS, _SAVED_BLOCK_ROWS = 1024, 8192
 # To reach a row of a compressed array is to inflate all before it.
 _TRIAL_VALUES = 1 << 26
 
@@ -153,7 +153,13 @@ class Job:
         sizes += [values.size for values in chain.from_iterable(samples)]
         sizes += outputs
         # A mask is held at its own size, which the model's says nothing of.
-        most = 4 if self._decodes and self._dense else _BLOCK_ROWS
+        most = (
+            4
+            if self._decodes and self._dense
+            else _BLOCK_ROWS
+            if runners or self.size is None
+            else _SAVED_BLOCK_ROWS
+        )
         rows = 1 << max(1, min(most, _BLOCK_VALUES // max(1, *sizes))).bit_length() - 1
         batch = lcm(*(source.batch_size or 1 for source in self.sources))
         return max(1, rows // batch) * batch

@@ -4,6 +4,7 @@ A sample's identity puts it in one of a fixed number of groups. Intervals come f
 they take no memory per sample and do not depend on order, sharding or resuming.
 """
 
+from bisect import insort
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -137,9 +138,10 @@ class Sums:
             self.totals[name] = self.totals.get(name, 0) + amount
 
     def _keep(self, key: str, examples: Sequence[Example]) -> None:
-        if examples:
-            every = sorted([*self.examples.get(key, ()), *examples], key=lambda e: (e[0], e[1], e[2]["name"]))
-            self.examples[key] = every[: _most_examples(key)]
+        for example in examples:
+            kept = self.examples.setdefault(key, [])
+            insort(kept, example, key=lambda each: (each[0], each[1], each[2]["name"]))
+            del kept[_most_examples(key) :]
 
     def merge(self, other: "Sums") -> None:
         self.whole.merge(other.whole)

@@ -228,6 +228,7 @@ class Metric(Measure, StateHolder):
         self.device = Device(self.provider, self.provider_options, self.threads)
         self.home = None
         self.known_provenance = Provenance()
+        self.graph_of_rows: bytes | None = None  # kept for `from_rows`
         self._summaries: dict[tuple[bool, Scale, str], bytes] = {}
         self._statistic = self._configure()
         if self._statistic is not None:

@@ -106,7 +106,9 @@ def from_rows(metric: Metric, rows: Array) -> tuple[Array, Array | None]:
     else:
         fields = np.split(rows, np.cumsum(list(source.row_widths.values()))[:-1], 1)
     feeds = {n: np.ascontiguousarray(f, float) for n, f in zip(source.row_widths, fields, strict=True)}
-    value, *each = shared_session(_summary_graph(metric, source), seldom=rows.size > 2**20).run(None, feeds)
+    if metric.graph_of_rows is None:
+        metric.graph_of_rows = _summary_graph(metric, source)
+    value, *each = shared_session(metric.graph_of_rows, seldom=rows.size > 2**20).run(None, feeds)
     return value, each[0] if each else None
 
 

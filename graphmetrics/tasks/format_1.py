@@ -20,7 +20,7 @@ def migrate(tree: Json, tensors: dict[str, Array]) -> None:
         views = [f"{side}.decisions" for side in sides if plan["labelled"]] + [AGREEMENT] * (len(sides) - 1)
 
         def groups(counts: str, samples: int, views: list[str] = views) -> list[object]:
-            return [dict(zip(views, map(tensor, tensors[counts]), strict=True)), samples]
+            return [dict(zip(views, map(tensor, tensors[counts].astype(float)), strict=True)), samples]
 
         tallies.sort(key=lambda tally: tally["reading"], reverse=True)  # probabilities before logits
         for tally in tallies:

@@ -168,7 +168,7 @@ class Classification(Task):
             both = found[1]["predicted"], found[0]["predicted"]
             rows.blocks[AGREEMENT] = self._agreement_counter.update(*both)["decisions"]
         for view in views:
-            rows.blocks[view] = counts = rows.blocks[view].astype(np.int64)
+            counts = rows.blocks[view]
             rows.totals[f"{view}.holders"] = np.count_nonzero(counts[..., TP] + counts[..., FN], axis=0)
         for side, each in enumerate(found):
             rows.totals |= {f"{side}.{name}": each[name] for name in ("ties", "ranges") if name in each}
@@ -329,7 +329,10 @@ class Classification(Task):
         return found
 
     def class_rows(self, totals: Totals, block: str, enough: int) -> dict[int, Json]:
-        support = (totals.sums[block][:, TP] + totals.sums[block][:, FN]).tolist()
+        held = totals.sums[block][:, TP] + totals.sums[block][:, FN]
+        support = (
+            held if (held % 1).any() else held.astype(np.int64)
+        ).tolist()  # a saved metric's may be weighted
         holders = totals.sums[f"{block}.holders"].tolist()
         listed: Sequence[int] = range(len(self.classes))
         if (
