@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+SIDES = "baseline", "candidate"  # of a comparison
+
 
 def suggestion(word: object, choices: Iterable[object]) -> str:
     """The nearest of the choices, as a question, or else all of them."""

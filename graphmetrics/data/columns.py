@@ -16,6 +16,8 @@ from graphmetrics.data.spelling import commonest_spellings
 
 Array = NDArray[Any]
 
+_SAMPLE_VALUES = 1 << 16
+
 _SCAN_VALUES = 1 << 20
 _PROBES = 16
 
@@ -54,6 +56,10 @@ class Column(ABC):
     @property
     def row_size(self) -> int:
         return int(np.prod(self.shape[1:], dtype=object))
+
+    def first_rows(self) -> Array:
+        """Enough to judge the column by, and the same for every shard."""
+        return self.read(0, min(len(self), max(1, _SAMPLE_VALUES // max(1, self.row_size))))
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Array: ...

@@ -10,11 +10,9 @@ from graphmetrics.data.masks import read_colors
 from graphmetrics.data.recipes import is_luxonis
 from graphmetrics.data.text import read_yaml
 from graphmetrics.evaluation.luxonis import luxonis_outputs
-from graphmetrics.evaluation.options import OPTIONS, PREPROCESSING, SIDES, checked, options_of
-from graphmetrics.options import suggestion
+from graphmetrics.evaluation.options import OPTIONS, PREPROCESSING, checked, options_of
+from graphmetrics.options import SIDES, suggestion
 from graphmetrics.tasks.options import HeadOptions, Settings
-
-checked_steps = checked  # the arguments of `Preprocessing`, from steps as a user or a recipe gives them
 
 # A file serves every command, and `compare` takes all that the others read from it.
 _KEYS = [name for name, each in options_of("compare").items() if not each.only and name != "config"]

@@ -16,7 +16,7 @@ import numpy as np
 from graphmetrics.data.columns import Array
 from graphmetrics.data.preprocessing import Feeder, Preprocessing
 from graphmetrics.data.recipes import CONVENTIONS, FILES, Steps, read_recipe
-from graphmetrics.evaluation.config import checked_steps
+from graphmetrics.evaluation.options import checked
 from graphmetrics.evaluation.runner import Runner
 from graphmetrics.tasks.masks import Target
 from graphmetrics.tasks.task import Task
@@ -119,7 +119,7 @@ def _rivals(runner: Runner, feeder: Feeder) -> dict[str, Preprocessing]:
         {"color": "rgb"} if "color" in given else {}
     )  # the channels are in that order already
     return {
-        flags: Preprocessing(**checked_steps({key: steps[key] for key in values if key in steps}) | kept)
+        flags: Preprocessing(**checked({key: steps[key] for key in values if key in steps}) | kept)
         for flags, steps in recipes.items()
     }
 

@@ -43,10 +43,6 @@ def _median(draws: Array) -> Array:
     return middle
 
 
-def _joined(parts: Sequence[Arrays], axis: int) -> dict[str, Array]:
-    return {name: np.concatenate([part[name] for part in parts], axis) for name in parts[0]}
-
-
 class Bootstrap:
     """`views` are what comes before a block's name for each model, such as "0." and "1."."""
 
@@ -105,7 +101,7 @@ class Bootstrap:
                 draws, classes = np.nonzero((sums[..., TP] + sums[..., FN])[:, held] == 0)
                 sums[draws, held[classes]] = 0
             parts.append(estimator.figures(sums))
-        return _joined(parts, 0)
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def estimates(self, estimators: Sequence[Estimator], views: Sequence[str]) -> dict[str, Estimate]:
         found = {}
@@ -125,26 +121,24 @@ class Bootstrap:
     def _drawn(self, estimator: Estimator, models: Sequence[Array], values: Arrays) -> dict[str, Array]:
         """The bootstrap's draws, mended where it is known to be too narrow."""
         groups, resampled = len(models[0]), partial(self._with_change, estimator, models)
-        drawn, centres = resampled(self._weights(estimator), prior=True), dict(values)
+        drawn = resampled(self._weights(estimator), prior=True)
         if estimator.counts:
             sizes = np.count_nonzero(models[0][..., TP] + models[0][..., FN], axis=0)
             sizes = sizes[sizes > 0] if estimator.over_classes else sizes[:0]
         else:
             sizes = np.array([groups] * (groups >= _FEWEST and not estimator.shares))
         few = bool((sizes < _MANY).any())
+        priors: dict[str, Array] = {}
         if estimator.counts and groups and (few or len(models) > 1):
             # The prior alone, made slight and its effect magnified, as a small class would absorb it.
             slight = resampled(np.full((_PRIOR_DRAWS, groups), _SLIGHT), prior=True)
             priors = {name: at + _SLIGHT * (slight[name] - at) for name, at in values.items()}
-            centres = {name: _median(each) for name, each in priors.items()}
-        else:
-            priors = {}
         for name, without in resampled(1 - np.eye(groups)).items() if few else ():
-            centre = centres[name] if estimator.counts else _median(drawn[name])
+            centre = _median((priors or drawn)[name])
             drawn[name] = centre + self._widened(drawn[name], without, sizes)
         for name, each in priors.items():
             # A change that rests on a few samples needs a whole sample each way (Bonett and Price).
-            drawn[name][:, -1] += np.resize(each[:, -1] - centres[name][-1], self._draws)
+            drawn[name][:, -1] += np.resize(each[:, -1] - _median(each[:, -1]), self._draws)
         return drawn
 
     def _with_change(
@@ -178,9 +172,8 @@ class Bootstrap:
         for estimator in estimators:
             weights, parts = self._weights(estimator), []
             for start in range(0, len(classes), _CHUNK_CLASSES):
-                if len(
-                    models := self._rows(estimator, views, classes[start : start + _CHUNK_CLASSES])
-                ) == len(views):
+                models = self._rows(estimator, views, classes[start : start + _CHUNK_CLASSES])
+                if len(models) == len(views):
                     parts.append(self._of_classes(estimator, models, weights))
             for name in parts[0] if parts else ():
                 values, intervals, changes = zip(*(part[name] for part in parts), strict=True)

@@ -152,14 +152,9 @@ class Job:
         sizes = [column.row_size for column in self._columns(self.dataset)] + [s.weight for s in self.sources]
         sizes += [values.size for values in chain.from_iterable(samples)]
         sizes += outputs
-        # A mask is held at its own size, which the model's says nothing of.
-        most = (
-            4
-            if self._decodes and self._dense
-            else _BLOCK_ROWS
-            if runners or self.size is None
-            else _SAVED_BLOCK_ROWS
-        )
+        most = _BLOCK_ROWS if runners or self.size is None else _SAVED_BLOCK_ROWS
+        if self._decodes and self._dense:
+            most = 4  # a mask is held at its own size, which the model's says nothing of
         rows = 1 << max(1, min(most, _BLOCK_VALUES // max(1, *sizes))).bit_length() - 1
         batch = lcm(*(source.batch_size or 1 for source in self.sources))
         return max(1, rows // batch) * batch
@@ -314,10 +309,8 @@ class Job:
         ]
         names, entries = [source.name for source in self.sources], []
         for at, (head, book, labels) in enumerate(zip(self.heads, ledger.books, block.labels, strict=True)):
-            preds, targets = (
-                [each.values[at][block.rows] for each in predictions],
-                [Target(slice(None), None)],
-            )
+            preds = [each.values[at][block.rows] for each in predictions]
+            targets = [Target(slice(None), None)]
             if labels is not None:
                 targets = head.targets(labels, block.frames, preds[0], head.options.score_at or "labels")
             entries += [(book, Entry(block.samples[each.rows], names, preds, each)) for each in targets]

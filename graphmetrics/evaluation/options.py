@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from graphmetrics.options import one_of
+from graphmetrics.options import SIDES, one_of
 
 File = str | os.PathLike[str]
 Words = str | Sequence[str]
@@ -14,7 +14,6 @@ Pairs = Mapping[str, str]
 Numbers = float | Sequence[float] | str
 Gates = Words | Mapping[str, float | str]
 
-SIDES = ("baseline", "candidate")
 PREPROCESSING = "Preprocessing"
 SPEC = "[KEY=]NAME[:OPTION=VALUE,...]"
 _EXPECTED = {bool: "true or false", int: "a whole number", float: "a number"}

@@ -81,7 +81,7 @@ class Report(Mapping[str, Any]):
 
 
 def offers(ledger: Ledger) -> list[gates.Offer]:
-    return [offer(book, timed=ledger.setup["models"][-1]["provider"] is not None) for book in ledger.books]
+    return [offer(ledger, book) for book in ledger.books]
 
 
 def report_on(
@@ -99,7 +99,7 @@ def report_on(
         book.task.require_settled(book.totals, [model["name"] for model in ledger.models], complete=not short)
     summaries = {book.task.output: Summary(ledger, book, seed, min_support) for book in ledger.books}
     reports = {output: each.report() for output, each in summaries.items()}
-    verdicts = gates.judge(checks, offers(ledger), reports, min_support)
+    verdicts = gates.judge(checks, [each.offer for each in summaries.values()], reports, min_support)
     several = len(reports) > 1
     warnings = [
         f"{name}: {text}" if several else text for name in reports for text in reports[name]["warnings"]

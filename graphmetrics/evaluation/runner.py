@@ -14,7 +14,7 @@ from graphmetrics.data.columns import Array, Column, Files
 from graphmetrics.data.dataset import Dataset
 from graphmetrics.data.preprocessing import Feeder, Preprocessing
 from graphmetrics.data.recipes import luxonis_steps, read_recipe
-from graphmetrics.evaluation.config import checked_steps
+from graphmetrics.evaluation.options import checked
 from graphmetrics.model import Port, read_model
 from graphmetrics.model.names import listed_names
 from graphmetrics.runtime.session import Device, describe_where, open_session, where_ran
@@ -114,7 +114,7 @@ class Runner(Source):
             whole = name != "the options" or settings.preprocess is None
             dropped = {*_VALUES} if whole and layer.keys() & _VALUES else set()
             dropped |= {*_GEOMETRY} if layer.keys() & (_GEOMETRY if whole else {"letterbox"}) else set()
-            steps = {key: steps[key] for key in steps.keys() - dropped} | checked_steps(layer)
+            steps = {key: steps[key] for key in steps.keys() - dropped} | checked(layer)
         return steps, [name for name, layer in layers.items() if layer]
 
     def open_output(self, options: HeadOptions, sample: list[Array], labels: Array | None) -> Output:

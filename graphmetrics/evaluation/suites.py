@@ -56,12 +56,17 @@ def make_suite(task: Task, side: int, asked: Any, device: Device) -> MetricColle
     if not task.labelled:
         return None
     options, members = device_options(device) | task.metric_options(), dict[str, Metric]()
-    for metrics in filter(None, (as_entries(task.default_metrics(side, device)), asked)):
-        own = as_objects(metrics) or from_config(metrics, **options)
-        for key, metric in own.members.items() if metrics is asked else ():
-            _require_usable(key, metric, options, is_object=as_objects(asked) is not None)
+    if defaults := as_entries(task.default_metrics(side, device)):
+        own: Measure = from_config(defaults, **options)
         task.fit(own, side)
-        if as_objects(metrics):
+        members |= own.members
+    if asked:
+        objects = as_objects(asked)
+        own = objects or from_config(asked, **options)
+        for key, metric in own.members.items():
+            _require_usable(key, metric, options, is_object=objects is not None)
+        task.fit(own, side)
+        if objects:  # they get the run's samples at its end
             own = copy.deepcopy(own)
             own.reset()
         members |= own.members

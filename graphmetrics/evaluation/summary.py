@@ -25,7 +25,8 @@ _LATENCIES = [Figure(f"latency_p{share}_ms", False, (0, math.inf)) for share in 
 _AGREEMENT = Figure(AGREEMENT, True, (0, 1), "class")
 
 
-def offer(book: Book, *, timed: bool) -> Offer:
+def offer(ledger: Ledger, book: Book) -> Offer:
+    timed = ledger.setup["models"][-1]["provider"] is not None
     task, suite = book.task, book.suites[0]
     figures, own = task.figures(suite), suite.members if suite else {}
     agreement = [_AGREEMENT] * bool(task.agreement())
@@ -75,7 +76,7 @@ class Summary:
     def __init__(self, ledger: Ledger, book: Book, seed: int | None, min_support: int) -> None:
         self.ledger, self.book, self.task, self.totals = ledger, book, book.task, book.totals
         self.seed, self.enough = seed, max(LOW_SUPPORT, 0 if book.task.dense else min_support)
-        self.offer = offer(book, timed=ledger.setup["models"][-1]["provider"] is not None)
+        self.offer = offer(ledger, book)
         self._views = [f"{side}." for side in range(len(book.suites))]
         self._bootstrap = Bootstrap(book.sums.whole, seed or 0, dense=self.task.dense)
 

@@ -19,6 +19,7 @@ from graphmetrics.data.preprocessing import Frame
 from graphmetrics.data.sources import SecondFile, is_path, open_file, split_reference
 from graphmetrics.data.spans import Span
 from graphmetrics.model import format_shape
+from graphmetrics.options import SIDES
 from graphmetrics.tasks.labels import choose_labels, label_columns, one_column_a_class
 from graphmetrics.tasks.masks import Target, targets
 from graphmetrics.tasks.options import HeadOptions, Settings
@@ -30,7 +31,6 @@ from graphmetrics.tasks.source import Output, Source
 
 Labels = Array | list[Array]  # masks from files keep their own sizes
 
-_SAMPLE_VALUES = 1 << 16
 _RARER = ("dequantize", "mask_colors", "mask_orientation")
 
 
@@ -138,7 +138,7 @@ class Binding:
             if output.dequantized and options.dequantize:
                 own["codes"] = "(code - {1:g}) * {0:g}".format(*options.dequantize), "given"
             sides.append({what: own[what] for what in own if what != "task"})
-        suffixes = (", baseline", ", candidate") if len(sides) == 2 else ("",)
+        suffixes = [f", {side}" for side in SIDES] if len(sides) == 2 else [""]
         for what in dict.fromkeys(["class axis", *(what for side in sides for what in side)]):
             if what != "scores" and all(side.get(what) == sides[0].get(what) for side in sides):
                 found[what] = sides[0][what]
@@ -202,7 +202,7 @@ class Binding:
         column = as_rows(column) if isinstance(column, Text) else column
         if is_text(column):
             return np.zeros(1)
-        return column.read(0, min(len(column), max(1, _SAMPLE_VALUES // max(1, column.row_size))))
+        return column.first_rows()
 
     def _choose(self, candidates: list[Column], dataset: Dataset) -> Column | None:
         output, options = self.output, self.options
@@ -228,7 +228,7 @@ class Binding:
         )
 
     def _first_labels(self, column: Column) -> Array | None:
-        rows = column.read(0, min(len(column), max(1, _SAMPLE_VALUES // max(1, column.row_size))))
+        rows = column.first_rows()
         with suppress(ValueError):
             return rows if isinstance(column, Files) or column.row_size > 1 else self._meaning(column, rows)
         return None

@@ -25,8 +25,6 @@ from graphmetrics.tasks.predictions import (
 from graphmetrics.tasks.scores import are_magnified
 from graphmetrics.tasks.source import Output, Predictions, Source
 
-_SAMPLE_VALUES = 1 << 16
-
 
 class Saved(Source):
     """`reference` is FILE, FILE:NAME, an array, the name of a column of the data, or None to find one."""
@@ -100,8 +98,8 @@ class Saved(Source):
                 f"{self.name} is one output, and several are configured; choose one with --output"
             )
         self._opened, (values,), column = True, sample, self._column
-        if column is not None:  # the same rows for every shard
-            values = column.read(0, min(len(column), max(1, _SAMPLE_VALUES // max(1, column.row_size))))
+        if column is not None:
+            values = column.first_rows()
         name = options.output or "predictions"
         read_as = (
             {}

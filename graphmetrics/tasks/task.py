@@ -11,6 +11,7 @@ from graphmetrics.metrics.collection import MetricCollection
 from graphmetrics.metrics.figures import Figure
 from graphmetrics.metrics.metric import Measure, Metric
 from graphmetrics.metrics.rows import RowCounter, blocks, from_rows
+from graphmetrics.options import SIDES
 from graphmetrics.runtime.session import Device
 from graphmetrics.tasks.binding import Binding
 from graphmetrics.tasks.masks import Target
@@ -18,7 +19,6 @@ from graphmetrics.tasks.rows import Arrays, Estimator, Json, Ranking, Rows, Tota
 
 Suite = MetricCollection | None
 UNRECORDED = "the state of an earlier release does not record why"
-ROLES = "baseline", "candidate"
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Task:
 
     @property
     def roles(self) -> tuple[str, ...]:
-        return ROLES if self.compares else ("predicted",)
+        return SIDES if self.compares else ("predicted",)
 
     @property
     def unit(self) -> str:
@@ -57,7 +57,7 @@ class Task:
         return self.positions if self.dense else "samples"
 
     def of_side(self, what: str, side: int) -> str:
-        return f"{what}, {ROLES[side]}" if self.compares else what
+        return f"{what}, {SIDES[side]}" if self.compares else what
 
     # Its metrics.
 
@@ -92,9 +92,10 @@ class Task:
 
     def rows(self, found: Sequence[Arrays], suite: Suite, preds: Sequence[Array], target: Target) -> Rows:
         """From each model's results."""
-        rows = Rows(blocks_of(found, self.blocks(suite)))
-        if suite is not None and (key := next(iter(suite.members))) in self.blocks(suite):
-            figure, block = suite[key].figure(key), self.blocks(suite)[key]
+        names = self.blocks(suite)
+        rows = Rows(blocks_of(found, names))
+        if suite is not None and (key := next(iter(suite.members))) in names:
+            figure, block = suite[key].figure(key), names[key]
             values = [from_rows(suite[key], each[block])[0] for each in found]
             assert figure is not None
             sign = -1 if figure.higher_is_better else 1

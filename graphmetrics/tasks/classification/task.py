@@ -330,14 +330,12 @@ class Classification(Task):
 
     def class_rows(self, totals: Totals, block: str, enough: int) -> dict[int, Json]:
         held = totals.sums[block][:, TP] + totals.sums[block][:, FN]
-        support = (
-            held if (held % 1).any() else held.astype(np.int64)
-        ).tolist()  # a saved metric's may be weighted
+        # A saved metric's may be weighted.
+        support = (held if (held % 1).any() else held.astype(np.int64)).tolist()
         holders = totals.sums[f"{block}.holders"].tolist()
         listed: Sequence[int] = range(len(self.classes))
-        if (
-            self.dense and len(self.classes) > MOST_CURVE_CLASSES and not self.curves
-        ):  # most of a vocabulary never occurs
+        # Most of a vocabulary never occurs.
+        if self.dense and len(self.classes) > MOST_CURVE_CLASSES and not self.curves:
             views = [each for name, each in totals.sums.items() if name.endswith(("decisions", AGREEMENT))]
             listed = np.flatnonzero(sum(each[:, [TP, FP, FN]].sum(1) for each in views)).tolist()
         return {
