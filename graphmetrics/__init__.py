@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from graphmetrics.metrics.collection import MetricCollection
     from graphmetrics.metrics.curves import ROC, PrecisionRecallCurve
     from graphmetrics.metrics.decisions import CohenKappa, ConfusionMatrix, ExactMatch, MatthewsCorrCoef
+    from graphmetrics.metrics.detection import MeanAveragePrecision
     from graphmetrics.metrics.from_torchmetrics import from_torchmetrics
     from graphmetrics.metrics.loading import from_bytes, load
     from graphmetrics.metrics.metric import Metric
@@ -75,6 +76,7 @@ __all__ = [
     "MatthewsCorrCoef",
     "MaxError",
     "MeanAbsoluteError",
+    "MeanAveragePrecision",
     "MeanIoU",
     "MeanSquaredError",
     "Metric",
@@ -113,6 +115,7 @@ _MODULES = {
     "metrics.collection": "MetricCollection",
     "metrics.curves": "ROC PrecisionRecallCurve",
     "metrics.decisions": "CohenKappa ConfusionMatrix ExactMatch MatthewsCorrCoef",
+    "metrics.detection": "MeanAveragePrecision",
     "metrics.from_torchmetrics": "from_torchmetrics",
     "metrics.loading": "from_bytes load",
     "metrics.metric": "Metric",

@@ -87,12 +87,17 @@ class StateGroup:
                 distinct.append((metric, state))
         statistics = [metric.statistic for metric, _ in distinct]
         arrays = [state or empty_state(metric.statistic) for metric, state in distinct]
-        if device.is_cpu:
-            accumulator: Accumulator = CpuAccumulator(statistics, arrays, device)
+        earlier = [m.home[0].placement(m.home[1]) if m.home else None for m, _ in distinct]
+        if any(statistic.keeps_records for statistic in statistics):
+            from graphmetrics.accumulator.recorder import Recorder
+
+            batches = sum(earlier[0].on_cpu.values()) if earlier[0] else 0
+            accumulator: Accumulator = Recorder(statistics, arrays, device, batches)
+        elif device.is_cpu:
+            accumulator = CpuAccumulator(statistics, arrays, device)
         else:
             from graphmetrics.accumulator.offloader import Offloader
 
-            earlier = [m.home[0].placement(m.home[1]) if m.home else None for m, _ in distinct]
             accumulator = Offloader(statistics, arrays, device, earlier)
         # Only an update can give a size to a member that waits for one, so it must not take the quick path.
         accumulator.retired = any(metric.waits_for_shape for metric in metrics)

@@ -39,6 +39,8 @@ def as_weighted(statistic: LinkedStatistic, state: Arrays) -> Arrays:
 
 
 def merged(statistic: LinkedStatistic, first: Arrays, second: Arrays) -> Arrays:
+    if statistic.keeps_records:
+        return statistic.joined([first, second])
     weighted = held_in(statistic, first).weighted or held_in(statistic, second).weighted
     feeds = {
         prefix + name: state[name]
@@ -203,5 +205,12 @@ def complain(form: Form, batch: Arrays) -> None:
     for check, graph in check_graphs(form):
         good, values = shared_session(graph, seldom=True).run(None, batch)
         if not good.all():
-            value = str(values.flat[good.argmin()]).removesuffix(".0").replace("nan", "NaN")
-            raise ValueError(check.complaint.replace("{}", value)) from None
+            place = np.unravel_index(good.argmin(), good.shape)
+            held = values[place] if values.ndim > good.ndim else values.flat[good.argmin()]
+            shown = ", ".join(
+                str(each).removesuffix(".0").replace("nan", "NaN") for each in np.ravel(held)[:60]
+            )
+            complaint = check.complaint.replace("{}", f"[{shown}]" if np.ndim(held) else shown)
+            for axis, index in enumerate(place):
+                complaint = complaint.replace(f"{{{axis}}}", str(index))
+            raise ValueError(complaint) from None

@@ -34,6 +34,7 @@ _DTYPES = {
 def _translations() -> dict[Callable[..., Any], Callable[..., Any]]:
     ours = torch.ops.graphmetrics
     last_axis: Callable[[], Any] = partial(op.Constant, value_int=-1)
+    flat: Callable[[], Any] = partial(op.Constant, value_ints=[-1])
     return {
         ours.clip.default: lambda values, low, high: op.Clip(values, low, high),
         ours.cast_like.default: lambda values, like: op.CastLike(values, like),
@@ -46,6 +47,16 @@ def _translations() -> dict[Callable[..., Any], Callable[..., Any]]:
         ours.reverse_cumsum.default: lambda values: op.CumSum(values, last_axis(), reverse=1),
         ours.quotient.default: lambda values, divisor: op.Div(values, divisor),
         ours.abs_sum.default: lambda values: op.ReduceL1(values, keepdims=0),
+        ours.take_rows.default: lambda table, index: op.Gather(table, index),
+        ours.max_at.default: lambda table, at, values: op.ScatterElements(table, at, values, reduction="max"),
+        ours.put_at.default: lambda table, at, values: op.ScatterElements(table, at, values),
+        ours.order.default: lambda keys, descending: op.TopK(
+            keys, op.Shape(keys, start=-1), largest=int(descending)
+        )[1],
+        ours.where_true.default: lambda mask: op.Reshape(op.NonZero(op.Reshape(mask, flat())), flat()),
+        ours.distinct.default: lambda values: op.Unique(values)[::2],
+        ours.zeros.default: lambda count, like: op.Expand(like, count),
+        ours.unflatten.default: lambda values, like: op.Reshape(values, op.Shape(like)),
     }
 
 

@@ -11,3 +11,10 @@ MOST_STRAYS = 1000
 
 # In the npu profile, a score is a number if its magnitude is below this. fp16 ends at 65,504.
 NPU_SCORE_LIMIT = 60000.0
+
+# The size of a record that lies in no range of areas: an ignored truth, or a detection whose match tells.
+NO_SIZE = 6
+
+# What a detection can be, and the IoU below which it is on the background.
+KINDS = "right", "ignored", "wrong class", "badly placed", "duplicate", "background"
+BACKGROUND_IOU = 0.1

@@ -83,7 +83,7 @@ def _state(metric: Metric, arrays: Arrays, prefix: str) -> Arrays:
         arrays = {prefix + RANGES: np.zeros(slots[RANGES].shape), **arrays}
     for name, slot in slots.items():
         array = arrays.get(prefix + name)
-        if array is None or array.shape != slot.shape:
+        if array is None or (array.ndim != 1 if slot.column else array.shape != slot.shape):
             raise ValueError(f"it lacks the tensor {prefix + name!r} of shape {list(slot.shape)}")
         if np.isnan(array).any() or (slot.holds != "reals" and (array < 0).any()):
             raise ValueError(f"its tensor {prefix + name!r} holds NaN or a negative count, so it is damaged")

@@ -291,6 +291,10 @@ class Metric(Measure, StateHolder):
             return None
         return Figure(name, self.higher_is_better, self.value_range, "class" if self._by_class else None)
 
+    def figures(self, key: str) -> list[Figure]:
+        """All that it declares as the member `key` of a collection."""
+        return [figure] if (figure := self.figure(key)) else []
+
     @property
     def invalid(self) -> int:
         """How many bad samples an exported graph dropped, in the states that were loaded or merged here."""

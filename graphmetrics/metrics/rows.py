@@ -4,12 +4,14 @@ A block is float64 `[B, ...]`, and rows add up over samples. They also add up ov
 positions, unless the statistic is not `pointwise`: per-image means, exact matches, and whole vectors.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from graphmetrics.accumulator.arrays import Array, as_array, keyed_ports
+from graphmetrics.accumulator.base import Accumulator
 from graphmetrics.accumulator.cpu import CpuAccumulator
 from graphmetrics.accumulator.updater import held_in
 from graphmetrics.graphs.link import Graph
@@ -42,17 +44,32 @@ class RowCounter:
     - "ties" and "ignored", int64 `[1]`, for the whole batch.
     - With `ranges`, "ranges", int64 `[6]`: those of `CountRanges`, then not 0 if a score is no probability.
 
+    With `details`, the first member keeps records, and only these are given:
+
+    - "kinds", int8 `[B, N]`: each detection's index into `graphs.KINDS`, or -1 for padding.
+    - "matched_scores", `[B, M]`: that of each truth's detection; -inf for none, NaN if it does not count.
+    - "cut", int64 `[B]`: how many detections lie past the limit of their class.
+
     What depends on the kind of "auto" scores comes as "probabilities.NAME" and "logits.NAME". The former may
     be missing once the stream has shown logits. An empty batch gives nothing.
     """
 
     def __init__(
-        self, metrics: MetricCollection | None, decisions: Decisions | None, *, ranges: bool = False
+        self,
+        metrics: MetricCollection | None,
+        decisions: Decisions | None,
+        *,
+        ranges: bool = False,
+        details: bool = False,
     ) -> None:
+        self._details = details
         self._metrics, self._decisions, self._ranges = metrics, decisions, ranges
         # Holds no state. It checks, and gives the rows where there are no metrics.
         threads = [metric.threads or 0 for metric in metrics.members.values()] if metrics else [0]
-        self._beside = CpuAccumulator([], [], Device(threads=max(threads) or None))
+        kind: Callable[..., Accumulator] = CpuAccumulator
+        if metrics and any(m._statistic and m.statistic.keeps_records for m in metrics.members.values()):
+            from graphmetrics.accumulator.recorder import Recorder as kind
+        self._beside = kind([], [], Device(threads=max(threads) or None))
         self._last: tuple[list[LinkedStatistic], WantedRows, WantedRows] | None = None
 
     def update(self, preds: Any, target: Any) -> Arrays:
@@ -82,7 +99,7 @@ class RowCounter:
             read = *statistics, *sources.values()
             self._last = (
                 statistics,
-                WantedRows(read, sources, self._decisions, self._ranges),
+                WantedRows(read, sources, self._decisions, self._ranges, self._details),
                 WantedRows(read, {}),
             )
         return self._last
@@ -157,6 +174,8 @@ def _packed(fields: Arrays) -> Array:
         return np.stack(list(fields.values()), -1)
     if "positions" in fields:
         return fields["positions"].reshape(len(fields["positions"]), -1)
+    if "each" in fields:
+        return fields["each"]
     return fields[""] if "" in fields else np.concatenate(list(fields.values()), 1)
 
 

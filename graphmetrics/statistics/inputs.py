@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 Dims = tuple[int, ...]
 
@@ -36,6 +36,12 @@ class Inputs:
     """A statistic gets these as a `PortBatch`. The subclass `Reading` is for scores and their labels."""
 
     ports: tuple[InputPort, ...]
+
+    # A class that reads and checks the ports in the place of `PortBatch`.
+    batch: ClassVar[Any] = None
+
+    def require_bounded(self, shapes: Mapping[str, Dims]) -> None:
+        """Raises `ValueError` for sizes past a limit."""
 
     def layout(self, shapes: Mapping[str, Dims]) -> Any:
         """What a graph needs to know of a batch's shapes, or None. Raises `ValueError` if they do not fit."""

@@ -35,7 +35,7 @@ class Held:
             name: graph.input(
                 prefix + name,
                 np.int32 if self.int32 else slot.dtype(weighted=self.weighted),
-                slot.working_shape if working else slot.shape,
+                [name.partition(".")[0]] if slot.column else slot.working_shape if working else slot.shape,
             )
             for name, slot in self.statistic.slots().items()
         }
@@ -58,6 +58,8 @@ class UpdateGraph:
         self.batches: dict[Inputs, Any] = {
             inputs: kind(graph, inputs, layout, feed, given["preds"], given["target"], given.get("weight"))
             if isinstance(inputs, Reading)
+            else inputs.batch(graph, inputs, layout, feed, given)
+            if inputs.batch
             else PortBatch(graph, inputs, feed, given)
             for inputs, layout in layouts
         }

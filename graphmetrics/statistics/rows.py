@@ -27,6 +27,7 @@ class WantedRows:
     blocks: Mapping[str, LinkedStatistic]
     decisions: Decisions | None = None
     ranges: bool = False
+    details: bool = False  # those of the first statistic, which keeps records
 
     def outputs(
         self,

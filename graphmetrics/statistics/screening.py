@@ -13,7 +13,10 @@ from graphmetrics.statistics.inputs import InputPort, Inputs
 
 
 class Check(NamedTuple):
-    """`good` marks the entries of `values` that pass. `verdict`, where given, is a quicker `all(good)`."""
+    """`good` marks the entries of `values` that pass. `verdict`, where given, is a quicker `all(good)`.
+
+    In the complaint, `{}` stands for the first bad entry, and `{0}` and `{1}` for its indices.
+    """
 
     good: Value
     values: Value

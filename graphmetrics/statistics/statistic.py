@@ -1,6 +1,6 @@
 """A statistic is a small state with an update and a merge. Zeros are the empty state; merging commutes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import isclose, prod
@@ -36,13 +36,15 @@ class Slot:
     """One state tensor. `counts` are int64 until the first weight, then float64.
 
     A `scattered` tensor is flat during update and merge, and its last step is a segment sum that adds
-    nothing for samples that are not kept. That lets it be updated in place.
+    nothing for samples that are not kept. That lets it be updated in place. A `column` of records has that
+    dtype, and starts with no entries; see `graphmetrics.statistics.records`.
     """
 
     shape: Dims
     holds: Literal["counts", "integers", "reals"] = "counts"
     merge: str = "Add"
     scattered: bool = False
+    column: str | None = None
 
     @property
     def working_shape(self) -> Dims:
@@ -54,7 +56,7 @@ class Slot:
 
     def dtype(self, *, weighted: bool) -> np.dtype[Any]:
         real = self.holds == "reals" or (weighted and self.holds == "counts")
-        return np.dtype(np.float64 if real else np.int64)
+        return np.dtype(self.column or (np.float64 if real else np.int64))
 
 
 class Scale(NamedTuple):
@@ -76,6 +78,7 @@ class LinkedStatistic:
 
     # For a `Reading`: whether the entries of one sample may be counted apart.
     pointwise: ClassVar[bool] = True
+    keeps_records: ClassVar[bool] = False
 
     @property
     def reading(self) -> Reading:
@@ -100,6 +103,14 @@ class LinkedStatistic:
 
     def scale_merge(self, graph: Graph, first: State, second: State) -> State:
         return _merge_slots(graph, self.scale_slots(), first, second)
+
+    def joined(self, parts: Sequence[Arrays]) -> Arrays:
+        """One state from several of a statistic that `keeps_records`. A part may lack tensors."""
+        return {
+            name: np.concatenate(found) if slot.column else np.sum(found, 0)
+            for name, slot in self.slots().items()
+            if (found := [part[name] for part in parts if name in part])
+        }
 
     @property
     def row_widths(self) -> dict[str, int]:

@@ -1,0 +1,53 @@
+"""A statistic whose state is tables of records, which grow with every batch and merge by joining."""
+
+from dataclasses import dataclass
+from functools import lru_cache, partial, reduce
+from typing import Any, ClassVar
+
+from graphmetrics.graphs.link import Graph
+from graphmetrics.runtime.buffers import VERDICT
+from graphmetrics.statistics.programs import Form
+from graphmetrics.statistics.rows import ROWS
+from graphmetrics.statistics.statistic import LinkedStatistic, Slot, State
+
+# How many samples were counted, and how many records an exported graph had no room for.
+SAMPLES, OVERFLOW = "samples", "overflow"
+
+
+@dataclass(frozen=True)
+class Recorded(LinkedStatistic):
+    """Its records depend on the batch alone."""
+
+    keeps_records: ClassVar[bool] = True
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The dtype of each, by the name `<table>.<column>`. A table's columns have one length."""
+        raise NotImplementedError
+
+    def records(self, batch: Any) -> State:
+        """Each column's new entries. With a masking feed, bad samples give none."""
+        raise NotImplementedError
+
+    def details(self, batch: Any) -> State:
+        """What became of each sample, on axis 0."""
+        raise NotImplementedError
+
+    def scale_slots(self) -> dict[str, Slot]:
+        columns = {name: Slot((0,), "reals", column=dtype) for name, dtype in self.columns.items()}
+        return columns | dict.fromkeys((SAMPLES, OVERFLOW), Slot((1,), "integers"))
+
+
+@lru_cache(maxsize=64)
+def records_graph(statistics: tuple[Recorded, ...], form: Form, detailed: Recorded | None) -> bytes:
+    """The verdict on a batch, its records as `<index>.<column>`, and the details of one statistic."""
+    batches = form.link(graph := Graph()).batches
+    outputs = {
+        VERDICT: reduce(partial(graph.step, "Both"), dict.fromkeys(b.verdict for b in batches.values()))
+    }
+    for index, statistic in enumerate(statistics):
+        for name, value in statistic.records(batches[statistic.inputs]).items():
+            outputs[f"{index}.{name}"] = graph.cast(value, statistic.columns[name])
+    if detailed:
+        outputs |= {f"{ROWS}{n}/each": v for n, v in detailed.details(batches[detailed.inputs]).items()}
+    return graph.serialize(outputs)
