@@ -2,31 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import isclose
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
+from graphmetrics.accumulator.arrays import Array
 from graphmetrics.graphs.link import Graph, Value
+from graphmetrics.metrics import resampling
 from graphmetrics.metrics.figures import Figure
 from graphmetrics.metrics.metric import Metric
 from graphmetrics.options import numbers, one_of, whole_number
 from graphmetrics.runtime.buffers import Arrays
+from graphmetrics.runtime.session import shared_session
 from graphmetrics.statistics.matches import RANGES_OF_AREAS, MatchRecords
 from graphmetrics.statistics.objects import BOX_PORTS, Objects
-from graphmetrics.statistics.ranking import RankedRecords
-from graphmetrics.statistics.records import OVERFLOW
+from graphmetrics.statistics.programs import Held
+from graphmetrics.statistics.ranking import Mean, RankedRecords
 from graphmetrics.statistics.statistic import State
 
 _MOST_THRESHOLDS, _MOST_RECALLS, _MOST_LIMITS = 150, 10_001, 10
-
-
-class Mean(NamedTuple):
-    """One of COCO's figures. Without the index of a `limit` it is precision, and with one, recall."""
-
-    area: int
-    thresholds: tuple[int, ...]
-    limit: int | None = None
+_BY_CLASS = "map", "map_50"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -83,6 +80,7 @@ class MeanAveragePrecision(Metric):
         self.matches = MatchRecords(
             inputs, thresholds=thresholds, limit=inputs.limit, by_class=self.average == "macro"
         )
+        self._by_image: resampling.ByImage | None = None
         return self.matches
 
     @property
@@ -92,7 +90,7 @@ class MeanAveragePrecision(Metric):
 
     @property
     def means(self) -> dict[str, Mean]:
-        thresholds, last = self.matches.thresholds, len(self.limits) - 1
+        thresholds, last = self.matches.thresholds, self.limits[-1]
         every = tuple(range(len(thresholds)))
         at = {n: tuple(t for t in every if isclose(thresholds[t], n / 100, abs_tol=1e-6)) for n in (50, 75)}
         sizes = {RANGES_OF_AREAS[area]: area for area in self.areas[1:]}
@@ -101,7 +99,7 @@ class MeanAveragePrecision(Metric):
             **{f"map_{n}": Mean(0, found) for n, found in at.items()},
             **{f"map_{name}": Mean(area, every) for name, area in sizes.items()},
             **{f"mar_{n}": Mean(0, found, last) for n, found in at.items() if self.iou_type == "keypoints"},
-            **{f"mar_{limit}": Mean(0, every, n) for n, limit in enumerate(self.limits)},
+            **{f"mar_{limit}": Mean(0, every, limit) for limit in self.limits},
             **{f"mar_{name}": Mean(area, every, last) for name, area in sizes.items()},
         }
 
@@ -114,59 +112,85 @@ class MeanAveragePrecision(Metric):
         return [Figure(prefix + name, True, self.value_range) for name in self.means]
 
     def summarize(self, graph: Graph, state: State) -> dict[str, Value]:
-        """ "value" has the figures in the order of `means`, and "each" has them for each of "classes"."""
-        ranked, words = RankedRecords(graph, self.matches, state), self.matches.words
-        curves = {
-            a: [ranked.curves(w, a, self.recalls, self.limits) for w in range(len(words))] for a in self.areas
-        }
-        rows = [
-            (area, sum(map(len, words[:word])) + t, limit)
-            for area in self.areas
-            for word in range(len(words))
-            for limit in (None, *range(len(self.limits)))
-            for t in range(len(words[word]))
-        ]
-        means = self.means.values()
-        picks = [
-            [(a, limit) == (m.area, m.limit) and t in m.thresholds for a, t, limit in rows] for m in means
-        ]
-        scores = graph.concatenate(*(each["scores"] for by_word in curves.values() for each in by_word))
-        ranges = np.array([mean.area for mean in means], np.int64)
-        found = graph.steps(
-            "MeanOverClasses", scores, np.array(picks, float), ranked.truths, ranges, state[OVERFLOW]
+        """Its "value" has the figures in the order of `means`."""
+        ranked = RankedRecords(graph, self.matches, state)
+        found = ranked.summary(self.means.values(), self.recalls, self.limits) | {"classes": ranked.classes}
+        return (
+            found if self.extended_summary else {name: found[name] for name in ("value", "each", "classes")}
         )
-        if self.extended_summary:
-            for name in "precision", "recall":
-                for area, by_word in curves.items():
-                    found[f"{name}{area}"] = graph.concatenate(
-                        *(graph.transpose(e[name], 1, 0, 2) for e in by_word)
-                    )
-        return found | {"classes": ranked.classes}
 
     def _present(self, results: Arrays) -> dict[str, Any]:
         found = dict(zip(self.means, results["value"], strict=True))
-        classes, spread = self.spread(results["classes"])
+        classes, index = self._reported(results["classes"])
         if self.class_metrics:
-            each = dict(zip(self.means, spread(results["each"]), strict=True))
+            each = dict(zip(self.means, results["each"][:, index], strict=True))
             found |= {f"{name}_per_class": each[name] for name in ("map", "map_50", f"mar_{self.limits[-1]}")}
         if self.extended_summary:
             precision, recall = (
-                np.stack([spread(results[f"{name}{area}"]) for area in self.areas], -1)
+                np.stack([results[f"{name}{area}"][..., index] for area in self.areas], -1)
                 for name in ("precision", "recall")
             )
             found |= {"precision": precision, "recall": np.moveaxis(recall, 1, -1)}
         return found | ({"classes": classes} if self.class_metrics or self.extended_summary else {})
 
-    def spread(self, occurring: Any) -> tuple[Any, Any]:
-        """The labels to report, and a function that brings a last axis of the `occurring` ones to them."""
+    def _reported(self, occurring: Array) -> tuple[Array, Array]:
+        """The labels to report, and the index of each among the `occurring` ones."""
         labels = np.arange(len(self.classes)) if self.classes and self.average == "macro" else occurring[1:]
         # A class that does not occur reads as the -1 in front, which has no records either.
-        index = np.searchsorted(occurring, labels) * np.isin(labels, occurring)
-        return labels, lambda values: values[..., index]
+        return labels, np.searchsorted(occurring, labels) * np.isin(labels, occurring)
+
+    def resampled(self, image_ids: Any, groups: Any, weights: Any) -> dict[str, Any]:
+        """The figures of those images alone, for each row of `weights`, `[R, G]`, which weigh their `groups`.
+
+        Each figure is `[R]`, and "map_per_class" and "map_50_per_class" are `[R, C]`. A draw is the exact
+        figure, plus what the weights change in a coarser form of it. The other keys are not weighted:
+
+        - "exact": the same figures, exactly.
+        - "classes", "objects" and "images", `[C]`: labels, truths that count, and images that hold one.
+        - "precision", `[recalls, C]`: the curve at the threshold 0.5, or else at the lowest.
+        """
+        image_ids, groups, weights = resampling.checked_weighting(image_ids, groups, weights)
+        # Records are never changed in place, so the arrays can be read outside the lock.
+        state = self._read(self.view)
+        if self._by_image is None or self._by_image.state is not state:
+            self._by_image = resampling.ByImage(state)
+        state, of_records = self._by_image.select(image_ids, groups)
+        feeds = state | {f"groups.{table}": of_records[table] for table in ("detections", "truths")}
+        session = shared_session(self._graph_of_draws)
+        names = [port.name for port in session.get_outputs()]
+        results = dict(zip(names, session.run(names, feeds | {"weights": weights}), strict=True))
+        classes, index = self._reported(results["classes"])
+        exact, each = (dict(zip(self.means, results[name], strict=True)) for name in ("value", "each"))
+        return {
+            **{name: results[f"draws.{name}"][1:] for name in self.means},
+            **{f"{name}_per_class": results[f"each.{name}"][index, 1:].T for name in _BY_CLASS},
+            "exact": exact | {f"{name}_per_class": each[name][index] for name in _BY_CLASS},
+            "classes": classes,
+            "objects": results["truths"][0, index].astype(np.int64),
+            "images": resampling.images_by_class(state, classes),
+            "precision": results["precision0"][self.matches.reference][:, index],
+        }
+
+    @cached_property
+    def _graph_of_draws(self) -> bytes:
+        graph = Graph()
+        ranked = RankedRecords(graph, self.matches, Held(self.matches).declare(graph, "", working=False))
+        found = ranked.summary(self.means.values(), self.recalls, self.limits)
+        found |= resampling.draws(graph, ranked, self.means, found["each"])
+        names = (
+            "value",
+            "each",
+            "precision0",
+            *(f"draws.{n}" for n in self.means),
+            *(f"each.{n}" for n in _BY_CLASS),
+        )
+        return graph.serialize(
+            {n: found[n] for n in names} | {"classes": ranked.classes, "truths": ranked.truths}
+        )
 
 
 def _grid(name: str, given: Any, default: Any, most: int, high: float = 1) -> tuple[float, ...]:
     values = numbers(name, np.asarray(default).tolist() if given is None else given, 0, high)
     if len(values) > most:
         raise ValueError(f"{name} takes at most {most:,} values, not {len(values):,}")
-    return tuple(sorted(values))
+    return tuple(sorted(set(values)))

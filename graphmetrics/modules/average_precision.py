@@ -20,6 +20,7 @@ from graphmetrics.modules.indexing import (
     put_at,
     starts,
     take,
+    take_rows,
     tally,
     where_true,
     zeros,
@@ -244,15 +245,16 @@ class Spreading(NamedTuple):
 
 
 class Envelope(Step):
-    """One round of a running maximum from the end of axis 0. Each doubles the `reach`, which starts at 1."""
+    """One round of a running maximum along axis 0, from each row up to its end.
 
-    example = "f64[R,N] i64[]"
+    Each doubles the `reach`, which starts at 1.
+    """
 
-    def forward(self, peaks: Tensor, reach: Tensor) -> Spreading:
-        later = torch.minimum(places(peaks) + reach, length(peaks) - 1)
-        return Spreading(
-            reach * 2 < length(peaks), torch.maximum(peaks, peaks.index_select(0, later)), reach * 2
-        )
+    example = "f64[R,N] i64[] i64[R]"
+
+    def forward(self, peaks: Tensor, reach: Tensor, ends: Tensor) -> Spreading:
+        further = torch.maximum(peaks, take_rows(peaks, torch.minimum(places(peaks) + reach, ends)))
+        return Spreading((places(peaks) + reach * 2 <= ends).float().sum() > 0, further, reach * 2)
 
 
 class Curves(NamedTuple):

@@ -57,8 +57,10 @@ class MatchRecords(Recorded):
         return {"detections.score": "float64", **tables, "matches.rank": "uint32", **words}
 
     @property
-    def words(self) -> list[tuple[float, ...]]:
-        return [self.thresholds[start : start + WORD] for start in range(0, len(self.thresholds), WORD)]
+    def words(self) -> list[range]:
+        """The indices of each one's thresholds."""
+        every = range(len(self.thresholds))
+        return [every[start : start + WORD] for start in every[::WORD]]
 
     @property
     def reference(self) -> int:
@@ -111,7 +113,7 @@ class _Matching:
     def __init__(self, statistic: MatchRecords, batch: ObjectBatch) -> None:
         self._batch, self._graph = batch, (graph := batch.graph)
         # pycocotools lets a similarity that rounds to just below 1 reach the threshold 1.
-        self._words = [np.minimum(word, 1 - 1e-10)[:, None] for word in statistic.words]
+        self._words = [np.minimum(statistic.thresholds, 1 - 1e-10)[word, None] for word in statistic.words]
         self.labels = dict(batch.labels)
         if not statistic.by_class:
             self.labels = {
@@ -126,7 +128,7 @@ class _Matching:
         self.truths = graph.steps("Unpad", self.labels["target"])
 
     def similar(self, mask: Value, lowest: float) -> tuple[Value, Value, Value]:
-        """The detection, the truth and the similarity of the pairs in a mask, or of all that reach `lowest`."""
+        """The detection, the truth and the similarity of the masked pairs that may reach `lowest`."""
         where = self.truths["at"], self.truths["images"]
         mask = self._batch.near(mask, *where) if lowest else mask
         detections, truths = self._graph.steps("ListPairs", mask, *where).values()
