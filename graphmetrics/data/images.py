@@ -41,22 +41,16 @@ class Decoded(NamedTuple):
 
 
 @contextmanager
-def decoding(path: Path) -> Iterator[Decoded]:
-    """The image, turned upright by its EXIF tag. A ValueError in the block gains the file's name."""
-    from PIL import Image, ImageOps, UnidentifiedImageError
+def _opened(path: Path) -> Iterator[Any]:
+    """A ValueError in the block gains the file's name."""
+    from PIL import Image, UnidentifiedImageError
 
     too_large = f"it has over {MAX_PIXELS:,} pixels, the limit; scale it down or cut it into tiles"
     try:
         with Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(too_large)
-            _require_one_page(image)
-            depth = _depth(image)
-            orientation = image.getexif().get(_EXIF_ORIENTATION)
-            image.load()
-            ImageOps.exif_transpose(image, in_place=True)
-            image.info[ORIENTATION] = orientation if orientation in range(2, 9) else 1
-            yield Decoded(image, *depth)
+            yield image
     except Image.DecompressionBombError:
         raise ValueError(f"cannot read {path}: {too_large}") from None
     except UnidentifiedImageError:
@@ -68,6 +62,34 @@ def decoding(path: Path) -> Iterator[Decoded]:
         raise ValueError(f"cannot read {path}: {cause}; replace or remove it") from None
     except ValueError as error:
         raise ValueError(f"cannot read {path}: {error}") from None
+
+
+@contextmanager
+def decoding(path: Path) -> Iterator[Decoded]:
+    """The image, turned upright by its EXIF tag. A ValueError in the block gains the file's name."""
+    from PIL import ImageOps
+
+    with _opened(path) as image:
+        _require_one_page(image)
+        depth = _depth(image)
+        orientation = image.getexif().get(_EXIF_ORIENTATION)
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        image.info[ORIENTATION] = orientation if orientation in range(2, 9) else 1
+        yield Decoded(image, *depth)
+
+
+def upright_size(path: Path) -> tuple[int, int]:
+    """The height and width that `decoding` gives, from the file's header where that tells."""
+    with _opened(path) as image:
+        # To look for a PNG's tag past its header would decode it.
+        if (image.format == "PNG" and "exif" not in image.info) or (
+            image.getexif().get(_EXIF_ORIENTATION) not in range(5, 9)
+        ):
+            return image.height, image.width
+        if image.format != "TIFF":  # whose size some versions of Pillow turn
+            return image.width, image.height
+    return read_image(path).size[::-1]
 
 
 def _require_one_page(image: Any) -> None:
