@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos", "box", "linear")
 
+PAD_PLACES = ("centre", "top-left")
+
 Size = tuple[int, int]  # height, width
 
 
@@ -28,6 +30,7 @@ class Frame(NamedTuple):
     # Top, left, bottom and right, as shares of the source.
     window: tuple[float, float, float, float] = (0, 0, 1, 1)
     orientation: int = 1  # the EXIF tag that the image was turned by
+    size: Size | None = None  # of the model's input, where that is not the source's
 
     def fits(self, size: tuple[int, ...]) -> bool:
         """Whether a mask of that size has the image's proportions."""
@@ -43,7 +46,7 @@ def parse_numbers(name: str, value: Any) -> tuple[float, ...]:
         numbers = tuple(float(top) / float(bottom or 1) for top, _, bottom in fractions)
     except (ValueError, ZeroDivisionError):
         numbers = ()
-    takes_zero = name in ("mean", "dequantize")
+    takes_zero = name in ("mean", "dequantize", "pad")
     if not numbers or not np.isfinite(numbers).all() or (0 in numbers and not takes_zero):
         kind = "numbers" if takes_zero else "numbers other than 0"
         raise ValueError(
@@ -84,6 +87,9 @@ class Preprocessing:
     scale: tuple[float, ...] = (1.0,)
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
+    pad: float = 0  # the pixels' value in a letterbox's margins
+    pad_at: str = "centre"  # where the image lies in the letterbox
+    longest: int | None = None  # a limit on the longer side, where `resize` gives the shorter
     library: str = "torchvision"  # whose rounding of sizes and margins to follow
 
     @property
@@ -141,16 +147,24 @@ class Feeder:
                     for n, own in zip(self.size, (height, width), strict=True)
                 )
                 return max(1, rows), max(1, columns)
-            return max(1, round(height * factor)), max(1, round(width * factor))
+            whole = math.floor if self.steps.library == "yolox" else round
+            return max(1, whole(height * factor)), max(1, whole(width * factor))
         if resize is None:
             return (height, width) if self.steps.crop or not self.size else self.size
         if len(resize) == 2:
             return resize[0], resize[1]
+        shorter, longer, limit = min(height, width), max(height, width), self.steps.longest
+        if limit and longer / shorter * resize[0] > limit:
+            side = limit * shorter / longer
+            if round(side) == shorter:
+                return height, width
+            sides = max(1, round(side)), int(side * longer / shorter)
+            return sides if height <= width else sides[::-1]
         return resize[0] * height // min(height, width), resize[0] * width // min(height, width)
 
     def pixels(self, image: "Image") -> tuple[Array, Frame]:
         """[H, W, C] at the model's size, and the part of the image that they show."""
-        from PIL.Image import Resampling, fromarray
+        from PIL.Image import Resampling, fromarray, new
 
         if self.layout is None:
             raise ValueError(
@@ -176,13 +190,19 @@ class Feeder:
         rows, columns = self.size or (height, width)
         if (height < rows or width < columns) and not (self.steps.letterbox or self.steps.crop):
             raise ValueError(f"resizing gives {height}x{width}, smaller than the model's input {self.port}")
-        rounded = math.floor if self.steps.library == "transformers" else round
+        rounded = {"transformers": math.floor, "ultralytics": math.ceil}.get(self.steps.library, round)
         top, left = rounded((height - rows) / 2), rounded((width - columns) / 2)
-        if (rows, columns) != (height, width):
+        if self.steps.letterbox and self.steps.pad_at == "top-left":
+            top = left = 0
+        if self.steps.letterbox and self.steps.pad:
+            value = self.steps.pad if mode == "F" else (round(self.steps.pad),) * len(mode)
+            image, inner = new(mode, (columns, rows), value), image
+            image.paste(inner, (-left, -top))
+        elif (rows, columns) != (height, width):
             image = image.crop((left, top, left + columns, top + rows))  # pads with black
         pixels = np.broadcast_to(np.asarray(image).reshape(rows, columns, -1), (rows, columns, channels))
         window = top / height, left / width, (top + rows) / height, (left + columns) / width
-        return pixels, Frame(source, window, orientation)
+        return pixels, Frame(source, window, orientation, (rows, columns))
 
     def from_pixels(self, pixels: Array) -> Array:
         """The input from images [N, H, W, C]."""
@@ -281,6 +301,12 @@ class Feeder:
                 "interpolation": steps.interpolation,
                 "color": "grey" if self._declared("C") == 1 else steps.color,
             }
+            if steps.letterbox and (steps.pad or steps.pad_at != "centre"):
+                found |= {"pad": steps.pad, "pad_at": steps.pad_at}
+            if steps.letterbox and steps.library in ("yolox", "ultralytics"):
+                found["rounding"] = steps.library
+            if steps.longest and len(steps.resize or ()) == 1:
+                found["longest"] = steps.longest
         return found | {"scale": list(steps.scale), "mean": list(steps.mean), "std": list(steps.std)}
 
 
@@ -293,6 +319,10 @@ def describe_preprocessing(steps: dict[str, Any]) -> str:
             f"{steps['layout']} {size} {steps['color']}",
             f"resize {steps['resize']} ({steps['interpolation']})",
         ]
+    if "pad" in steps:
+        parts.append(f"pad {steps['pad']:g} ({steps['pad_at']})")
+    if "longest" in steps:
+        parts.append(f"longer side at most {steps['longest']}")
     parts += [f"{key} {','.join(f'{value:.6g}' for value in steps[key])}" for key in ("scale", "mean", "std")]
     return "; ".join(parts)
 

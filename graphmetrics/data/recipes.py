@@ -26,16 +26,25 @@ CONVENTIONS: dict[str, Steps] = {
     },
     "caffe": {"color": "bgr", "mean": "103.939,116.779,123.68"},
 }
+# Detectors' conventions, and the size for a model that leaves its own open.
+_LETTERBOX: Steps = {"letterbox": True, "pad": 114, "interpolation": "linear"}
+DETECTORS: dict[str, Steps] = {
+    "yolox": _LETTERBOX | {"library": "yolox", "pad_at": "top-left", "color": "bgr", "scale": "1"},
+    "ultralytics": _LETTERBOX | {"library": "ultralytics", "pad_at": "centre", "scale": "1/255"},
+}
+_DETECTOR_SIZE = (640, 640)
 # Classifiers of these conventions see this share of an image's shorter side.
 _CROPS = {"imagenet": (0.875, "bilinear"), "clip": (1.0, "bicubic")}
 
 FILES = ("preprocessor_config.json", "config.json")
 
 _PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box"}
+_DETR_FAMILY = ("detr", "conditionaldetr", "deformabledetr", "rtdetr")
 # By family, where a processor's file is silent: whether a lone size is the shorter side, and the filter.
 _PROCESSORS = {
     **dict.fromkeys(("vit", "segformer"), (False, 2)),
     **dict.fromkeys(("deit", "beit", "dpt"), (False, 3)),
+    **dict.fromkeys(_DETR_FAMILY, (True, 2)),
     **dict.fromkeys(("clip", "bit"), (True, 3)),
     **dict.fromkeys(("convnext", "mobilenetv1", "mobilenetv2", "mobilevit"), (True, 2)),
 }
@@ -58,8 +67,11 @@ def read_recipe(given: str | Path, size: Size | None, *, classifies: bool) -> St
             return CONVENTIONS[name]
         share, interpolation = _CROPS[name]
         return CONVENTIONS[name] | _cropping(size or (224, 224), share) | {"interpolation": interpolation}
+    if name in DETECTORS and not path.is_file():
+        return DETECTORS[name] | ({} if size else {"resize": _DETECTOR_SIZE})
     if not path.is_file():
-        raise ValueError(f"--preprocess {given} is neither a file nor one of {', '.join(CONVENTIONS)}")
+        known = ", ".join(CONVENTIONS | DETECTORS)
+        raise ValueError(f"--preprocess {given} is neither a file nor one of {known}")
     if is_archive(path):
         return read_archive(path).preprocessing
     document = found if isinstance(found := read_yaml(path), Mapping) else {}
@@ -67,7 +79,7 @@ def read_recipe(given: str | Path, size: Size | None, *, classifies: bool) -> St
         if "pretrained_cfg" in document or {"input_size", "mean", "std"} <= document.keys():
             return _timm(document.get("pretrained_cfg", document), size)
         if document.keys() & {"image_mean", "image_processor_type", "feature_extractor_type", "do_resize"}:
-            return _transformers(document)
+            return _transformers(document, size)
         if is_luxonis(document):
             return luxonis_steps(document, size)
     except (KeyError, TypeError, AttributeError, ValueError) as error:
@@ -98,10 +110,12 @@ def _timm(config: Mapping[str, Any], size: Size | None) -> Steps:
     return steps | squashed | {"scale": "1/255"}
 
 
-def _transformers(config: Mapping[str, Any]) -> Steps:
+def _transformers(config: Mapping[str, Any], fixed: Size | None) -> Steps:
     kind = str(config.get("image_processor_type") or config.get("feature_extractor_type") or "").lower()
     family = kind.removesuffix("fast").removesuffix("imageprocessor").removesuffix("featureextractor")
     known = {f"do_{step}" for step in _PROCESSOR_STEPS}
+    if family in _DETR_FAMILY and not config.get("pad_size"):
+        known |= {"do_pad", "do_convert_annotations"}  # it pads to a batch's largest image
     for key, value in config.items():
         if value and (
             (key.startswith("do_") and key not in known)
@@ -117,14 +131,21 @@ def _transformers(config: Mapping[str, Any]) -> Steps:
         steps["interpolation"] = _PILLOW_FILTERS[
             config["resample"] if resample is None else config.get("resample", resample)
         ]
-        steps |= _transformers_size(
-            config["size"], shorter, config.get("crop_pct") or (family == "convnext") * 0.875
-        )
+        size = config["size"]
+        if family in _DETR_FAMILY:
+            size = (
+                {"shortest_edge": size, "longest_edge": config.get("max_size")} if type(size) is int else size
+            )
+            if longest := size.get("longest_edge"):
+                if fixed:
+                    raise ValueError("it keeps each image's proportions, and the model's input has one size")
+                size, steps["longest"] = size | {"longest_edge": None}, longest
+        steps |= _transformers_size(size, shorter, config.get("crop_pct") or (family == "convnext") * 0.875)
     if crops:
         crop = config["crop_size"]
         steps["crop"] = (crop["height"], crop["width"]) if isinstance(crop, Mapping) else crop
     steps["scale"] = config.get("rescale_factor", "1/255") if config.get("do_rescale", True) else 1
-    if config.get("do_normalize", family != "mobilevit"):
+    if config.get("do_normalize", family not in ("mobilevit", "rtdetr")):
         steps |= {"mean": config["image_mean"], "std": config["image_std"]}
     flips = config.get("do_flip_channel_order", config.get("do_flip_channels", family == "mobilevit"))
     reduces = config.get("do_reduce_labels") or config.get("reduce_labels")
