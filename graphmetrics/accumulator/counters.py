@@ -245,7 +245,7 @@ def _shapes(reading: Reading, count: int, positions: Dims, *, indices: bool) -> 
 
 def _narrowed(reading: Reading, layout: Layout, preds: Dims, target: Array) -> Array:
     """Int32 labels, shaped as `preds` less a multiclass reading's class axis. Ignored ones become padding."""
-    good, labels, keep = shared_session(_labels_graph(reading, layout, target.dtype)).run(
+    good, labels, keep = shared_session(_labels_graph(reading, layout, target.dtype), CPU).run(
         None, {"target": target}
     )
     if not good.all():

@@ -90,6 +90,9 @@ class Updater:
         bound = self._bound
         last, run, bindings, rows = bound.last
         if form is not last:
+            # The graph for probabilities is slow to open, only to refuse the batch.
+            if last is None and bound.in_range and batch["preds"].min(initial=0) < 0:
+                return self._run_out_of_range(form, batch)
             _, run, bindings, rows = bound.select(form)
         buffers, runs = bound.buffers, self.runs
         side, verdict = buffers.side, buffers.verdict
@@ -115,13 +118,16 @@ class Updater:
             if not bound.in_range:
                 complain(form, batch)
                 raise RuntimeError("the update graph refused a batch in which no check finds a fault")
-            self._bound = _Bound(self.statistics, self.states(), self._device, in_range=False)
-            return self.run(form, batch)
+            return self._run_out_of_range(form, batch)
         if bound.watched:
             self._drop_probabilities()
         if not rows:
             return None
         return {n: v.numpy() for n, v in zip(rows, binding.get_outputs()[-len(rows) :], strict=True)}
+
+    def _run_out_of_range(self, form: Form, batch: Arrays) -> Arrays | None:
+        self._bound = _Bound(self.statistics, self.states(), self._device, in_range=False)
+        return self.run(form, batch)
 
     def _drop_probabilities(self) -> None:
         """Stops counting them where they are no longer needed."""

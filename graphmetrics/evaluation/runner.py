@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter_ns
@@ -20,7 +21,7 @@ from graphmetrics.model.names import listed_names
 from graphmetrics.runtime.session import Device, describe_where, open_session, where_ran
 from graphmetrics.tasks import Head, read_head
 from graphmetrics.tasks.options import HeadOptions, Settings
-from graphmetrics.tasks.source import Output, Predictions, Source
+from graphmetrics.tasks.source import Decoder, Frames, Output, Predictions, Source
 
 # Batches only repay small inputs. Larger ones run singly, as on a device, so that latency is a sample's.
 _BATCH_VALUES = 1 << 15
@@ -41,12 +42,12 @@ class Runner(Source):
             path = Path(self._unpacked.name, self.archive.model)
             if path.suffix != ".onnx" or not path.is_file():
                 raise ValueError(f"{self.name} holds no ONNX model: its config.json names {path.name!r}")
-        self._model = read_model(path)
-        if self._model.has_metrics:
+        self.model = read_model(path)
+        if self.model.has_metrics:
             raise ValueError(
                 f"{self.name} has metrics attached, or is a metric; evaluate the model it was made from"
             )
-        self._ports = self._model.inputs
+        self._ports = self.model.inputs
         self._fixed = next((p.shape[0] for p in self._ports if p.shape and isinstance(p.shape[0], int)), None)
         if self._fixed and settings.batch_size not in (None, self._fixed):
             raise ValueError(f"{self.name} has its batch size fixed at {self._fixed}; leave --batch-size out")
@@ -55,7 +56,7 @@ class Runner(Source):
             p.shape[0] for p in self._ports if p.shape and isinstance(p.shape[0], str) and not device.is_cpu
         ]
         self._fixed = self._fixed or ((settings.batch_size or 1) if free else None)
-        self.weight = sum(file.stat().st_size for file in (path, *self._model.external_files)) >> 10
+        self.weight = sum(file.stat().st_size for file in (path, *self.model.external_files)) >> 10
         if device.threads is None and self.weight < _TINY_KIB and all(map(_is_tiny, self._ports)):
             device = replace(device, threads=1)
         self._session = open_session(path, device, sizes=dict.fromkeys(free, self._fixed or 1))
@@ -63,7 +64,7 @@ class Runner(Source):
         self.batch_size = self._fixed or settings.batch_size
         self.feeders = [Feeder(port, Preprocessing()) for port in self._ports]
         self.unstated: Feeder | None = None  # takes float images, and nothing states their scale
-        self._heads: list[Head] = []
+        self.decoders: list[Decoder] = []
 
     def columns(self, dataset: Dataset) -> list[Column]:
         return dataset.inputs([port.name for port in self._ports], self._settings.labels)
@@ -103,7 +104,7 @@ class Runner(Source):
         if self.archive:
             layers["the NN Archive's"] = self.archive.preprocessing
         if settings.preprocess is not None:
-            classifies = all(sum(n != 1 for n in (port.shape or ())[1:]) < 2 for port in self._model.outputs)
+            classifies = all(sum(n != 1 for n in (port.shape or ())[1:]) < 2 for port in self.model.outputs)
             layers[str(settings.preprocess)] = read_recipe(
                 settings.preprocess, plain.size, classifies=classifies
             )
@@ -117,11 +118,14 @@ class Runner(Source):
             steps = {key: steps[key] for key in steps.keys() - dropped} | checked(layer)
         return steps, [name for name, layer in layers.items() if layer]
 
+    def outputs_for(self, sample: list[Array]) -> dict[str, Any]:
+        names = [port.name for port in self.model.outputs]
+        return dict(zip(names, self._calls(names, sample, [])[0], strict=True))
+
     def open_output(self, options: HeadOptions, sample: list[Array], labels: Array | None) -> Output:
-        names = [port.name for port in self._model.outputs]
-        raw = dict(zip(names, self._call(names, sample, 0, []), strict=True))
+        names = [*(raw := self.outputs_for(sample))]
         head = read_head(
-            self._model,
+            self.model,
             None if self._is_the_only_node(names) else options.output,
             class_axis=options.class_axis,
             task=options.task,
@@ -130,11 +134,11 @@ class Runner(Source):
             labels=labels,
             seen={name: value for name, value in raw.items() if isinstance(value, np.ndarray)},
         )
-        self._heads.append(head)
+        self.decoders.append(Decoder([head.output], lambda calls, _: _arranged(head, calls[0])))
         classes = head.names if head.labels is None else [str(label) for label in head.labels]
         if classes is None and len(names) == 1:
             # Names for all but a background output are passed on, so that the shift is asked for, not missed.
-            listed = (each for each, _ in listed_names(self._model.metadata))
+            listed = (each for each, _ in listed_names(self.model.metadata))
             classes = next((each for each in listed if len(each) + 1 == head.count), None)
         read_as = {
             "task": (head.task, head.reasons["task"]),
@@ -146,7 +150,7 @@ class Runner(Source):
         }
         return Output(
             head.output,
-            self._arranged(head, [raw[head.output]]),
+            _arranged(head, [raw[head.output]]),
             head.count,
             head.task,
             head.scores,
@@ -166,7 +170,7 @@ class Runner(Source):
         self, sample: list[Array], most: int, *, mixed_sizes: bool
     ) -> tuple[int, str, bool]:
         """With the reason, and whether any other would do. `most` is what the output's size allows."""
-        given, mixes = self._settings.batch_size, bool(self._model.operators & _BATCH_DEPENDENT)
+        given, mixes = self._settings.batch_size, bool(self.model.operators & _BATCH_DEPENDENT)
         rows = max(1, min(_LARGEST_BATCH, _BATCH_VALUES // max(1, sum(values.size for values in sample))))
         if mixed_sizes and (given or self._fixed or 1) > 1:
             raise ValueError(
@@ -198,50 +202,41 @@ class Runner(Source):
                         f"at --batch-size {given}, {error}; it does run one sample a call"
                     ) from None
                 self.batch_size, reason = 1, f"the model declares a free size, but fails at {size}"
-        self.mixes_samples = bool(self._model.operators & _BATCH_DEPENDENT) and self.batch_size != 1
+        self.mixes_samples = bool(self.model.operators & _BATCH_DEPENDENT) and self.batch_size != 1
         self.read_as["batch size"] = str(self.batch_size), reason
 
-    def predict(self, inputs: list[Array]) -> Predictions:
+    def predict(self, inputs: list[Array], frames: Frames = ()) -> Predictions:
         count, times = len(inputs[0]), list[int]()
-        names = list(dict.fromkeys(head.output for head in self._heads))
-        calls = [self._call(names, inputs, start, times) for start in range(0, count, self.batch_size or 1)]
-        values = [
-            self._arranged(head, [call[names.index(head.output)] for call in calls]) for head in self._heads
-        ]
-        for head, value in zip(self._heads, values, strict=True):
-            if len(value) != (len(calls) * self._fixed if self._fixed else count):
+        names = list(dict.fromkeys(name for decoder in self.decoders for name in decoder.outputs))
+        raw = dict(zip(names, zip(*self._calls(names, inputs, times), strict=True), strict=True))
+        values = [each.decode([raw[name] for name in each.outputs], frames) for each in self.decoders]
+        for decoder, value in zip(self.decoders, values, strict=True):
+            if len(value) != (len(times) * self._fixed if self._fixed else count):
                 raise ValueError(
-                    f"output {head.output!r} of {self.name} does not have one row for each sample"
+                    f"output {decoder.outputs[0]!r} of {self.name} does not have one row for each sample"
                 )
         return Predictions([value[:count] for value in values], times)
 
-    def _call(self, outputs: list[str], inputs: list[Array], start: int, times: list[int]) -> list[Any]:
-        stop = start + (self.batch_size or 1)
-        feed = {port.name: values[start:stop] for port, values in zip(self._ports, inputs, strict=True)}
-        if self._fixed and stop > len(inputs[0]):  # the last sample fills the batch
-            feed = {name: rows.take(range(self._fixed), 0, mode="clip") for name, rows in feed.items()}
-        began = perf_counter_ns()
+    def _calls(self, outputs: list[str], inputs: list[Array], times: list[int]) -> list[list[Any]]:
+        size, count = self.batch_size or 1, len(inputs[0])
+        if self._fixed and count % size:  # the last sample fills the batch
+            inputs = [rows.take(range(count + -count % size), 0, mode="clip") for rows in inputs]
+        batches = [
+            [(port.name, rows[start : start + size]) for start in range(0, count, size)]
+            for port, rows in zip(self._ports, inputs, strict=True)
+        ]
+        run, results = self._session.run, []
         try:
-            results: list[Any] = self._session.run(outputs, feed)
+            for feed in map(dict, zip(*batches, strict=True)):
+                began = perf_counter_ns()
+                results.append(run(outputs, feed))
+                times.append(perf_counter_ns() - began)
         except Exception as error:  # onnxruntime's errors share no narrower base
             raise ValueError(f"{self.name} failed to run: {error}") from None
-        times.append(perf_counter_ns() - began)
         return results
 
-    @staticmethod
-    def _arranged(head: Head, raw: list[Any]) -> Array:
-        if head.unbatched or not isinstance(raw[0], np.ndarray):
-            preds = np.concatenate([head.preds(value) for value in raw])
-        else:
-            preds = head.preds(raw[0] if len(raw) == 1 else np.concatenate(raw))
-        return (
-            preds
-            if head.class_axis in (None, 1)
-            else np.ascontiguousarray(np.moveaxis(preds, head.class_axis or 1, 1))
-        )
-
     def sha256(self) -> str:
-        return self._model.sha256
+        return self.model.sha256
 
     def identity(self) -> dict[str, Any]:
         batch = {"batch_size": self.batch_size} if self.mixes_samples and not self._fixed else {}
@@ -256,6 +251,14 @@ def choose_batch_sizes(runners: list[tuple[Runner, list[Array]]], most: int, *, 
         runner.take_batch_size(
             *((shared, "the other model's") if free and size != shared else (size, reason)), sample
         )
+
+
+def _arranged(head: Head, calls: Sequence[Any]) -> Array:
+    if head.unbatched or not isinstance(calls[0], np.ndarray):
+        preds = np.concatenate([head.preds(value) for value in calls])
+    else:
+        preds = head.preds(calls[0] if len(calls) == 1 else np.concatenate(calls))
+    return np.ascontiguousarray(np.moveaxis(preds, head.class_axis, 1)) if head.class_axis else preds
 
 
 def _is_tiny(port: Port) -> bool:

@@ -48,10 +48,17 @@ _ABSENT = Value("", np.dtype(bool))  # an optional input that is left out
 
 
 class Fragment:
-    """One exported step."""
+    """One exported step, or a subgraph of one, read once into plain values."""
 
-    def __init__(self, model: bytes) -> None:
-        self.graph = proto.parse(model).graph
+    def __init__(self, source: bytes | GraphProto) -> None:
+        self.graph = graph = proto.parse(source).graph if isinstance(source, bytes) else source
+        self.constants = {name: proto.to_array(each) for name, each in proto.constants_of(graph).items()}
+        self.inputs, self.outputs = ([each.name for each in ports] for ports in (graph.input, graph.output))
+        self.nodes = [
+            (node, node.op_type, node.input[:], node.output[:], tuple(map(proto.to_bytes, node.attribute)))
+            for node in graph.node
+            if node.op_type != "Constant"
+        ]
 
 
 @cache
@@ -85,9 +92,9 @@ class Graph:
 
     def steps(self, step: str | Fragment, *arguments: Operand) -> dict[str, Value]:
         """The same for a module with several named results."""
-        graph = (shipped(step) if isinstance(step, str) else step).graph
-        results = zip(graph.output, self._inline(graph, arguments, {}), strict=True)
-        return {declared.name.removeprefix("out."): value for declared, value in results}
+        fragment = shipped(step) if isinstance(step, str) else step
+        results = zip(fragment.outputs, self._inline(fragment, arguments, {}), strict=True)
+        return {name.removeprefix("out."): value for name, value in results}
 
     def loop(self, step: str | Fragment, carried: Sequence[Operand], *fixed: Operand) -> dict[str, Value]:
         """Runs `step(*carried, *fixed)` once, and then again for as long as its first result is true.
@@ -167,10 +174,15 @@ class Graph:
                 nodes.append(NodeProto(op_type="Identity", input=[names.get(source, source)], output=[name]))
         needed = {value.name for value in outputs.values()}
         for (operator, inputs, attributes), results in reversed(self._nodes.items()):
-            if any(value.name in needed for value in results):
-                node = NodeProto(op_type=operator, input=inputs, output=[names.get(n, n) for n, _ in results])
-                node.attribute.extend(map(AttributeProto.FromString, attributes))
-                for reader in proto.nested([node]):
+            if not needed.isdisjoint(made := [name for name, _ in results]):
+                needed.update(inputs)
+                node = NodeProto(
+                    op_type=operator,
+                    input=map(names.get, inputs, inputs),
+                    output=map(names.get, made, made),
+                    attribute=map(_parsed, attributes),
+                )
+                for reader in [*proto.nested([node])][1:] if operator in CONTROL_FLOW else ():
                     needed.update(reader.input)
                     reader.input[:] = [names.get(name, name) for name in reader.input]
                 nodes.append(node)
@@ -181,21 +193,21 @@ class Graph:
         graph.output.extend(_declare(value, shape) for value, shape in zip_longest(declared, shapes))
         return needed
 
-    def _inline(self, graph: GraphProto, arguments: Sequence[Operand], outer: Scope) -> list[Value]:
+    def _inline(self, fragment: Fragment, arguments: Sequence[Operand], outer: Scope) -> list[Value]:
         """Adds the nodes of an exported graph. A subgraph may read the names of `outer` too."""
-        scope = {**outer, **{name: proto.to_array(each) for name, each in proto.constants_of(graph).items()}}
-        scope.update(zip((each.name for each in graph.input), arguments, strict=True))
-        for node in (node for node in graph.node if node.op_type != "Constant"):
-            inputs = [self.value(scope[name]) if name else _ABSENT for name in node.input]
-            if node.op_type == "CastLike":
+        scope: dict[str, Operand] = {"": _ABSENT, **outer, **fragment.constants}
+        scope.update(zip(fragment.inputs, arguments, strict=True))
+        for node, operator, read, made, attributes in fragment.nodes:
+            inputs = [self.value(scope[name]) for name in read]
+            if operator == "CastLike":
                 results: Sequence[Value] = [self.cast(inputs[0], inputs[1].dtype)]
-            elif node.op_type == "Cast":
+            elif operator == "Cast":
                 results = [self.cast(inputs[0], DTYPES[node.attribute[0].i])]
             else:
-                attributes = tuple(self._attributes(node, inputs, scope))
-                results = self._add(node.op_type, inputs, attributes, len(node.output))
-            scope.update(zip(node.output, results, strict=True))
-        return [self.value(scope[each.name]) for each in graph.output]
+                linked = self._attributes(node, inputs, scope) if operator in CONTROL_FLOW else attributes
+                results = self._add(operator, inputs, tuple(linked), len(made))
+            scope.update(zip(made, results, strict=True))
+        return [self.value(scope[name]) for name in fragment.outputs]
 
     def _attributes(self, node: NodeProto, inputs: Sequence[Value], scope: Scope) -> Iterator[bytes]:
         """A subgraph is linked anew, for the dtypes that its node is given. It keeps its ranks."""
@@ -205,7 +217,7 @@ class Graph:
         for each in node.attribute:
             if each.HasField("g"):
                 inner, arguments = self._inner(dtypes, _ranks(each.g.input))
-                results = inner._inline(each.g, arguments, scope)
+                results = inner._inline(Fragment(each.g), arguments, scope)
                 yield inner._as_attribute(each.name, results, _ranks(each.g.output))
             else:
                 yield proto.to_bytes(each)
@@ -230,23 +242,25 @@ class Graph:
         key = operator, tuple(value.name for value in inputs), attributes
         if key not in self._nodes:
             prefix = f"{self._prefix}{operator}{len(self._nodes)}"
-            parsed = [AttributeProto.FromString(each) for each in attributes]
-            dtypes = (_result_dtype(operator, at, inputs, parsed) for at in range(count))
+            dtypes = (_result_dtype(operator, at, inputs, attributes) for at in range(count))
             self._nodes[key] = tuple(Value(f"{prefix}_{at}", each) for at, each in enumerate(dtypes))
         return self._nodes[key]
 
 
-def _result_dtype(operator: str, at: int, inputs: Sequence[Value], attributes: list[AttributeProto]) -> DType:
+def _result_dtype(operator: str, at: int, inputs: Sequence[Value], attributes: Sequence[bytes]) -> DType:
     if operator in CONTROL_FLOW:
-        outputs = next(each.g.output for each in attributes if each.HasField("g"))
+        outputs = next(each.g.output for each in map(_parsed, attributes) if each.HasField("g"))
         # A loop's body gives its condition first.
         return DTYPES[outputs[at + (operator == "Loop")].type.tensor_type.elem_type]
     rule = _RESULT_TYPES[operator][: at + 1][-1]  # the last output may repeat
-    for attribute in attributes:
-        if attribute.name == rule.get("attribute"):
+    for attribute in map(_parsed, attributes if "attribute" in rule else ()):
+        if attribute.name == rule["attribute"]:
             return DTYPES[attribute.i or attribute.t.data_type]
     like = dict(enumerate(inputs)).get(rule.get("input"), _ABSENT)
     return like.dtype if like.name else DTYPES[rule["type"]]
+
+
+_parsed = AttributeProto.FromString
 
 
 def _attribute(name: str, value: int | Sequence[int]) -> bytes:

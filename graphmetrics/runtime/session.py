@@ -96,6 +96,7 @@ def open_session(
     whole: bool = False,
     sizes: Mapping[str, int] | None = None,
     seldom: bool = False,
+    optimized: bool = True,
 ) -> ort.InferenceSession:
     """Operators that the provider refuses run on the CPU, and `where_ran` tells which.
 
@@ -106,6 +107,8 @@ def open_session(
     options.intra_op_num_threads = device.threads or 0
     options.log_severity_level = 4  # every failure is raised as well
     options.enable_cpu_mem_arena = options.enable_mem_pattern = not seldom
+    if not optimized:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     for name, size in (sizes or {}).items():
         options.add_free_dimension_override_by_name(name, size)
     source = model if isinstance(model, bytes) else os.fspath(model)
@@ -191,6 +194,11 @@ def describe_where(where: Mapping[str, Mapping[str, int]]) -> str:
 
 
 @lru_cache(maxsize=256)
-def shared_session(graph: bytes, device: Device = CPU, *, seldom: bool = False) -> ort.InferenceSession:
-    """Sessions hold no state, so metrics with the same graph use one."""
-    return open_session(graph, device, seldom=seldom)
+def shared_session(
+    graph: bytes, device: Device | None = None, *, seldom: bool = False
+) -> ort.InferenceSession:
+    """Sessions hold no state, so metrics with the same graph use one.
+
+    Updates name their device. Any other graph runs too few times to repay being optimized.
+    """
+    return open_session(graph, device or CPU, seldom=seldom, optimized=device is not None)

@@ -23,7 +23,7 @@ from graphmetrics.tasks.predictions import (
     holds_probabilities,
 )
 from graphmetrics.tasks.scores import are_magnified
-from graphmetrics.tasks.source import Output, Predictions, Source
+from graphmetrics.tasks.source import Frames, Output, Predictions, Source
 
 
 class Saved(Source):
@@ -160,7 +160,7 @@ class Saved(Source):
             values.squeeze(tuple(at for at in range(1, values.ndim) if values.shape[at] == 1))
         )
 
-    def predict(self, inputs: list[Array]) -> Predictions:
+    def predict(self, inputs: list[Array], frames: Frames = ()) -> Predictions:
         values = self._arranged(inputs[0])
         if self.labeller and (is_text(values) or (self.labeller.task == "multilabel" and values.ndim == 1)):
             values = self.labeller.encode(values if is_text(values) else values.astype(str))

@@ -1,15 +1,17 @@
 """Where predictions come from: a model, or a file that holds them already."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphmetrics.data.archive import Archive
 from graphmetrics.data.columns import Array, Column
 from graphmetrics.data.dataset import Dataset, ReadAs
-from graphmetrics.data.preprocessing import Feeder
+from graphmetrics.data.preprocessing import Feeder, Frame
 from graphmetrics.tasks.options import HeadOptions
+
+Frames = Sequence[Frame | None]  # what a model saw of each sample
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,13 @@ class Output:
     def positions(self) -> tuple[int, ...]:
         """The shape of one sample's class indices: () for classification, (H, W) for masks."""
         return self.shape[self.has_class_axis :]
+
+
+class Decoder(NamedTuple):
+    """Makes a row of predictions for each sample, from what some of a model's outputs gave in each call."""
+
+    outputs: Sequence[str]
+    decode: Callable[[Sequence[Sequence[Any]], Frames], Array]
 
 
 @dataclass
@@ -68,7 +77,7 @@ class Source(ABC):
         """Adds an output to those that `predict` gives. The others are the first inputs and a few labels."""
 
     @abstractmethod
-    def predict(self, inputs: list[Array]) -> Predictions: ...
+    def predict(self, inputs: list[Array], frames: Frames = ()) -> Predictions: ...
 
     @abstractmethod
     def sha256(self) -> str | None: ...
