@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 from graphmetrics.accumulator.base import Accumulator
@@ -18,7 +18,9 @@ _Result = TypeVar("_Result")
 REGROUPING = threading.RLock()
 # Those that metrics live in. Needs `REGROUPING`.
 ACCUMULATORS: WeakSet[Accumulator] = WeakSet()
-# Those that a fork has locked, or waits for. Meanwhile, updates queue at `REGROUPING` and let it go first.
+# Metrics that may hold samples. Needs `REGROUPING`.
+WRITTEN: WeakSet[Any] = WeakSet()
+# The accumulators that a fork has locked, or waits for. Updates meanwhile queue at `REGROUPING`.
 FORKING: list[Accumulator] = []
 
 
@@ -36,6 +38,9 @@ def _before_fork() -> None:
     FORKING.extend(ACCUMULATORS)
     for accumulator in FORKING:
         accumulator.lock.acquire()
+    # Both processes will hold the samples so far, and only an id that is drawn now can show that.
+    for metric in list(WRITTEN):
+        metric.provenance()
 
 
 def _after_fork() -> None:

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from graphmetrics.accumulator.arrays import as_tensor, keyed_ports
 from graphmetrics.accumulator.base import Accumulator
 from graphmetrics.accumulator.groups import StateGroup, StateHolder
-from graphmetrics.accumulator.locks import FORKING, REGROUPING
+from graphmetrics.accumulator.locks import FORKING, REGROUPING, WRITTEN
 from graphmetrics.accumulator.updater import empty_state, held_in, merged
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.metrics import contract
@@ -173,6 +173,7 @@ class Measure(StateGroup):
 
         Members that wait for a `size` get it first, and lose it again if `write` fails and counts nothing.
         """
+        WRITTEN.update(self.members.values())
         waiting = [(key, m, m.resized(None)) for key, m in self.members.items() if m.waits_for_shape]
         try:
             for key, metric, _ in waiting:

@@ -1,6 +1,7 @@
 """A report counts no sample twice, blends no models, and says how the scores were read."""
 
 import copy
+import os
 import pickle
 from pathlib import Path
 
@@ -181,3 +182,22 @@ def test_a_report_asks_where_the_merged_scores_fit_both_readings():
     stray = fed(gm.Accuracy(task="binary"), ([-3], [0]))
     with pytest.raises(ValueError, match='scores="probabilities"'):
         report(many=fed(fed(gm.Accuracy(task="binary"))), stray=stray)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_shares_the_samples_that_it_took_along(make):
+    running, empty = fed(make()), make()
+    empty.update([], [])
+    if not (child := os.fork()):
+        try:
+            fed(running).save("child")
+            fed(empty).save("fresh child")
+        finally:
+            os._exit(0)
+    os.waitpid(child, 0)
+    running.save("parent")
+    fed(empty).save("fresh parent")
+    with pytest.raises(ValueError, match="share samples"):
+        merge("parent", "child")
+    assert merge("fresh parent", "fresh child")["samples"] == 6
