@@ -42,6 +42,11 @@ class Dataset:
     is_folder: bool = False  # the rows are files, whose order is only that of their names
     notes: list[str] = field(default_factory=list)
     read_as: ReadAs = field(default_factory=dict)
+    headed: "Dataset | None" = None  # the other reading, while the first row may be a header
+
+    @property
+    def size(self) -> int:
+        return max(map(len, self.columns.values()), default=0)
 
     def find(self, *keys: str) -> Column | None:
         """The column of the first key that is there, whatever its letter case and punctuation."""

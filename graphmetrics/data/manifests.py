@@ -6,11 +6,19 @@ from graphmetrics.data.columns import Column, Files, Text
 from graphmetrics.data.dataset import INPUT_KEYS, LABEL_KEYS, PREDICTION_KEYS, UNNAMED, Dataset
 from graphmetrics.data.images import is_image_name
 from graphmetrics.data.numbers import without_totals
-from graphmetrics.data.tables import Table, read_table
+from graphmetrics.data.tables import Table, counts_columns, read_table
 
 
 def open_manifest(path: Path) -> Dataset:
     table = read_table(path, {*INPUT_KEYS, *LABEL_KEYS, *PREDICTION_KEYS})
+    dataset = _as_dataset(path, table)
+    first, *below = (row for _, row in table.rows)
+    if not table.header and counts_columns(first) and max(map(len, below), default=0) == len(first):
+        dataset.headed = _as_dataset(path, Table(first, table.rows[1:], table.separator))
+    return dataset
+
+
+def _as_dataset(path: Path, table: Table) -> Dataset:
     if not table.rows:
         raise ValueError(f"the data set {path} is empty: it has no rows")
     header, rows, separator = table if table.header else _with_header(path, table)

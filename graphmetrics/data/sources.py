@@ -1,7 +1,7 @@
 """Opens what the user names as data, labels or saved predictions."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from graphmetrics.data import tables
 from graphmetrics.data.arrays import in_memory, open_npy, open_npz
 from graphmetrics.data.columns import Column, Files, is_text
 from graphmetrics.data.dataset import LABEL_KEYS, UNNAMED, Dataset
+from graphmetrics.data.headers import beside
 from graphmetrics.data.layouts import open_folder
 from graphmetrics.data.manifests import open_manifest
 from graphmetrics.data.pairing import FewerRowsError, Pairing, pair, require_one_order
@@ -106,6 +107,15 @@ def split_reference(reference: object) -> tuple[Path, str | None] | None:
     return None
 
 
+def other_files(references: Sequence[Any], dataset: Dataset) -> Iterator[Dataset]:
+    """Those of a run's predictions and labels that lie outside its data set, opened one by one."""
+    for each in references:
+        if is_array(each) or isinstance(each, list):
+            yield Dataset("the array", {"x": in_memory("the array", each)})
+        elif is_path(each) and (found := split_reference(each)) and found[0] != Path(dataset.source):
+            yield open_file(found[0])
+
+
 class SecondFile:
     """A file of labels or of saved predictions, whose rows are put in the order of a data set's."""
 
@@ -113,7 +123,7 @@ class SecondFile:
         self, file: Dataset, dataset: Dataset, by: str | None, labels: Sequence[object] = ()
     ) -> None:
         """`labels` are what the user names as labels."""
-        self.file, self._dataset, self._by = file, dataset, by
+        self.file, self._dataset, self._by = beside(file, dataset), dataset, by
         self._labels = [name for name in labels if isinstance(name, str)]
 
     def column(

@@ -43,7 +43,9 @@ def read_table(path: Path, titles: Collection[str]) -> Table:
     _, separator, line, has_header = max(found, key=lambda entry: entry[0])
     rows = [row for row in split_rows(path, text, separator) if row[0] >= line]
     header = rows[0][1] if has_header else None
-    return Table(header, [row for row in rows if row[1] != header], separator)
+    # Files that were joined repeat their header, but a row such as 0,1 may well be a sample further down.
+    repeated = None if counts_columns(rows[0][1]) else header
+    return Table(header, [row for row in rows[has_header:] if row[1] != repeated], separator)
 
 
 def _find_start(rows: list[Row], titles: Collection[str], separator: str) -> tuple[int, bool, int] | None:
@@ -74,15 +76,21 @@ def _find_start(rows: list[Row], titles: Collection[str], separator: str) -> tup
     return at, not is_data, 0
 
 
+def counts_columns(row: list[str]) -> bool:
+    """Whether the row is 0, 1, ..., as pandas heads unnamed columns."""
+    return row == [str(at) for at in range(len(row))]
+
+
 def _numbers_the_columns(cells: list[list[str]]) -> bool:
-    """pandas heads columns 0, 1, ... That shows beside its untitled index, or above numbers with points."""
+    """Such a row shows itself a header beside pandas' untitled index, above points, or above words alone."""
     first, *below = cells
-    titles = first[not first[0] :]
-    if not below or titles != [str(at) for at in range(len(titles))]:
+    if not below or not counts_columns(first[not first[0] :]):
         return False
     if not first[0]:
         return all(row[0] for row in below)
-    return all(is_number(cell) and re.search(r"[.e]", cell) for row in below for cell in row)
+    values = [cell for row in below for cell in row]
+    with_points = all(is_number(cell) and re.search(r"[.e]", cell) for cell in values)
+    return with_points or not any(re.search(r"\d", cell) for cell in values)
 
 
 def _recurs(cells: list[list[str]], at: int, column: int) -> bool:

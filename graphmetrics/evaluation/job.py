@@ -16,9 +16,10 @@ import numpy as np
 from graphmetrics.data import streams
 from graphmetrics.data.columns import Array, Column, Files, Text, cells, digest
 from graphmetrics.data.dataset import Dataset
+from graphmetrics.data.headers import settle_header
 from graphmetrics.data.images import read_image
 from graphmetrics.data.preprocessing import Frame, as_images
-from graphmetrics.data.sources import is_array, is_path, open_dataset, split_reference
+from graphmetrics.data.sources import is_array, is_path, open_dataset, other_files, split_reference
 from graphmetrics.data.spans import Span
 from graphmetrics.evaluation import latency
 from graphmetrics.evaluation.batches import ahead, read_inputs
@@ -366,6 +367,8 @@ def _open(request: Request, settings: Settings) -> tuple[list[Source], Dataset, 
     dataset = open_dataset(
         data, labels=settings.labels, labelled=not settings.no_labels, split=settings.split
     )
+    if dataset is not None:
+        dataset = settle_header(dataset, settings.header, other_files([*models, *settings.labels], dataset))
     runs = [_is_model(model, dataset) for model in models]
     holds_labels = request.data is None and not settings.no_labels
     real = task_named(settings.heads[0].task).binding.real

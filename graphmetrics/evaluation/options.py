@@ -103,6 +103,7 @@ OPTIONS = _group(
     Option("split", str, "NAME", "The part of a folder to score, such as val."),
     Option("pair_by", str, "HOW", "How two files' rows pair up: COLUMN, OURS=THEIRS, order or number."),
     Option("decimal", str, "MARK", "Where numbers fit both marks.", choices="data.numbers:DECIMAL_MARKS"),
+    Option("header", bool, "", "Whether a first row 0,1,... is a header.", flags="--header/--no-header"),
     Option("slices", Words, "COLUMN", "Break the figures down by it.", parse=_words, flags="--slice"),
     Option("distinct", bool, "", "Runs with equal inputs hold different samples.", False, commands="report"),
     Option("no_labels", bool, "", "Report agreement alone.", commands="compare"),

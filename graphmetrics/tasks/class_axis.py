@@ -65,19 +65,33 @@ def find_class_axis(shape: Shape, evidence: Evidence, task: str | None = None) -
         choices.append("a detector's boxes, which cannot be scored")
     if task in ("binary", "regression"):
         return None, f"the task is {task}"
-    if not evidence.inputs and len(axes) == 3 and (found := _beside_a_picture(shape, axes)) and found in left:
+    found = (
+        _beside_a_picture(shape, axes, evidence.labels) if len(axes) == 3 and not evidence.inputs else None
+    )
+    if found and found in left:
         return found, "the other two axes alone are proportioned as a picture"
     conflict = "" if left else f"; the evidence conflicts: {', but '.join(reasons)}"
     raise AmbiguousError(f"{format_shape(shape)} may hold {', or '.join(choices)}{conflict}")
 
 
-def _beside_a_picture(shape: Shape, axes: list[int]) -> Axis:
-    """Of saved [C, H, W] or [H, W, C]: the end that is far too short for a side of the picture."""
+def _beside_a_picture(shape: Shape, axes: list[int], labels: NDArray[Any] | None) -> Axis:
+    """Of saved [C, H, W] or [H, W, C]: the one end that can be no side of a picture."""
     first, middle, last = (size if isinstance(size := shape[axis], int) else 0 for axis in axes)
-    for axis, own, other in ((axes[0], first, last), (axes[2], last, first)):
-        if own < middle == other or (own < _LEAST_SIDE and 2 * own <= min(middle, other)):
+    for axis, far, own, other in ((axes[0], axes[2], first, last), (axes[2], axes[0], last, first)):
+        is_side = other >= _LEAST_SIDE or 2 * other > middle
+        if own < middle == other or (own < _LEAST_SIDE and 2 * own <= min(middle, other) and is_side):
+            if labels is not None and labels.shape[1:] == shape[1:] and _has_regions(labels, axis, far):
+                return None
             return axis
     return None
+
+
+def _has_regions(labels: NDArray[Any], axis: int, side: int) -> bool:
+    """Whether labels run on along `axis` as they do along a side, as in a thin volume or a narrow strip."""
+    marks = labels != 0
+    along, across = (np.diff(marks, axis=each).mean() for each in (axis, side))
+    by_chance = 2 * marks.mean() * (1 - marks.mean())
+    return bool(along < by_chance / 2 and along <= 2 * across)
 
 
 def _clues(shape: Shape, evidence: Evidence, readings: set[Axis]) -> Iterator[tuple[set[Axis], str]]:

@@ -135,7 +135,7 @@ def _labels_in(distinct: set[str], task: str | None) -> set[str]:
         uses = Counter(part for each in parts.values() for part in each)
         if not lists:
             continue
-        marked = task or separator == "|" or lists[0].startswith("[") or None not in map(as_integer, uses)
+        marked = task or lists[0].startswith("[") or None not in map(as_integer, uses)
         if marked and (separator != " " or not lists[0].startswith("[") or None not in map(as_integer, uses)):
             return set(uses)
         alone = next((cell for cell in lists if parts[cell] <= set(bare.values())), None)
@@ -145,6 +145,7 @@ def _labels_in(distinct: set[str], task: str | None) -> set[str]:
         if (
             alone
             or turned
+            or separator == "|"
             or (separator != " " and any(uses[part] > 1 for cell in lists for part in parts[cell]))
         ):
             raise ValueError(

@@ -42,6 +42,7 @@ class Settings:
     split: str | None = None
     pair_by: str | None = None
     decimal: str | None = None
+    header: bool | None = None
     training: Mapping[str, Any] | None = None  # a luxonis-train configuration
     notes: tuple[str, ...] = ()
     sides: tuple["Settings", ...] = ()  # one for each model, with its own options over the shared ones

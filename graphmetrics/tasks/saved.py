@@ -51,10 +51,25 @@ class Saved(Source):
         self.stands_alone = self._file is not None or self._column is not None
 
     def prepare(self, dataset: Dataset) -> None:
+        if not self._beside_model:
+            self._pass_over_preprocessing(dataset)
         if not dataset.is_piece:
             column = self._find(dataset)
             self._names = column.names if isinstance(column, ClassScores) else None
             self._column = as_values(column, self._settings.decimal, real=self._is_real)
+
+    def _pass_over_preprocessing(self, dataset: Dataset) -> None:
+        """One configuration may serve a model and its predictions, but a scale may be meant for these."""
+        settings = self._settings
+        steps = [*settings.preprocessing, *["preprocess"] * (settings.preprocess is not None)]
+        note = f"Passed over --{', --'.join(steps)}: no model runs, so there are no inputs to prepare."
+        if self._is_real and (step := next((s for s in steps if s in ("scale", "mean", "std")), None)):
+            raise ValueError(
+                f"--{step} prepares a model's inputs, and would leave the saved values of {self.name} as "
+                "they are; remove it, and save them in the labels' unit"
+            )
+        if steps and note not in dataset.notes:
+            dataset.notes.append(note)
 
     def columns(self, dataset: Dataset) -> list[Column]:
         return [self._find(dataset) if self._column is None else self._column]

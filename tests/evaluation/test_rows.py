@@ -332,8 +332,6 @@ def test_files_as_pandas_and_numpy_write_them_by_default():
     ):
         report = cli_json("eval", write("a.csv", *lines), "y.txt")
         assert (report["samples"], report["correct"]) == (14, 14)
-    found = read_as(cli_json("eval", write("a.csv", 0, 1, 2), write("b.csv", 0, 2, 2)))
-    assert found["line 1 of a.csv"] == found["line 1 of b.csv"] == "a sample"
 
 
 def test_two_sets_of_names_for_the_classes_are_asked_about():

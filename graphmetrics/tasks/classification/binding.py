@@ -105,12 +105,21 @@ class ClassBinding(Binding):
                 f"{spec.name} scores {len(spec.ids)} of its ids as classes, and the model has {count}; "
                 "say which id is which class with --label-map"
             )
-        elif not own_coding and self.output.positions and any(s.reduces_labels for s in self.sources):
+        elif not own_coding and (cause := self._may_count_from_one(column)):
             raise ValueError(
-                "the preprocessing file reduces labels; pass --label-offset -1 --ignore-index 0 if the masks "
+                f"{cause}; pass --label-offset -1 --ignore-index 0 if the masks "
                 "have 0 as void and count their classes from 1, or --label-offset 0 if they count from 0"
             )
         return self._labeller_for(column)
+
+    def _may_count_from_one(self, column: Column | None) -> str | None:
+        if self.output.positions and any(source.reduces_labels for source in self.sources):
+            return "the preprocessing file reduces labels"
+        # Copies of ADE20K that count from 0 keep its names, and have another void.
+        is_ade = isinstance(column, Files) and column.path(0).name.startswith("ADE_")
+        if is_ade and self.output.count == 150 and not self.options.ignore_index:
+            return "the masks are named as ADE20K's"
+        return None
 
     def _labeller_for(self, column: Column | None) -> Labeller:
         options, output, names = self.options, self.output, self.names
