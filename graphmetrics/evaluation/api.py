@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 from graphmetrics.data.sources import is_path
 from graphmetrics.evaluation import checkpoint, gates, suites
 from graphmetrics.evaluation.config import gather, make_settings, of_side
-from graphmetrics.evaluation.job import Job, Request
+from graphmetrics.evaluation.job import Job
 from graphmetrics.evaluation.ledger import Part, require_disjoint
 from graphmetrics.evaluation.options import File, about_sides, options_of
 from graphmetrics.evaluation.progress import Run, sole_writer
 from graphmetrics.evaluation.report import Report, offers, report_on
+from graphmetrics.evaluation.request import Request
 from graphmetrics.options import SIDES
 from graphmetrics.runtime.session import Device
 

@@ -12,20 +12,20 @@ from graphmetrics.data.columns import Array, Column, Files
 from graphmetrics.data.images import read_image
 from graphmetrics.data.preprocessing import Frame
 from graphmetrics.data.spans import Span
-from graphmetrics.tasks.source import Source
+from graphmetrics.tasks.source import Frames, Source
 
 _MOST_DECODERS = 8
 
 
 def read_inputs(
     sources: Sequence[Source], span: Span, *, aligned: bool = False
-) -> tuple[list[list[Array]], list[Frame | None]]:
-    """Each source's inputs, and what the first model sees of each sample. Two models share one decoding.
+) -> tuple[list[list[Array]], list[Frames]]:
+    """Each source's inputs, and what it sees of each sample. Two models share one decoding.
 
     With `aligned`, both must see the same part of each image.
     """
     inputs: list[list[Array]] = [[] for _ in sources]
-    frames: list[Sequence[Frame | None]] = []
+    frames: list[Frames] = [[None] * len(span) for _ in sources]
     uses: dict[Column, list[tuple[int, int]]] = {}
     for side, source in enumerate(sources):
         for at, column in enumerate(source.columns(span.dataset)):
@@ -33,7 +33,7 @@ def read_inputs(
             inputs[side].append(np.empty(0))
     for column, users in uses.items():
         feeders = [sources[side].feeders[at] if sources[side].feeders else None for side, at in users]
-        made: dict[Any, tuple[Array, Sequence[Frame | None]]] = {}
+        made: dict[Any, tuple[Array, Frames]] = {}
         if isinstance(column, Files):
             pixels: dict[Any, list[tuple[Array, Frame]]] = {feeder: [] for feeder in feeders if feeder}
             if not pixels:
@@ -54,13 +54,13 @@ def read_inputs(
                 made[feeder] = values, [frame] * len(span)
         for (side, at), feeder in zip(users, feeders, strict=True):
             inputs[side][at] = made[feeder][0]
-            frames.append(made[feeder][1])
+            frames[side] = frames[side] if frames[side][0] else made[feeder][1]
     if aligned and len({tuple(frame.window for frame in each if frame) for each in frames if each[0]}) > 1:
         raise ValueError(
             "the two models see different parts of it, so their maps do not line up; "
             "give both the same --crop, --resize and --letterbox, or evaluate each on its own"
         )
-    return inputs, list(next((each for each in frames if each[0]), frames[0]))
+    return inputs, frames
 
 
 def ahead(

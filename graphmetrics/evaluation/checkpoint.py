@@ -38,7 +38,8 @@ def dump(ledger: Ledger) -> bytes:
         return name
 
     def groups(each: Groups) -> list[Any]:
-        return [{name: tensor(block) for name, block in each.blocks.items()}, each.samples]
+        members = [tensor(np.concatenate(each.members))] if each.members else []
+        return [{name: tensor(block) for name, block in each.blocks.items()}, each.samples, *members]
 
     def sums(reading: tuple[str, ...], each: Sums) -> Json:
         return {
@@ -80,10 +81,9 @@ def parse(data: bytes, devices: Sequence[Device] = ()) -> Ledger:
 
         migrate(tree, tensors)
 
-    def groups(blocks: dict[str, str], samples: int) -> Groups:
-        return Groups(
-            {name: np.require(tensors[at], requirements=["C", "W"]) for name, at in blocks.items()}, samples
-        )
+    def groups(blocks: dict[str, str], samples: int, *members: str) -> Groups:
+        writable = {name: np.require(tensors[at], requirements=["C", "W"]) for name, at in blocks.items()}
+        return Groups(writable, samples, [tensors[at] for at in members])
 
     def sums(saved: Json) -> Sums:
         return Sums(

@@ -14,8 +14,9 @@ from typing import Any
 from graphmetrics.data.recipes import CONVENTIONS
 from graphmetrics.data.sources import is_path, split_reference
 from graphmetrics.evaluation import checkpoint
-from graphmetrics.evaluation.job import Job, Request
+from graphmetrics.evaluation.job import Job
 from graphmetrics.evaluation.ledger import Ledger
+from graphmetrics.evaluation.request import Request
 from graphmetrics.tasks.options import Settings
 
 _PIECES_A_THREAD = 8
@@ -52,7 +53,7 @@ def _with_anchored_files(settings: Settings) -> Settings:
     heads = tuple(replace(head, labels=_anchored(head.labels)) for head in settings.heads)
     sides = tuple(map(_with_anchored_files, settings.sides))
     recipe = settings.preprocess if settings.preprocess in CONVENTIONS else _anchored(settings.preprocess)
-    return replace(settings, heads=heads, sides=sides, preprocess=recipe)
+    return replace(settings, heads=heads, sides=sides, preprocess=recipe, images=_anchored(settings.images))
 
 
 def run_on_cluster(

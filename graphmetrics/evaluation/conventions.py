@@ -19,6 +19,7 @@ from graphmetrics.data.recipes import CONVENTIONS, FILES, Steps, read_recipe
 from graphmetrics.evaluation.options import checked
 from graphmetrics.evaluation.runner import Runner
 from graphmetrics.tasks.masks import Target
+from graphmetrics.tasks.source import Frames
 from graphmetrics.tasks.task import Task
 
 _ROUND, _MASK_ROUND, _ROUNDS = 16, 4, 6
@@ -27,6 +28,7 @@ _MOST_BYTES = 128 << 20
 
 class Example(NamedTuple):
     inputs: list[Array]  # of one sample, with raw pixels
+    frames: Frames
     preds: Array
     target: Target
 
@@ -82,7 +84,7 @@ def require_preprocessing(runner: Runner, task: Task, size: int, read: Callable[
             return  # not pixels
         scores = [(trial, *tally(trial)) for trial in rivals]
         rivals = [trial for trial, wins, losses in scores if wins - losses >= len(examples) / 8]
-        constant = task.least_blind_loss([each[1:] for each in examples])
+        constant = task.least_blind_loss([each[2:] for each in examples])
         fewest = 2 if task.dense else 4
         better = {
             trial.flags: total
@@ -125,12 +127,12 @@ def _rivals(runner: Runner, feeder: Feeder) -> dict[str, Preprocessing]:
 
 
 def _loss(runner: Runner, task: Task, feeder: Feeder | None, example: Example) -> float:
-    inputs, preds, target = example
+    inputs, frames, preds, target = example
     try:
         if feeder is not None:
             pairs = zip(runner.feeders, inputs, strict=True)
             inputs = [feeder.from_arrays(x)[0] if own.port == feeder.port else x for own, x in pairs]
-            preds = runner.predict(inputs).values[0]
+            preds = runner.predict(inputs, frames).values[0]
         return task.loss(preds, target)
     except ValueError:  # such as NaN from inputs far out of range
         return math.inf

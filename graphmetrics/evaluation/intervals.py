@@ -4,7 +4,7 @@ Two models share their weights, so the interval of a change is a paired one. Cou
 prior, which makes a recall's interval Jeffreys': 10 right out of 10 is not taken for certainty.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from math import prod
 from typing import NamedTuple
@@ -14,13 +14,14 @@ import numpy as np
 from graphmetrics.data.columns import Array
 from graphmetrics.evaluation.sums import Groups
 from graphmetrics.metrics.rows import FN, FP, TP
-from graphmetrics.tasks.rows import Arrays, Estimator
-from graphmetrics.tasks.task import significant
+from graphmetrics.tasks.rows import Arrays, Estimator, Estimators, Resampler
+from graphmetrics.tasks.task import Suite, significant
 
 _CHUNK_VALUES = 1 << 20
 _CHUNK_CLASSES = 2048
 _FEWEST, _MANY = 10, 100  # groups: for any interval of a sum, and for the plain bootstrap's to hold
 _PRIOR_DRAWS, _SLIGHT = 111, 16.0
+_RECORD_GROUPS, _RECORD_DRAWS = 48, 999
 
 
 class Estimate(NamedTuple):
@@ -46,8 +47,9 @@ def _median(draws: Array) -> Array:
 class Bootstrap:
     """`views` are what comes before a block's name for each model, such as "0." and "1."."""
 
-    def __init__(self, groups: Groups, seed: int, *, dense: bool) -> None:
-        self._groups, self._dense = groups, dense
+    def __init__(self, groups: Groups, metrics: Mapping[str, Suite], seed: int, *, dense: bool) -> None:
+        self._groups, self._metrics, self._dense = groups, metrics, dense
+        self._of_records: dict[tuple[str, ...], tuple[dict[str, Estimate], dict[str, Estimate]]] = {}
         self._random = np.random.default_rng(seed)
         self._drawn_weights: dict[bool, Array] = {}
         blocks = groups.blocks.values()
@@ -103,9 +105,12 @@ class Bootstrap:
             parts.append(estimator.figures(sums))
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    def estimates(self, estimators: Sequence[Estimator], views: Sequence[str]) -> dict[str, Estimate]:
-        found = {}
+    def estimates(self, estimators: Estimators, views: Sequence[str]) -> dict[str, Estimate]:
+        found: dict[str, Estimate] = {}
         for estimator in estimators:
+            if isinstance(estimator, Resampler):
+                found |= self._records(estimator, views)[0]
+                continue
             if len(models := self._rows(estimator, views)) < len(views):
                 continue
             values = self._with_change(estimator, models, np.ones((1, len(models[0]))))
@@ -164,12 +169,13 @@ class Bootstrap:
         deviations += lacking * self._random.standard_normal((len(draws), 1))
         return deviations
 
-    def by_class(
-        self, estimators: Sequence[Estimator], views: Sequence[str], classes: Array
-    ) -> dict[str, Estimate]:
+    def by_class(self, estimators: Estimators, views: Sequence[str], classes: Array) -> dict[str, Estimate]:
         """Counts are cut into sets of 2,048 `classes`. Other rows serve only up to that many."""
-        found = {}
+        found: dict[str, Estimate] = {}
         for estimator in estimators:
+            if isinstance(estimator, Resampler):
+                found |= self._records(estimator, views)[1]
+                continue
             weights, parts = self._weights(estimator), []
             for start in range(0, len(classes), _CHUNK_CLASSES):
                 models = self._rows(estimator, views, classes[start : start + _CHUNK_CLASSES])
@@ -202,3 +208,40 @@ class Bootstrap:
             )
             found[name] = Estimate(values[0], _bounds(draws, values[0]), change)
         return found
+
+    def _records(
+        self, resampler: Resampler, views: Sequence[str]
+    ) -> tuple[dict[str, Estimate], dict[str, Estimate]]:
+        """The figures of the whole, and by class. Records are slow to weigh, so this is the jackknife."""
+        if (key := (resampler.block, *views)) not in self._of_records and self._groups.members:
+            keys, hashes = np.concatenate(self._groups.members).T
+            count = min(len(keys), _RECORD_GROUPS)
+            groups = np.lexsort((keys, hashes)).argsort() % count
+            weights = 1 - np.eye(count + 1, count, -1)
+            metrics = [suite[resampler.block] for view in views if (suite := self._metrics[view])]
+            found = [resampler.figures(metric, keys, groups, weights) for metric in metrics]
+            support = found[0].support
+            self._of_records[key] = (
+                {
+                    name: self._jackknife([f.whole[name] for f in found], support.sum())
+                    for name in found[0].whole
+                },
+                {
+                    name: self._jackknife([f.by_class[name] for f in found], support)
+                    for name in found[0].by_class
+                },
+            )
+        return self._of_records.get(key, ({}, {}))
+
+    def _jackknife(self, models: Sequence[Array], support: Array) -> Estimate:
+        """From each model's figure of all groups, then without each. It is a share of `support` things."""
+        figures = np.stack([*models, models[-1] - models[0]], 1)
+        values, groups = figures[0], len(figures) - 1
+        moves = np.nan_to_num(figures[1:] - values)
+        spread = np.sqrt(moves.var(0) * (groups - 1))
+        noise = self._random.standard_t(max(groups - 1, 1), (_RECORD_DRAWS, *[1] * values.ndim))
+        right, wrong = self._half_samples(2, _RECORD_DRAWS, len(models), *[1] * (values.ndim - 1))
+        prior = (right * (1 - values[:-1]) - wrong * values[:-1]) / (support + right + wrong)
+        prior = np.concatenate([prior, prior[:, -1:] - prior[:, :1]], 1)
+        bounds = _bounds(values + spread * noise + prior, values)
+        return Estimate(values[:-1], bounds[:-1].clip(0, 1), bounds[-1].clip(-1, 1))

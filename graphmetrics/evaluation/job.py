@@ -8,18 +8,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from math import lcm, prod
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from graphmetrics.data import streams
 from graphmetrics.data.columns import Array, Column, Files, Text, cells, digest
 from graphmetrics.data.dataset import Dataset
-from graphmetrics.data.headers import settle_header
 from graphmetrics.data.images import read_image
-from graphmetrics.data.preprocessing import Frame, as_images
-from graphmetrics.data.sources import is_array, is_path, open_dataset, other_files, split_reference
+from graphmetrics.data.preprocessing import as_images
 from graphmetrics.data.spans import Span
 from graphmetrics.evaluation import latency
 from graphmetrics.evaluation.batches import ahead, read_inputs
@@ -27,16 +23,13 @@ from graphmetrics.evaluation.book import Book, Entry
 from graphmetrics.evaluation.contents import Contents, contents_of
 from graphmetrics.evaluation.conventions import Example, require_preprocessing
 from graphmetrics.evaluation.ledger import Ledger, Part, both, software_versions
+from graphmetrics.evaluation.request import Request, open_inputs
 from graphmetrics.evaluation.runner import Runner, choose_batch_sizes
-from graphmetrics.evaluation.suites import asked_of, make_closeness, make_suite, where_counted
+from graphmetrics.evaluation.suites import make_closeness, make_suite, where_counted
 from graphmetrics.evaluation.sums import Samples
-from graphmetrics.runtime.session import Device
-from graphmetrics.tasks.binding import Binding, Labels
-from graphmetrics.tasks.masks import Target
-from graphmetrics.tasks.options import Settings
+from graphmetrics.tasks.binding import Binding
 from graphmetrics.tasks.registry import task_named
-from graphmetrics.tasks.saved import Saved
-from graphmetrics.tasks.source import Source
+from graphmetrics.tasks.source import Frames
 from graphmetrics.tasks.task import Task
 
 # Samples are read and counted a block at a time, which bounds memory and spreads the cost of each call.
@@ -47,33 +40,21 @@ _TRIAL_VALUES = 1 << 26
 
 
 @dataclass(frozen=True)
-class Request:
-    """All that is needed to open a job, here or on a cluster's worker."""
-
-    models: tuple[Any, ...]
-    data: Any
-    settings: Settings
-    devices: tuple[Device, ...]
-    metrics_devices: tuple[Device, ...]
-    shard: tuple[int, int] = (1, 1)
-    keeps_state: bool = False
-
-
-@dataclass(frozen=True)
 class Block:
     inputs: list[list[Array]]  # by source
     rows: slice  # those of the inputs that count; the others only fill a model's batch as in any other run
-    frames: list[Frame | None]
-    labels: list[Labels | None]  # by head
+    frames: list[Frames]  # by source
+    seen: Frames  # those of the first model, for the rows that count
+    labels: list[Any]  # by head
     samples: Samples
     contents: Contents | None
 
 
 class Job:
     def __init__(self, request: Request) -> None:
-        self.request, settings = request, _with_metrics_options(request.settings)
+        self.request = request
         self.interrupted_mid_count = False  # the ledger then holds part of a batch, and must not be saved
-        self.sources, dataset, self._pieces = _open(request, settings)
+        settings, self.sources, dataset, self._pieces = open_inputs(request)
         self.dataset = self._piece = dataset
         for source in self.sources:
             source.prepare(dataset)
@@ -91,7 +72,7 @@ class Job:
         self.heads: list[Binding] = []
         self._require_same_lengths(dataset)
         try:
-            samples = read_inputs(self.sources, Span(dataset, self.start, self.start + 1))[0]
+            samples, _ = read_inputs(self.sources, Span(dataset, self.start, self.start + 1))
         except ValueError as error:
             raise ValueError(f"{dataset.where(self.start)}: {error}") from None
         kinds = [task_named(options.task) for options in settings.heads]
@@ -206,19 +187,19 @@ class Job:
     def check_preprocessing(self) -> None:
         for source in self.sources:
             if isinstance(source, Runner) and self.heads[0].column is not None:
-                self._try_preprocessing(source, self.heads[0], self.heads[0].column)
+                self._try_preprocessing(source, self.heads[0], len(self.heads[0].column))
 
-    def _try_preprocessing(self, runner: Runner, head: Binding, labels: Column) -> None:
+    def _try_preprocessing(self, runner: Runner, head: Binding, size: int) -> None:
         def read(row: int) -> Example:
             span = Span(self.dataset, row, row + 1)
-            (inputs,), frames = read_inputs([runner], span)
-            preds = runner.predict(inputs).values[0]
-            (target,) = head.targets(head.read(labels, span, frames), frames, preds, "output")
-            return Example(inputs, preds, target)
+            (inputs,), (frames,) = read_inputs([runner], span)
+            preds = runner.predict(inputs, frames).values[0]
+            (target,) = head.targets(head.read(span, frames), frames, preds, "output")
+            return Example(inputs, frames, preds, target)
 
         rows = _TRIAL_VALUES // max(column.row_size for column in runner.columns(self.dataset))
         task = replace(self.tasks[0], scores=[head.scores[self.sources.index(runner)]])
-        require_preprocessing(runner, task, min(len(labels), max(rows, 1)), read)
+        require_preprocessing(runner, task, min(size, max(rows, 1)), read)
 
     def verify_files(self) -> None:
         """A damaged .npz shows only at its end, which a shard never reaches and a state is saved before."""
@@ -258,17 +239,15 @@ class Job:
         wider = Span(dataset, span.start - before, min(span.stop + after, size)) if before or after else span
         rows = slice(before, before + len(span))
         inputs, frames = read_inputs(self.sources, wider, aligned=self._dense)
-        labels = [
-            None if (column := head.labels(dataset)) is None else head.read(column, span, frames[rows])
-            for head in self.heads
-        ]
+        seen = next((each for each in frames if each[0]), frames[0])[rows]
+        labels = [head.read(span, seen) for head in self.heads]
         who = Samples(
             dataset.first + span.start,
             lambda row: dataset.name(span.start + row),
             dataset.identities(span.start, span.stop),
             {name: np.array(cells(span.read(c)), object) for name, c in self._slices(dataset).items()},
         )
-        return Block(inputs, rows, frames[rows], labels, who, contents)
+        return Block(inputs, rows, frames, seen, labels, who, contents)
 
     def run(self, ledger: Ledger, start: int, stop: int | None, after_block: Callable[[], None]) -> None:
         """Counts samples in order. On bad input, a state that is kept holds all before the bad sample."""
@@ -306,14 +285,13 @@ class Job:
     def _predict(self, ledger: Ledger, block: Block) -> tuple[list[tuple[Book, Entry]], list[list[int]]]:
         """Runs the models. Gives what to enter in each book, and the times of each model's calls."""
         predictions = [
-            source.predict(inputs) for source, inputs in zip(self.sources, block.inputs, strict=True)
+            source.predict(inputs, frames)
+            for source, inputs, frames in zip(self.sources, block.inputs, block.frames, strict=True)
         ]
         names, entries = [source.name for source in self.sources], []
         for at, (head, book, labels) in enumerate(zip(self.heads, ledger.books, block.labels, strict=True)):
             preds = [each.values[at][block.rows] for each in predictions]
-            targets = [Target(slice(None), None)]
-            if labels is not None:
-                targets = head.targets(labels, block.frames, preds[0], head.options.score_at or "labels")
+            targets = head.targets(labels, block.seen, preds[0], head.options.score_at or "labels")
             entries += [(book, Entry(block.samples[each.rows], names, preds, each)) for each in targets]
         return entries, [each.nanoseconds for each in predictions]
 
@@ -331,7 +309,7 @@ class Job:
             book.add(entry)
         for histogram, each in zip(ledger.latency, times, strict=True):
             latency.record(histogram, each)
-        ledger.samples += len(block.frames)
+        ledger.samples += len(block.seen)
         if (total := ledger.parts[0].contents) and block.contents:
             total.add(block.contents)
         self.interrupted_mid_count = False
@@ -348,54 +326,3 @@ class Job:
             return read_image(column.path(index)) if column.path(index).is_file() else None
         images = None if column is None or not columns else as_images(column.read(index, index + 1))
         return None if images is None else images[0]
-
-
-def _with_metrics_options(settings: Settings) -> Settings:
-    heads = tuple(replace(head, **asked_of(head)) for head in settings.heads)
-    return replace(settings, heads=heads, sides=tuple(map(_with_metrics_options, settings.sides)))
-
-
-def _open(request: Request, settings: Settings) -> tuple[list[Source], Dataset, Iterator[Dataset]]:
-    """The sources, and the data set: or an iterable's first piece, and its others."""
-    models, data = request.models, request.data
-    if data is None:
-        if not is_path(models[0]) or (file := split_reference(models[0])) is None:
-            raise ValueError("no data set was given; only saved predictions that hold their labels need none")
-        data = file[0]
-    elif isinstance(data, list) and (is_array(models[0]) or isinstance(models[0], list)):
-        data = np.asarray(data)  # the labels of predictions in memory
-    dataset = open_dataset(
-        data, labels=settings.labels, labelled=not settings.no_labels, split=settings.split
-    )
-    if dataset is not None:
-        dataset = settle_header(dataset, settings.header, other_files([*models, *settings.labels], dataset))
-    runs = [_is_model(model, dataset) for model in models]
-    holds_labels = request.data is None and not settings.no_labels
-    real = task_named(settings.heads[0].task).binding.real
-    sources: list[Source] = [
-        Runner(Path(model), device, side)
-        if is_model
-        else Saved(model, side, real=real, beside_model=any(runs), holds_labels=holds_labels)
-        for model, device, side, is_model in zip(models, request.devices, settings.sides, runs, strict=True)
-    ]
-    alone = [isinstance(source, Saved) and source.stands_alone for source in sources]
-    if dataset is not None:
-        lone = next(iter(dataset.columns.values())) if len(dataset.columns) == 1 else None
-        if all(alone) and request.data is not None and lone is not None and not isinstance(lone, Files):
-            dataset.columns = {"y": lone}
-        return sources, dataset, iter(())
-    if any(alone):
-        raise ValueError("saved predictions need their labels as an array or a file, not as an iterable")
-    pieces = streams.pieces(data, sources[0].feeders)
-    if (dataset := next(pieces, None)) is None:
-        raise ValueError("the data set is empty: the iterable gave no samples")
-    return sources, dataset, pieces
-
-
-def _is_model(model: Any, dataset: Dataset | None) -> bool:
-    if model is None or is_array(model) or isinstance(model, list):
-        return False
-    if not is_path(model):
-        raise ValueError(f"expected the path of a model or of saved predictions, got {type(model).__name__}")
-    is_column = dataset is not None and model in dataset.columns and not Path(model).exists()
-    return not (is_column or split_reference(model))

@@ -106,15 +106,7 @@ def where_counted(suites: Sequence[MetricCollection | None]) -> str:
 
 
 def make_closeness(task: Task) -> MetricCollection | None:
-    """Of the candidate's raw output to the baseline's, where the two are on one scale."""
-    if not task.compares or "labels" in task.scores or set(task.scores) == {"logits", "probabilities"}:
-        return None
-    entries: list[dict[str, Any]] = [
-        {"alias": "snr_db", "name": "SignalNoiseRatio"},
-        {"alias": "cosine_similarity", "name": "CosineSimilarity", "params": {"reduction": "mean"}},
-        {"alias": "max_error", "name": "MaxError"},
-    ]
-    return from_config(entries)
+    return from_config(as_entries(task.closeness())) if task.compares and task.closeness() else None
 
 
 @dataclass

@@ -78,7 +78,11 @@ class Summary:
         self.seed, self.enough = seed, max(LOW_SUPPORT, 0 if book.task.dense else min_support)
         self.offer = offer(ledger, book)
         self._views = [f"{side}." for side in range(len(book.suites))]
-        self._bootstrap = Bootstrap(book.sums.whole, seed or 0, dense=self.task.dense)
+        self._bootstrap = self._resampling(book.sums.whole)
+
+    def _resampling(self, groups: Groups) -> Bootstrap:
+        metrics = dict(zip([*self._views, ""], [*self.book.suites, self.book.closeness], strict=True))
+        return Bootstrap(groups, metrics, self.seed or 0, dense=self.task.dense)
 
     def _estimates(self, bootstrap: Bootstrap) -> tuple[dict[str, Estimate], dict[str, Estimate]]:
         """Of the models' figures, and of their agreement."""
@@ -271,7 +275,7 @@ class Summary:
     def _sliced(self) -> dict[str, list[tuple[str, Groups, dict[str, Estimate], dict[str, Estimate]]]]:
         return {
             column: [
-                (value, groups, *self._estimates(Bootstrap(groups, self.seed or 0, dense=self.task.dense)))
+                (value, groups, *self._estimates(self._resampling(groups)))
                 for value, groups in sorted(parts.items())
                 # A state of format 1 kept no slices of some tasks, and the others do not stand for it.
                 if sum(each.samples for each in parts.values()) == self.ledger.samples

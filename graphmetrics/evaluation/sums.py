@@ -38,8 +38,10 @@ class Groups:
 
     blocks: dict[str, Array] = field(default_factory=dict)
     samples: int = 0
+    members: list[Array] = field(default_factory=list)  # each [n, 2]: samples' keys, if any, and hashes
 
-    def add(self, hashes: Array, blocks: Arrays, limits: tuple[int, int, int]) -> None:
+    def add(self, hashes: Array, blocks: Arrays, keys: Array | None, limits: tuple[int, int, int]) -> None:
+        self.members += [] if keys is None else [np.stack([keys, hashes], 1)]
         if not self.samples:
             budget, fewest, most = limits
             groups = max(
@@ -67,6 +69,7 @@ class Groups:
                 name: own + other.blocks[name] for name, own in self.blocks.items() if name in other.blocks
             }
         self.samples += other.samples
+        self.members += other.members
 
 
 @dataclass(frozen=True)
@@ -102,13 +105,14 @@ class Sums:
 
     def add(self, samples: Samples, rows: Rows) -> None:
         hashes = scramble(samples.identities)
-        self.whole.add(hashes, rows.blocks, _WHOLE)
+        self.whole.add(hashes, rows.blocks, rows.keys, _WHOLE)
         for column, values in samples.slices.items():
             parts = self.slices.setdefault(column, {})
             for value in set(values):
                 own = values == value
                 blocks = {name: each[own] for name, each in rows.blocks.items()}
-                parts.setdefault(value, Groups()).add(hashes[own], blocks, _SLICE)
+                keys = None if rows.keys is None else rows.keys[own]
+                parts.setdefault(value, Groups()).add(hashes[own], blocks, keys, _SLICE)
         self._count(rows.totals)
         for kind, ranking in rows.lists.items():
             self._list(kind, ranking, hashes + 1 if ranking.sizes is None else ranking.sizes, samples)

@@ -24,7 +24,8 @@ _MOST_THUMBNAILS = 48
 _MOST_SAMPLES = 200
 _MOST_FAILED_CLASSES = 50
 _LONGEST_LABEL = 21
-_THUMBNAIL_SIZE = (128, 128)
+_THUMBNAIL_SIZE, _SCENE_SIZE = 128, 384  # a scene has boxes drawn on it
+_MOST_SCENES = 24
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Extras:
     picture: Callable[[int], "Image.Image | NDArray[Any] | None"]  # by a sample's index
 
 
-def _thumbnail(picture: Image.Image | NDArray[Any]) -> str:
+def _thumbnail(picture: Image.Image | NDArray[Any], size: int) -> str:
     if not isinstance(picture, Image.Image) or picture.mode.startswith(("I", "F")):
         pixels = np.asarray(picture)
         if pixels.dtype != np.uint8:
@@ -44,20 +45,27 @@ def _thumbnail(picture: Image.Image | NDArray[Any]) -> str:
             pixels = ((values - values.min()) * 255 / (np.ptp(values) or 1)).astype(np.uint8)
         picture = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
     small = picture.convert("RGBA").convert("RGB")
-    small.thumbnail(_THUMBNAIL_SIZE)
+    small.thumbnail((size, size))
     # A fresh image leaves the source's metadata, such as a GPS position, out of the page.
     Image.fromarray(np.asarray(small)).save(file := io.BytesIO(), "JPEG", quality=85)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
 
 
 def _gallery(head: Json, extras: Extras) -> Json | None:
-    samples = (extras.gallery(head["output"]) or ())[:_MOST_THUMBNAILS]
+    samples = extras.gallery(head["output"]) or ()
+    scenes = any("boxes" in sample for sample in samples)
     pictures = [
-        (sample["name"], sections.described(sample), _thumbnail(found))
-        for sample in samples
+        {
+            "name": sample["name"],
+            "described": sections.described(sample),
+            "source": _thumbnail(found, _SCENE_SIZE if scenes else _THUMBNAIL_SIZE),
+            "size": found.size if isinstance(found, Image.Image) else found.shape[1::-1],
+            "boxes": sample.get("boxes", ()),
+        }
+        for sample in samples[: _MOST_SCENES if scenes else _MOST_THUMBNAILS]
         if (found := extras.picture(sample["index"])) is not None
     ]
-    return {"of": next(sections.samples(head)), "pictures": pictures} if pictures else None
+    return {"of": next(sections.samples(head)), "pictures": pictures, "scenes": scenes} if pictures else None
 
 
 def _drawings(head: Json, extras: Extras) -> Json:

@@ -185,9 +185,21 @@ def _paired(head: Json) -> list[str]:
     return lines
 
 
+def _mistakes(head: Json) -> Iterator[Section]:
+    found = {role: side["mistakes"] for role, side in sides(head).items() if side.get("mistakes")}
+    if found:
+        rows = [
+            [Cell(kind.replace("_", " ")), *(cells.count(each["counts"][kind]) for each in found.values())]
+            for kind in next(iter(found.values()))["counts"]
+        ]
+        least = " and ".join(dict.fromkeys(f"{each['threshold']:g}" for each in found.values()))
+        header = "kind", *(found if len(found) > 1 else ["count"])
+        yield Section("metrics", f"Mistakes at scores from {least}", header, rows)
+
+
 def described(sample: Json) -> dict[str, Cell]:
     """What a sample's entry says beyond who it is."""
-    shown = (key for key in sample if key not in ("name", "index"))
+    shown = (key for key in sample if key not in ("name", "index", "boxes"))
     return {key.replace("_", " "): cells.of_sample(sample[key]) for key in shown}
 
 
@@ -221,7 +233,13 @@ def findings(head: Json) -> list[Section]:
     read = [
         [Cell(each["what"]), Cell(each["value"], note=f"({each['evidence']})")] for each in head["read_as"]
     ]
-    return [*figures, *_slices(head), *samples(head), Section("facts", "Read as", rows=read)]
+    return [
+        *figures,
+        *_mistakes(head),
+        *_slices(head),
+        *samples(head),
+        Section("facts", "Read as", rows=read),
+    ]
 
 
 def all_findings(report: Json) -> Iterator[Section]:

@@ -27,7 +27,7 @@ from graphmetrics.tasks.predictions import as_rows
 from graphmetrics.tasks.rows import Json
 from graphmetrics.tasks.saved import Saved
 from graphmetrics.tasks.scores import CODES_REMEDY, are_codes
-from graphmetrics.tasks.source import Output, Source
+from graphmetrics.tasks.source import Frames, Output, Source
 
 Labels = Array | list[Array]  # masks from files keep their own sizes
 
@@ -57,9 +57,9 @@ class Binding:
         candidates = [] if settings.no_labels else self._candidates(dataset)
         alone = len(candidates) == 1 and not (settings.several and options.labels is None)
         sample = self._sample(candidates[0]) if alone else None
-        task = "regression" if self.real else options.task
+        self.dataset = dataset
         self.outputs = outputs = [
-            _with_archive(source.open_output(replace(own, task=task), inputs, sample), source, own)
+            _with_archive(self._open(source, own, inputs, sample), source, own)
             for source, own, inputs in zip(sources, self.sides, samples, strict=True)
         ]
         _require_alike(outputs, sources)
@@ -67,7 +67,6 @@ class Binding:
         self.names = next((each.names for each in outputs if each.names), None)
         if isinstance(options.classes, list):
             self.names = options.classes
-        self.dataset = dataset
         self.column = column = None if settings.no_labels else self._choose(candidates, dataset)
         if column is None and len(sources) == 1:
             raise ValueError(
@@ -88,6 +87,28 @@ class Binding:
             for output, own in zip(outputs, self.sides, strict=True)
         ]
         self.fields = self._settle()
+
+    @classmethod
+    def own_data(cls, data: Any, models: Sequence[Any], settings: Settings) -> Dataset | None:
+        """The data set, if its layout or the options are those of this task alone."""
+        return None
+
+    @classmethod
+    def is_shown_by(cls, models: Sequence[Source], dataset: Dataset | None, settings: Settings) -> bool:
+        """Whether the models show that this is the task, where the data does not."""
+        return False
+
+    @classmethod
+    def open_saved(
+        cls, reference: Any, settings: Settings, *, beside_model: bool, holds_labels: bool
+    ) -> Source:
+        return Saved(reference, settings, real=cls.real, beside_model=beside_model, holds_labels=holds_labels)
+
+    def _open(
+        self, source: Source, options: HeadOptions, inputs: list[Array], labels: Array | None
+    ) -> Output:
+        task = "regression" if self.real else self.options.task
+        return source.open_output(replace(options, task=task), inputs, labels)
 
     def _settle(self) -> Json:
         """The fields of the task."""
@@ -251,8 +272,10 @@ class Binding:
         # Where both ends have as many entries as there are classes, the labels lie as the output does.
         return next((axis for axis in fitting if axis == output.raw_axis), next(iter(fitting), None))
 
-    def read(self, column: Column, span: Span, frames: Sequence[Frame | None]) -> Labels:
-        """This runs beside the model, on another thread."""
+    def read(self, span: Span, frames: Frames) -> Any:
+        """What `targets` takes. This runs beside the model, on another thread."""
+        if (column := self.labels(span.dataset)) is None:
+            return None
         if isinstance(column, Files):
             return [self._mask(column, row, frame) for row, frame in zip(span.rows, frames, strict=True)]
         if self.real and isinstance(column, Text):
@@ -298,10 +321,10 @@ class Binding:
     def _encode_mask(self, mask: Array) -> Array:
         return self._encode(mask, on_axis=False)
 
-    def targets(
-        self, labels: Labels, frames: Sequence[Frame | None], preds: Array, score_at: str
-    ) -> list[Target]:
+    def targets(self, labels: Any, frames: Frames, preds: Array, score_at: str) -> list[Target]:
         """`preds` are those of the model that `frames` describe."""
+        if labels is None:
+            return [Target(slice(None), None)]
         output = self.output
         positions = preds.shape[preds.ndim - len(output.positions) :]
         if not isinstance(labels, list):

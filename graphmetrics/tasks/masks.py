@@ -26,6 +26,7 @@ class Target(NamedTuple):
     # Where the centre of each row and column of the labels lies among the output's, if not on its own.
     centres: tuple[Array, Array] | None = None
     marks: frozenset[str] = frozenset()  # how the labels were read, where other samples must agree
+    samples: Array | None = None  # what else a task knows of each
 
     def strips(
         self, preds: Array, *, indices: bool, whole: bool = False

@@ -26,6 +26,11 @@ class HeadOptions:
     mask_orientation: str | None = None
     score_at: str | None = None
     metrics: Any = None
+    head: str | None = None
+    iou_type: str | None = None
+    min_score: float | None = None
+    nms_iou: float | None = None
+    max_detections: int | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class Settings:
     no_labels: bool = False
     preprocess: str | Path | None = None
     split: str | None = None
+    images: str | Path | None = None
     pair_by: str | None = None
     decimal: str | None = None
     header: bool | None = None

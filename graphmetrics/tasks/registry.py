@@ -1,10 +1,13 @@
 """The tasks by name."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from graphmetrics.data.dataset import Dataset
 from graphmetrics.tasks.classification.task import Classification
+from graphmetrics.tasks.options import Settings
 from graphmetrics.tasks.regression import Regression
+from graphmetrics.tasks.source import Source
 from graphmetrics.tasks.task import Task
 
 TASKS: dict[str, type[Task]] = {
@@ -24,6 +27,20 @@ def task_named(name: str | None) -> type[Task]:
     if name is not None and name not in TASKS:
         raise ValueError(f"there is no task {name!r} in this release; upgrade graphmetrics")
     return Classification if name is None else TASKS[name]
+
+
+def own_data(data: Any, models: Sequence[Any], settings: Settings) -> tuple[str, Dataset] | None:
+    """The task that reads this data in its own way, and the data set."""
+    for name, kind in TASKS.items():
+        if settings.heads[0].task in (None, name) and (
+            dataset := kind.binding.own_data(data, models, settings)
+        ):
+            return name, dataset
+    return None
+
+
+def shown_by(models: Sequence[Source], dataset: Dataset | None, settings: Settings) -> str | None:
+    return next((name for name in TASKS if TASKS[name].binding.is_shown_by(models, dataset, settings)), None)
 
 
 def as_entries(metrics: Mapping[str, Any]) -> list[dict[str, Any]]:

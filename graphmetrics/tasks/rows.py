@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from graphmetrics.data.columns import Array
 from graphmetrics.metrics.collection import MetricCollection
+from graphmetrics.metrics.metric import Metric
 
 Json = dict[str, Any]
 Arrays = Mapping[str, Array]
@@ -30,6 +31,7 @@ class Rows:
     blocks: dict[str, Array] = field(default_factory=dict)  # [B, ...], under "<side>.<block>" or `AGREEMENT`
     totals: dict[str, Array] = field(default_factory=dict)  # of the whole batch
     lists: dict[str, Ranking] = field(default_factory=dict)
+    keys: Array | None = None  # int64 [B]: what the samples are called in the records that metrics keep
 
 
 class Estimator(NamedTuple):
@@ -41,6 +43,28 @@ class Estimator(NamedTuple):
     over_classes: bool = False  # the figures are means over the classes
     left_out: int | None = None  # the class that has no figures of its own
     shares: bool = False  # the rows are counts of samples: wrong and right
+
+
+class Resampled(NamedTuple):
+    """Figures in [0, 1] for each of R sets of weights, and how many things each is a share of."""
+
+    whole: Arrays  # [R]
+    by_class: Arrays  # [R, classes]
+    support: Array  # [classes]
+
+
+class Resampler(NamedTuple):
+    """For a metric that keeps records, which no sum of rows can stand for.
+
+    `figures` takes the metric, the `[n]` keys of some samples, each one's group, and `[R, groups]` weights.
+    Their first row is ones, and its figures are exact.
+    """
+
+    block: str  # the metric's key
+    figures: Callable[[Metric, Array, Array, Array], Resampled]
+
+
+Estimators = Sequence[Estimator | Resampler]
 
 
 class Totals(NamedTuple):

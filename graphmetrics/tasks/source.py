@@ -61,6 +61,7 @@ class Source(ABC):
     feeders: Sequence[Feeder] = ()
     provider: str | None = None
     batch_size: int | None = None
+    stands_alone = False  # it brings its predictions along, and takes nothing from the data
     mixes_samples = False  # a sample's output depends on the others in its batch
     reduces_labels = False  # its preprocessing file says that the masks' class 0 is void
     weight = 0  # stands for the time that a sample takes, in the units of an input's size

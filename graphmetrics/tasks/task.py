@@ -15,7 +15,7 @@ from graphmetrics.options import SIDES
 from graphmetrics.runtime.session import Device
 from graphmetrics.tasks.binding import Binding
 from graphmetrics.tasks.masks import Target
-from graphmetrics.tasks.rows import Arrays, Estimator, Json, Ranking, Rows, Totals
+from graphmetrics.tasks.rows import Arrays, Estimator, Estimators, Json, Ranking, Rows, Totals
 
 Suite = MetricCollection | None
 UNRECORDED = "the state of an earlier release does not record why"
@@ -70,6 +70,13 @@ class Task:
         """The same for an exported graph, of an output with `count` classes."""
         raise ValueError(f"the task {name} has no default metrics for a graph; name some with --metric")
 
+    def closeness(self) -> dict[str, Any]:
+        """The metrics of the candidate's raw output against the baseline's, where both are on one scale."""
+        if "labels" in self.scores or set(self.scores) == {"logits", "probabilities"}:
+            return {}
+        mean_cosine = {"name": "CosineSimilarity", "params": {"reduction": "mean"}}
+        return {"snr_db": "SignalNoiseRatio", "cosine_similarity": mean_cosine, "max_error": "MaxError"}
+
     def metric_options(self) -> Json:
         """For every metric that takes them, and does not set them."""
         return {}
@@ -120,8 +127,8 @@ class Task:
             if each is not None and each.size <= 8
         }
 
-    def alike(self, found: Sequence[Arrays], preds: Sequence[Array], target: Target) -> list[Array]:
-        """The two outputs as vectors, of which to measure how close they are."""
+    def alike(self, found: Sequence[Arrays], preds: Sequence[Array], target: Target) -> list[Any]:
+        """The two outputs, as `closeness` takes them."""
         return [each[target.rows].reshape(len(each[target.rows]), -1) for each in preds]
 
     def require_compatible(self, marks: frozenset[str]) -> None:
@@ -150,7 +157,7 @@ class Task:
         members = suite.members.items() if suite else ()
         return [figure for key, each in members if key[:1] != "_" and (figure := each.figure(key))]
 
-    def estimators(self, suite: Suite) -> list[Estimator]:
+    def estimators(self, suite: Suite) -> Estimators:
         return [
             Estimator(self.blocks(suite)[key], partial(figure_of, key, suite[key], 0))
             for key in self._with_rows(suite)
@@ -160,10 +167,10 @@ class Task:
     def _with_rows(self, suite: Suite) -> list[str]:
         return [key for key in self.blocks(suite) if suite and key[:1] != "_" and suite[key].figure(key)]
 
-    def class_estimators(self, suite: Suite) -> list[Estimator]:
+    def class_estimators(self, suite: Suite) -> Estimators:
         return []
 
-    def agreement(self) -> tuple[Estimator, Estimator] | None:
+    def agreement(self) -> Estimators | None:
         """Of the two models' decisions, as a whole and by class."""
         return None
 

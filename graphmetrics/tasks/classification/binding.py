@@ -1,10 +1,9 @@
 """Settles which classes an output has and which kind of classification it is, and reads its labels."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,15 +11,15 @@ from graphmetrics.data.classes import fit_names
 from graphmetrics.data.columns import Array, Column, Files, Text, cells, is_text
 from graphmetrics.data.dataset import ReadAs
 from graphmetrics.data.labels import Labeller
-from graphmetrics.data.preprocessing import Frame
 from graphmetrics.data.spans import Span
-from graphmetrics.tasks.binding import Binding, Labels
+from graphmetrics.tasks.binding import Binding
 from graphmetrics.tasks.labels import classes_in
 from graphmetrics.tasks.masks import Target
 from graphmetrics.tasks.predictions import require_positive
 from graphmetrics.tasks.rows import Json
 from graphmetrics.tasks.saved import Saved
 from graphmetrics.tasks.scores import require_usual_scale
+from graphmetrics.tasks.source import Frames
 
 MAX_CLASSES = 200_000
 # The confusion matrix and the curves take memory in proportion to the square of this, or near it.
@@ -191,7 +190,7 @@ class ClassBinding(Binding):
             firsts = dict(zip(column.read(rows.start, rows.stop)[::-1], reversed(rows), strict=True))
             for row in sorted(firsts.values()):
                 try:
-                    self.read(column, Span(self.dataset, row, row + 1), [None])
+                    self.read(Span(self.dataset, row, row + 1), [None])
                 except ValueError as error:
                     raise ValueError(f"{self.dataset.where(row)}: {error}") from None
 
@@ -222,9 +221,9 @@ class ClassBinding(Binding):
         # A row of zeros is what a one-hot mask ignores.
         return 0 if self.labeller.task == "multiclass" and mask.ndim == 3 else self.labeller.ignored
 
-    def targets(
-        self, labels: Labels, frames: Sequence[Frame | None], preds: Array, score_at: str
-    ) -> list[Target]:
+    def targets(self, labels: Any, frames: Frames, preds: Array, score_at: str) -> list[Target]:
+        if labels is None:
+            return super().targets(labels, frames, preds, score_at)
         found, positives = super().targets(labels, frames, preds, score_at), set(self.labeller.positives)
         marks = {f"positive {positives.pop()}"} if len(positives) == 1 else set()
         return [target._replace(marks=target.marks | marks) for target in found]

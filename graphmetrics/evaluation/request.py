@@ -1,0 +1,90 @@
+"""What a run is asked for, and the opening of its models and its data."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphmetrics.data import streams
+from graphmetrics.data.columns import Files
+from graphmetrics.data.dataset import Dataset
+from graphmetrics.data.headers import settle_header
+from graphmetrics.data.sources import is_array, is_path, open_dataset, other_files, split_reference
+from graphmetrics.evaluation.runner import Runner
+from graphmetrics.evaluation.suites import asked_of
+from graphmetrics.runtime.session import Device
+from graphmetrics.tasks.options import HeadOptions, Settings
+from graphmetrics.tasks.registry import own_data, shown_by, task_named
+from graphmetrics.tasks.source import Source
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that is needed to open a job, here or on a cluster's worker."""
+
+    models: tuple[Any, ...]
+    data: Any
+    settings: Settings
+    devices: tuple[Device, ...]
+    metrics_devices: tuple[Device, ...]
+    shard: tuple[int, int] = (1, 1)
+    keeps_state: bool = False
+
+
+def open_inputs(request: Request) -> tuple[Settings, list[Source], Dataset, Iterator[Dataset]]:
+    """The settings with the task that the inputs show, the sources, and the data in one piece or more."""
+    models, data, settings = request.models, request.data, _with(request.settings, asked_of)
+    if data is None:
+        if not is_path(models[0]) or (file := split_reference(models[0])) is None:
+            raise ValueError("no data set was given; only saved predictions that hold their labels need none")
+        data = file[0]
+    elif isinstance(data, list) and (is_array(models[0]) or isinstance(models[0], list)):
+        data = np.asarray(data)  # the labels of predictions in memory
+    task, dataset = own_data(data, models, settings) or (None, _open_table(data, models, settings))
+    runners = [
+        Runner(Path(model), device, side) if _is_model(model, dataset) else None
+        for model, device, side in zip(models, request.devices, settings.sides, strict=True)
+    ]
+    task = task or settings.heads[0].task or shown_by([each for each in runners if each], dataset, settings)
+    if task != settings.heads[0].task:
+        settings = _with(settings, lambda head: {"task": head.task or task})
+    holds_labels = request.data is None and not settings.no_labels
+    saved = task_named(task).binding.open_saved
+    sources = [
+        runner or saved(model, side, beside_model=any(runners), holds_labels=holds_labels)
+        for model, side, runner in zip(models, settings.sides, runners, strict=True)
+    ]
+    alone = [source.stands_alone for source in sources]
+    if dataset is not None:
+        lone = next(iter(dataset.columns.values())) if len(dataset.columns) == 1 else None
+        if all(alone) and request.data is not None and lone is not None and not isinstance(lone, Files):
+            dataset.columns = {"y": lone}
+        return settings, sources, dataset, iter(())
+    if any(alone):
+        raise ValueError("saved predictions need their labels as an array or a file, not as an iterable")
+    pieces = streams.pieces(data, sources[0].feeders)
+    if (dataset := next(pieces, None)) is None:
+        raise ValueError("the data set is empty: the iterable gave no samples")
+    return settings, sources, dataset, pieces
+
+
+def _with(settings: Settings, options: Callable[[HeadOptions], dict[str, Any]]) -> Settings:
+    heads = tuple(replace(head, **options(head)) for head in settings.heads)
+    return replace(settings, heads=heads, sides=tuple(_with(side, options) for side in settings.sides))
+
+
+def _open_table(data: Any, models: tuple[Any, ...], settings: Settings) -> Dataset | None:
+    labels = settings.labels
+    dataset = open_dataset(data, labels=labels, labelled=not settings.no_labels, split=settings.split)
+    return dataset and settle_header(dataset, settings.header, other_files([*models, *labels], dataset))
+
+
+def _is_model(model: Any, dataset: Dataset | None) -> bool:
+    if model is None or is_array(model) or isinstance(model, list):
+        return False
+    if not is_path(model):
+        raise ValueError(f"expected the path of a model or of saved predictions, got {type(model).__name__}")
+    is_column = dataset is not None and model in dataset.columns and not Path(model).exists()
+    return not (is_column or split_reference(model))
