@@ -26,6 +26,11 @@ class HeadOptions:
     mask_orientation: str | None = None
     score_at: str | None = None
     metrics: Any = None
+    head: str | None = None
+    iou_type: str | None = None
+    min_score: float | None = None
+    nms_iou: float | None = None
+    max_detections: int | None = None
 
 
 @dataclass(frozen=True)
@@ -40,8 +45,10 @@ class Settings:
     no_labels: bool = False
     preprocess: str | Path | None = None
     split: str | None = None
+    images: str | Path | None = None
     pair_by: str | None = None
     decimal: str | None = None
+    header: bool | None = None
     training: Mapping[str, Any] | None = None  # a luxonis-train configuration
     notes: tuple[str, ...] = ()
     sides: tuple["Settings", ...] = ()  # one for each model, with its own options over the shared ones

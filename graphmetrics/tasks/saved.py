@@ -23,7 +23,7 @@ from graphmetrics.tasks.predictions import (
     holds_probabilities,
 )
 from graphmetrics.tasks.scores import are_magnified
-from graphmetrics.tasks.source import Output, Predictions, Source
+from graphmetrics.tasks.source import Frames, Output, Predictions, Source
 
 
 class Saved(Source):
@@ -51,10 +51,25 @@ class Saved(Source):
         self.stands_alone = self._file is not None or self._column is not None
 
     def prepare(self, dataset: Dataset) -> None:
+        if not self._beside_model:
+            self._pass_over_preprocessing(dataset)
         if not dataset.is_piece:
             column = self._find(dataset)
             self._names = column.names if isinstance(column, ClassScores) else None
             self._column = as_values(column, self._settings.decimal, real=self._is_real)
+
+    def _pass_over_preprocessing(self, dataset: Dataset) -> None:
+        """One configuration may serve a model and its predictions, but a scale may be meant for these."""
+        settings = self._settings
+        steps = [*settings.preprocessing, *["preprocess"] * (settings.preprocess is not None)]
+        note = f"Passed over --{', --'.join(steps)}: no model runs, so there are no inputs to prepare."
+        if self._is_real and (step := next((s for s in steps if s in ("scale", "mean", "std")), None)):
+            raise ValueError(
+                f"--{step} prepares a model's inputs, and would leave the saved values of {self.name} as "
+                "they are; remove it, and save them in the labels' unit"
+            )
+        if steps and note not in dataset.notes:
+            dataset.notes.append(note)
 
     def columns(self, dataset: Dataset) -> list[Column]:
         return [self._find(dataset) if self._column is None else self._column]
@@ -160,7 +175,7 @@ class Saved(Source):
             values.squeeze(tuple(at for at in range(1, values.ndim) if values.shape[at] == 1))
         )
 
-    def predict(self, inputs: list[Array]) -> Predictions:
+    def predict(self, inputs: list[Array], frames: Frames = ()) -> Predictions:
         values = self._arranged(inputs[0])
         if self.labeller and (is_text(values) or (self.labeller.task == "multilabel" and values.ndim == 1)):
             values = self.labeller.encode(values if is_text(values) else values.astype(str))
