@@ -58,22 +58,15 @@ def _unpack(path: Path, folder: Path | None) -> bytes:
     with tarfile.open(path, "r|*") as archive:
         for count, member in enumerate(archive):
             name, total = PurePosixPath(member.name.replace("\\", "/")).name, total + member.size
-            if (
-                count >= MAX_FILES
-                or total > MAX_BYTES
-                or (name == "config.json" and member.size > MAX_CONFIG_BYTES)
-            ):
+            large_config = name == "config.json" and member.size > MAX_CONFIG_BYTES
+            if count >= MAX_FILES or total > MAX_BYTES or large_config:
                 raise ValueError(
-                    f"the archive {path} is over the limit of {MAX_FILES:,} files, "
-                    f"{MAX_BYTES >> 30} GiB unpacked "
-                    f"or {MAX_CONFIG_BYTES >> 20} MiB of config.json; unpack it, and give the model itself"
+                    f"the archive {path} is over the limit of {MAX_FILES:,} files, {MAX_BYTES >> 30} GiB "
+                    f"unpacked or {MAX_CONFIG_BYTES >> 20} MiB of config.json; "
+                    "unpack it, and give the model itself"
                 )
-            if (
-                not member.isfile()
-                or name == ".."
-                or ":" in name
-                or (file := archive.extractfile(member)) is None
-            ):
+            is_plain = member.isfile() and name != ".." and ":" not in name
+            if not is_plain or (file := archive.extractfile(member)) is None:
                 continue
             if name == "config.json":
                 config = file.read()

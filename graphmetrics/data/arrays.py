@@ -39,9 +39,8 @@ class StoredArray(Column):
         self._lock = threading.Lock()
         self._whole: Array | None = None
         with _reading(source), opener() as file:
-            reader = (
-                npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-            )
+            is_first_version = npy.read_magic(file) == (1, 0)
+            reader = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
             shape, self._fortran, dtype = reader(file)
             self._offset = file.tell()
         # An .npz may hold such extras as a version number, which matter only if they are asked for.
@@ -101,9 +100,7 @@ def open_npz(path: Path) -> dict[str, Column]:
             return archive.open(name)
 
     with _reading(path), zipfile.ZipFile(path) as archive:
-        members = {
-            entry.filename[:-4]: entry for entry in archive.infolist() if entry.filename.endswith(".npy")
-        }
+        members = {each.filename[:-4]: each for each in archive.infolist() if each.filename.endswith(".npy")}
     return {
         name: StoredArray(f"{path}:{name}", partial(open_member, entry.filename), entry.CRC)
         for name, entry in members.items()

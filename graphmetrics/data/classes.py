@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from graphmetrics.data.spelling import fold
-from graphmetrics.data.text import INDEX_TITLES, NAME_TITLES, read_text, read_yaml, two_columns
+from graphmetrics.data.text import INDEX_TITLES, NAME_TITLES, is_yaml, read_text, read_yaml, two_columns
 from graphmetrics.model.names import in_order, parse_literal, split_names
 
 _NUMBER_FIRST = re.compile(r'"?(\d+)(?:\.0)?"?\s*[,;:|\s]\s*(\S.*)')
@@ -23,7 +23,7 @@ def read_names(source: Any) -> list[str]:
         return [name.strip() for name in str(source).rstrip(", ").split(",")]
     if not path.is_file():
         raise ValueError(f"the class file {path} does not exist; give a file, or names separated by commas")
-    if path.suffix.lower() in (".json", ".yaml", ".yml"):
+    if is_yaml(path):
         return _from_structure(read_yaml(path, as_text=True), path)
     text = read_text(path)
     if isinstance(literal := parse_literal(text.strip()), list | tuple | dict):
@@ -51,9 +51,8 @@ def _by_number(lines: list[str], path: Path) -> list[str] | None:
             numbers = sorted(int(row[number]) for row in rows)
             if numbers == list(range(len(rows))):
                 return [row[name] for row in sorted(rows, key=lambda row: int(row[number]))]
-            if all(re.search(r"[,;:|\t]", row[0]) for row in rows) or numbers == list(
-                range(1, len(rows) + 1)
-            ):
+            is_table = all(re.search(r"[,;:|\t]", row[0]) for row in rows)
+            if is_table or numbers == list(range(1, len(rows) + 1)):
                 raise ValueError(
                     f"{path} numbers its {len(rows)} classes from {numbers[0]} to {numbers[-1]}; "
                     f"number them from 0 to {len(rows) - 1}, or list the names alone"
@@ -86,8 +85,8 @@ def fit_names(names: Sequence[str], count: int, offset: int | None, source: obje
     elif spare > 0:
         remedy = (
             f"if its first {'output is' if spare == 1 else f'{spare} outputs are'} background, "
-            "shift the labels "
-            f"with --label-offset {spare}; if the spare outputs come last, pass --label-offset 0"
+            f"shift the labels with --label-offset {spare}; "
+            "if the spare outputs come last, pass --label-offset 0"
         )
     raise ValueError(
         f"the model scores {count:,} classes and {source} names {len(names):,} "

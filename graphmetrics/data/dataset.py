@@ -97,10 +97,9 @@ class Dataset:
                         f"the model's input may be {found[0].source} or {found[1].source}; rename the "
                         f"right one {names[0]!r}, or name the other with --labels if it holds the labels"
                     )
-        numbered = [self.columns.get(f"x{at}") for at in range(len(names))]
-        if all(column is not None for column in numbered):
-            return [column for column in numbered if column is not None]
-        return [self.require(name, "for the model's input of that name") for name in names]
+        numbered = [f"x{at}" for at in range(len(names))]
+        keys = numbered if self.columns.keys() >= set(numbered) else names
+        return [self.require(key, "for the model's input of that name") for key in keys]
 
     def name(self, row: int) -> str:
         return f"#{self.first + row}" if self.images is None else str(self.images.values[row])

@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from graphmetrics.data.columns import Files
@@ -48,7 +49,7 @@ def masks_beside(names: list[str], *, twins: bool) -> set[str]:
     }
 
 
-def match_masks(images: Files, folder: Path, wanted: list[str | None] | None = None) -> Files:
+def match_masks(images: Files, folder: Path, wanted: Sequence[str | None] | None = None) -> Files:
     """The mask of each image: the file of the same relative path, or else name, less its suffix.
 
     `wanted` gives the stems where they are not the images', and None for an image that has no mask.

@@ -85,17 +85,13 @@ def _depth(image: Any) -> tuple[int | None, bool]:
     decoder, _, _, arguments = image.tile[0] if image.tile else ("", 0, 0, "")
     packing, *rest = arguments if isinstance(arguments, tuple) else (arguments,)
     form = str(packing).partition(";")[2]
-    largest = None
-    if decoder.startswith("ppm") and rest and rest[-1] not in (255, 65535) and image.mode != "1":
-        largest = rest[-1]
+    largest, ppm_largest = None, rest[-1] if decoder.startswith("ppm") and rest and image.mode != "1" else 255
+    if ppm_largest not in (255, 65535):
+        largest = ppm_largest
     elif image.mode == "L" and form[:1] in ("2", "4"):
         largest = 2 ** int(form[0]) - 1
     bits = np.max(image.tag_v2.get(_TIFF_BITS, 8)) if image.format == "TIFF" else 8
-    deep = (
-        bits > 8
-        or (image.format == "PNG" and "16" in form)
-        or (decoder.startswith("ppm") and rest and rest[-1] > 255)
-    )
+    deep = bits > 8 or (image.format == "PNG" and "16" in form) or ppm_largest > 255
     if deep and len(image.getbands()) > 1:
         raise ValueError(
             f"it is a {image.format} with 16 bits in each of several channels, which would be cut to 8; "

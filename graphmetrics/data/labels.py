@@ -12,7 +12,7 @@ import numpy as np
 
 from graphmetrics.data.columns import Array, Column, cells, is_text
 from graphmetrics.data.spelling import fold, is_missing
-from graphmetrics.data.text import as_integer, read_text, read_yaml, split_rows, two_columns
+from graphmetrics.data.text import as_integer, is_yaml, read_text, read_yaml, split_rows, two_columns
 from graphmetrics.options import suggestion
 
 IGNORE, OTHERS = "ignore", "*"
@@ -27,12 +27,7 @@ def read_label_map(source: Any) -> dict[str, str]:
     if isinstance(source, str) and "=" in source and (len(source) > 200 or not Path(source).exists()):
         pairs = [pair.split("=") for pair in source.split(",")]
     elif isinstance(source, str | Path):
-        path = Path(source)
-        pairs = (
-            read_yaml(path, as_text=True)
-            if path.suffix.lower() in (".json", ".yaml", ".yml")
-            else _table(path)
-        )
+        pairs = read_yaml(Path(source), as_text=True) if is_yaml(source) else _table(Path(source))
     pairs = list(pairs.items()) if isinstance(pairs, Mapping) else pairs
     if not (
         isinstance(pairs, list) and pairs and all(isinstance(p, list | tuple) and len(p) == 2 for p in pairs)
@@ -95,9 +90,8 @@ class Labeller:
         if not 0 <= index < (2 if self.task == "multilabel" else len(self.names)):
             return index
         # An index takes its class out of the means only if it is the same class in the data and the model.
-        return (
-            index if self.task == "multiclass" and not self.offset and str(index) not in self.mapping else -1
-        )
+        same = self.task == "multiclass" and not self.offset and str(index) not in self.mapping
+        return index if same else -1
 
     def survey(self, column: Column, kind: str | None) -> None:
         """Decides between names and indices, once for the whole column."""
@@ -160,8 +154,7 @@ class Labeller:
             return np.array([self.index(cell) for cell in cells(labels)], np.int32).reshape(labels.shape)
         labels = labels.view(np.uint8) if labels.dtype == bool else labels
         if labels.dtype == np.uint8:
-            values, places = np.arange(256), labels
-            table = self._byte_table
+            values, places, table = np.arange(256), labels, self._byte_table
         else:
             values, places = _distinct(labels)
             table = self._table(values)
@@ -182,11 +175,10 @@ class Labeller:
         return self._table(np.arange(256))
 
     def _table(self, values: Array) -> Array:
-        count = 2 if self.task == "multilabel" else len(self.names)
         plain = not (self.mapping or self.by_name or self._white_is_positive)
         if self.task == "multiclass" and values.dtype.kind != "f" and plain:
             shifted = values.astype(np.int64) + self.offset
-            table = np.where((shifted >= 0) & (shifted < count), shifted, _INVALID)
+            table = np.where((shifted >= 0) & (shifted < len(self.names)), shifted, _INVALID)
             return np.where(values == self.ignore_index, self.ignored, table).astype(np.int32)
         found = (self._of_number(value) for value in values.tolist())
         return np.array([_INVALID if index is None else index for index in found], np.int32)
@@ -244,8 +236,7 @@ class Labeller:
         if index is None or not 0 <= index < len(self.names):
             raise ValueError(
                 f"the label map sends {label!r} to {target!r}, which is neither a class's name, "
-                "an index from 0 "
-                f"to {len(self.names) - 1}, nor {IGNORE!r}. {suggestion(target, self.names)}"
+                f"an index from 0 to {len(self.names) - 1}, nor {IGNORE!r}. {suggestion(target, self.names)}"
             )
         return index
 

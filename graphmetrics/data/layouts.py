@@ -1,6 +1,6 @@
 """A folder as a data set. Public data sets are known by their folders' names, and read by their specs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from graphmetrics.data.columns import Column, Files, MaskSpec, Text
@@ -31,7 +31,7 @@ _CITYSCAPES = {
 
 def open_folder(folder: Path, masks: Sequence[Path], *, by_class: bool, split: str | None) -> Dataset:
     """`masks` are the folders that the user names as labels."""
-    inner = {path.name.lower(): path for path in folder.iterdir() if path.is_dir()}
+    inner = _folders_in(folder)
     described = {name: path for name, path in inner.items() if _metadata(path)}
     roots = sorted(
         path for path in inner.values() if (path / "SegmentationClass").is_dir() or _is_mvtec(path)
@@ -40,16 +40,10 @@ def open_folder(folder: Path, masks: Sequence[Path], *, by_class: bool, split: s
     if {"jpegimages", "segmentationclass"} <= inner.keys():
         layout, dataset = "Pascal VOC", _voc(inner, masks, split)
     elif {"leftimg8bit", "gtfine"} <= inner.keys():
-        splits = {path.name.lower(): path for path in inner["leftimg8bit"].iterdir() if path.is_dir()}
-        name = _one_split(folder, splits, split)
-        layout, dataset = (
-            "Cityscapes",
-            _with_masks(splits[name], masks or [inner["gtfine"] / splits[name].name]),
-        )
+        images = _one_split(folder, _folders_in(inner["leftimg8bit"]), split)
+        layout, dataset = "Cityscapes", _with_masks(images, masks or [inner["gtfine"] / images.name])
     elif described and not _metadata(folder):
-        return open_folder(
-            described[_one_split(folder, described, split)], masks, by_class=by_class, split=None
-        )
+        return open_folder(_one_split(folder, described, split), masks, by_class=by_class, split=None)
     elif roots and (split or "").lower() not in inner:  # VOCdevkit, or MVTec AD's categories
         if len(roots) > 1:
             raise ValueError(f"{folder} holds {len(roots)} data sets; give one of them, such as {roots[0]}")
@@ -62,15 +56,14 @@ def open_folder(folder: Path, masks: Sequence[Path], *, by_class: bool, split: s
         # Unlike 0 and 1, these fit no model of more than two classes.
         dataset.columns["label"] = Text(dataset.source, [str(name != "good") for name in defects])
     elif split is not None and split.lower() not in inner and len(pictures) == 1:  # images/val, masks/val
-        splits = {path.name.lower(): path for path in pictures[0].iterdir() if path.is_dir()}
-        name = splits[_one_split(pictures[0], splits, split)].name
-        inner = {key: path / name for key, path in inner.items()}
-        layout, dataset = _plain(pictures[0] / name, inner, masks, by_class)
+        images = _one_split(pictures[0], _folders_in(pictures[0]), split)
+        inner = {key: path / images.name for key, path in inner.items()}
+        layout, dataset = _plain(images, inner, masks, by_class)
     elif split is not None:
-        name = _one_split(folder, inner, split)
-        if not (by_class and (labels := inner.get(f"{name}_labels")) and list_images(labels)[0]):
-            return open_folder(inner[name], masks, by_class=by_class, split=None)
-        layout, dataset = "CamVid", _with_masks(inner[name], [labels])
+        images, labels = _one_split(folder, inner, split), inner.get(f"{split.lower()}_labels")
+        if not (by_class and labels and list_images(labels)[0]):
+            return open_folder(images, masks, by_class=by_class, split=None)
+        layout, dataset = "CamVid", _with_masks(images, [labels])
     elif metadata := _metadata(folder):
         layout, dataset = f"Hugging Face's {metadata.name}", open_manifest(metadata)
     else:
@@ -83,6 +76,10 @@ def open_folder(folder: Path, masks: Sequence[Path], *, by_class: bool, split: s
     return dataset
 
 
+def _folders_in(folder: Path) -> dict[str, Path]:
+    return {path.name.lower(): path for path in folder.iterdir() if path.is_dir()}
+
+
 def _is_mvtec(folder: Path) -> bool:
     return (folder / "test" / "good").is_dir() and (folder / "ground_truth").is_dir()
 
@@ -93,9 +90,8 @@ def masks_of(images: Files, folder: Path) -> Files:
     if all(name.endswith("_leftImg8bit") for name in stems):
         kinds = {stem(name).rpartition("_")[2] for name in list_images(folder)[0]}
         if kind := next((kind for kind in _CITYSCAPES if kind in kinds), None):
-            masks = match_masks(
-                images, folder, [f"{n.removesuffix('leftImg8bit')}gtFine_{kind}" for n in stems]
-            )
+            wanted = [f"{name.removesuffix('leftImg8bit')}gtFine_{kind}" for name in stems]
+            masks = match_masks(images, folder, wanted)
             masks.spec = _CITYSCAPES[kind]
             return masks
     if folder.resolve().name == "ground_truth" and not (folder / "good").exists():  # MVTec AD
@@ -114,29 +110,27 @@ def _metadata(folder: Path) -> Path | None:
     return next((file for file in files if "file_name" in read_text(file).partition("\n")[0]), None)
 
 
-def _one_split(folder: Path, splits: Iterable[str], wanted: str | None) -> str:
+def _one_split(folder: Path, splits: Mapping[str, Path], wanted: str | None) -> Path:
     names = sorted(splits)
     if wanted is not None and wanted.lower() not in names:
         raise ValueError(f"{folder} has no split {wanted!r}. {suggestion(wanted, names)}")
     if wanted is None and len(names) != 1:
         raise ValueError(f"{folder} has the splits {', '.join(names) or '(none)'}; choose one with --split")
-    return names[0] if wanted is None else wanted.lower()
+    return splits[names[0] if wanted is None else wanted.lower()]
 
 
 def _voc(inner: dict[str, Path], masks: Sequence[Path], split: str | None) -> Dataset:
-    root = inner["jpegimages"].parent
-    folder = inner.get("imagesets", root / "ImageSets") / "Segmentation"
+    images, masks = inner["jpegimages"], masks or [inner["segmentationclass"]]
+    folder = inner.get("imagesets", images.parent / "ImageSets") / "Segmentation"
     lists = {path.stem.lower(): path for path in folder.glob("*.txt")}
     if not lists and split is None:
-        return _with_masks(inner["jpegimages"], masks or [inner["segmentationclass"]])
-    listing = lists[_one_split(root, lists, split)]
+        return _with_masks(images, masks)
+    listing = _one_split(images.parent, lists, split)
     wanted = dict.fromkeys(line.strip() for line in read_text(listing).splitlines() if line.strip())
-    found = {stem(name): name for name in list_images(inner["jpegimages"])[0]}
+    found = {stem(name): name for name in list_images(images)[0]}
     if missing := next((name for name in wanted if name not in found), None):
-        raise ValueError(f"{listing} lists {missing!r}, which is not in {inner['jpegimages']}")
-    dataset = _with_masks(
-        inner["jpegimages"], masks or [inner["segmentationclass"]], [found[n] for n in wanted]
-    )
+        raise ValueError(f"{listing} lists {missing!r}, which is not in {images}")
+    dataset = _with_masks(images, masks, [found[name] for name in wanted])
     dataset.read_as["split"] = listing.stem, f"{listing} lists its images"
     dataset.is_folder = False
     return dataset

@@ -15,6 +15,7 @@ from graphmetrics.data.text import (
     NAME_TITLES,
     as_integer,
     cell_under,
+    is_yaml,
     read_text,
     read_yaml,
     titled_rows,
@@ -100,11 +101,8 @@ def _require_plain_palette(image: Any, ids: Array) -> None:
     levels = colours[:, 0]
     # Nobody chooses near-black to show classes by.
     as_ids = (colours == levels[:, None]).all() and ((levels <= 32) | (levels == 255)).all()
-    if (
-        as_ids
-        and len(set(levels)) == len(used)
-        and ((levels != used) & ((levels != 255) | (used != 1))).any()
-    ):
+    moved = (levels != used) & ((levels != 255) | (used != 1))
+    if as_ids and len(set(levels)) == len(used) and moved.any():
         raise ValueError(
             f"its ids may be its palette's indices, {used[:4].tolist()}, or its grey levels, "
             f"{levels[:4].tolist()}; save it as a grey PNG, or name each level with --mask-colors FILE"
@@ -129,7 +127,7 @@ def read_colors(source: Any) -> dict[int, str]:
 
     From a mapping either way round, or a file whose rows each hold a label and `r,g,b` or `#rrggbb`.
     """
-    if isinstance(source, str | Path) and Path(source).suffix.lower() in (".json", ".yaml", ".yml"):
+    if is_yaml(source):
         table = read_yaml(Path(source), as_text=True)
     else:
         table = source if isinstance(source, Mapping) else read_text(Path(source)).splitlines()

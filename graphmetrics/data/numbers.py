@@ -103,15 +103,13 @@ def without_totals(path: Path, rows: list[Row]) -> tuple[list[Row], list[str]]:
         name = next(cell for cell in row if cell in named)
         if _sums_up(row, samples, 1) or _sums_up(row, samples, len(samples)):
             notes.append(f"Passed over line {line} of {path}, {name!r}, which sums up the other rows.")
-        elif any(map(is_number, row)) and len(
-            {each[row.index(name)] for _, each in samples if len(each) >= len(row)}
-        ) == len(samples):
-            raise ValueError(
-                f"{path}, line {line}: {name!r} may be a sample or a summary of other rows; "
-                "rename or remove it"
-            )
-        else:
+            continue
+        others = {each[row.index(name)] for _, each in samples if len(each) >= len(row)}
+        if len(others) < len(samples) or not any(map(is_number, row)):
             return rows, []
+        raise ValueError(
+            f"{path}, line {line}: {name!r} may be a sample or a summary of other rows; rename or remove it"
+        )
     line, last = samples[-1] if len(samples) > 3 else (0, [])
     # Small class indices add up by chance.
     telling = [cell for cell in last if is_number(cell) and not (cell.isdecimal() and int(cell) < 10)]
@@ -128,14 +126,9 @@ def _sums_up(summary: list[str], rows: Sequence[Row], divisor: int) -> bool:
 
     def fits(column: int, cell: str, mark: str) -> bool:
         values = [_parse(row[column], mark) if column < len(row) else None for _, row in rows]
-        shown, total = (
-            _parse(cell, mark),
-            math.fsum(value for value in values if value and math.isfinite(value)),
-        )
-        # The other rows are rounded too.
-        slack = 10.0 ** -len(cell.partition(mark)[2]) * (
-            0.5 + (mark in cell) * math.sqrt(len(rows)) / divisor
-        )
+        shown, total = _parse(cell, mark), math.fsum(each for each in values if each and math.isfinite(each))
+        rounding = (mark in cell) * math.sqrt(len(rows)) / divisor  # the other rows are rounded too
+        slack = 10.0 ** -len(cell.partition(mark)[2]) * (0.5 + rounding)
         return shown is not None and total != 0 and abs(total / divisor - shown) <= slack
 
     numbers = [(column, cell) for column, cell in enumerate(summary) if is_number(cell)]

@@ -53,18 +53,15 @@ class _Key:
     @cached_property
     def counts_rows(self) -> bool:
         first = as_integer(self.names[0])
-        return first in (0, 1) and self.names == list(
-            map(str, range(first or 0, (first or 0) + len(self.names)))
-        )
+        return first in (0, 1) and all(name == str(at) for at, name in enumerate(self.names, first or 0))
 
     def spelt(self, depth: int | None) -> list[str]:
         """The last `depth` parts of each path, less an image's suffix. At 0, "007" is 7 and "A" is "a"."""
         if depth is not None and depth not in self._spelt:
             stems = (name.rpartition(".")[0] if is_image_name(name) else name for name in self.names)
             tails = ["/".join(stem.replace("\\", "/").split("/")[-max(depth, 1) :]) for stem in stems]
-            self._spelt[depth] = (
-                tails if depth else [str(as_integer(t) or fold(t).lstrip("0")) for t in tails]
-            )
+            loose = (str(as_integer(tail) or fold(tail).lstrip("0")) for tail in tails)
+            self._spelt[depth] = tails if depth else list(loose)
         return self.names if depth is None else self._spelt[depth]
 
 
@@ -116,11 +113,7 @@ def pair(dataset: Dataset, file: Dataset, by: str | None, values: Collection[Col
     numbered = [match for match in matches if match[0].counts_rows and match[1].counts_rows]
     if telling := [match for match in matches if match not in numbered]:
         return _agreed(telling, numbered)
-    alike = [
-        (ours, theirs)
-        for ours, theirs in pairs
-        if fold(ours.title) == fold(theirs.title) != fold(UNNAMED) and not (ours.is_real or theirs.is_real)
-    ]
+    alike = [keys for keys in pairs if _share_a_title(*keys) and not (keys[0].is_real or keys[1].is_real)]
     if len(parts := [keys for keys in alike if not keys[0].tells_apart]) > 1:
         ours, theirs = map(_joint, zip(*parts, strict=True))
         if ours.tells_apart and (order := _match(ours, theirs)) is not None:
@@ -135,6 +128,10 @@ def pair(dataset: Dataset, file: Dataset, by: str | None, values: Collection[Col
         if not any(key.is_real or (key.title == UNNAMED and key.counts_rows) for key in (ours, theirs)):
             raise _mismatch(ours, theirs)
     return _in_order(dataset, None)
+
+
+def _share_a_title(ours: _Key, theirs: _Key) -> bool:
+    return fold(ours.title) == fold(theirs.title) != fold(UNNAMED)
 
 
 def _keys(dataset: Dataset, values: Collection[Column]) -> list[_Key]:
@@ -171,10 +168,9 @@ def _agreed(
     def strength(match: tuple[_Key, _Key, list[int]]) -> int:
         ours, theirs, _ = match
         worded = as_integer(ours.spelt(1)[0]) is None or is_image_name(ours.names[0] + theirs.names[0])
-        plain = (
-            worded or not (ours.counts_rows or theirs.counts_rows) or fold(ours.title) == fold(theirs.title)
-        )
-        return plain + (worded or fold(ours.title) == fold(theirs.title) != fold(UNNAMED))
+        if worded or _share_a_title(ours, theirs):
+            return 2
+        return not (ours.counts_rows or theirs.counts_rows) or fold(ours.title) == fold(theirs.title)
 
     strongest = max(map(strength, matches + [m for m in numbered if m[0].title != UNNAMED]), default=0)
     rivals = [match for match in matches if strength(match) == strongest] or numbered
@@ -228,14 +224,12 @@ def _in_order(dataset: Dataset, by: str | None) -> Pairing:
 def number_order(dataset: Dataset) -> Array:
     """A folder's rows with 2.png before 10.png."""
     assert dataset.images is not None
-    keys = [
-        [
-            [int(run) if at % 2 else run for at, run in enumerate(re.split(r"(\d+)", part))]
-            for part in name.split("/")
-        ]
-        for name in dataset.images.values
-    ]
-    return np.array(sorted(range(len(keys)), key=keys.__getitem__))
+    names = cells(dataset.images.values)
+
+    def runs(part: str) -> list[int | str]:
+        return [int(run) if at % 2 else run for at, run in enumerate(re.split(r"(\d+)", part))]
+
+    return np.array(sorted(range(len(names)), key=lambda row: [*map(runs, names[row].split("/"))]))
 
 
 def require_one_order(dataset: Dataset, column: Column, labels: Column | None) -> None:
@@ -245,13 +239,9 @@ def require_one_order(dataset: Dataset, column: Column, labels: Column | None) -
     order = number_order(dataset)
     if not (moved := np.flatnonzero(order != np.arange(len(order)))).size:
         return
-    for each in (column, labels):
-        if (
-            each is not None
-            and each.row_size == 1
-            and np.array_equal(rows := each.read(0, len(each)), rows[order])
-        ):
-            return
+    values = (each.read(0, len(each)) for each in (column, labels) if each and each.row_size == 1)
+    if any(np.array_equal(rows, rows[order]) for rows in values):
+        return
     raise ValueError(
         f"{column.source} does not name its samples, and row {moved[0] + 1} may be {dataset.name(moved[0])} "
         f"(names sorted as text) or {dataset.name(order[moved[0]])} (as numbers); "

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from graphmetrics.data.arrays import as_array
-from graphmetrics.data.columns import Array, Values
+from graphmetrics.data.arrays import as_array, in_memory
+from graphmetrics.data.columns import Array
 from graphmetrics.data.dataset import LABEL_KEYS, Dataset
 from graphmetrics.data.preprocessing import Feeder
 from graphmetrics.data.sources import as_columns, is_array
@@ -66,12 +66,8 @@ def pieces(items: Iterable[Any], feeders: Sequence[Feeder]) -> Iterator[Dataset]
         nonlocal first, rows, size
         if rows:
             joined = {name: np.concatenate([item[name] for item in held]) for name in held[0]}
-            yield Dataset(
-                "the data",
-                {n: Values(f"the array {n!r}", joined[n]) for n in joined},
-                first=first,
-                is_piece=True,
-            )
+            columns = {name: in_memory(f"the array {name!r}", joined[name]) for name in joined}
+            yield Dataset("the data", columns, first=first, is_piece=True)
         held.clear()
         first, rows, size = first + rows, 0, 0
 

@@ -121,10 +121,6 @@ def _from_json_lines(path: Path, text: str) -> Table:
 
 
 def _cell(value: Any) -> str:
-    return (
-        ""
-        if value is None
-        else value.strip()
-        if isinstance(value, str)
-        else json.dumps(value, ensure_ascii=False)
-    )
+    if value is None:
+        return ""
+    return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

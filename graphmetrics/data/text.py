@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -66,18 +67,21 @@ def two_columns(path: Path, text: str, first: Sequence[str], second: Sequence[st
     return [[cell_under(row, first), cell_under(row, second)] for row in rows]
 
 
+def is_yaml(source: object) -> bool:
+    return isinstance(source, str | Path) and Path(source).suffix.lower() in (".json", ".yaml", ".yml")
+
+
 def read_yaml(path: Path, *, as_text: bool = False, text_under: Sequence[str] = ()) -> Any:
     """YAML or JSON. Values stay as typed with `as_text`, or under those keys: "no" is then not False."""
     import yaml
 
     def keep_as_typed(node: Any) -> None:
-        is_list = isinstance(node, yaml.SequenceNode)
-        pairs = node.value if isinstance(node, yaml.MappingNode) else [node.value] * is_list
-        for inner in (each for pair in pairs for each in pair):
-            if isinstance(inner, yaml.ScalarNode) and (
-                is_list or not inner.tag.endswith((":null", ":merge"))
-            ):
-                inner.tag = "tag:yaml.org,2002:str"
+        inner = node.value if isinstance(node, yaml.SequenceNode) else []
+        if isinstance(node, yaml.MappingNode):
+            inner = [each for each in chain(*node.value) if not each.tag.endswith((":null", ":merge"))]
+        for each in inner:
+            if isinstance(each, yaml.ScalarNode):
+                each.tag = "tag:yaml.org,2002:str"
 
     class Loader(yaml.BaseLoader if as_text else yaml.SafeLoader):  # type: ignore[misc]
         def construct_mapping(self, node: Any, deep: bool = False) -> Any:

@@ -32,6 +32,13 @@ class Evidence:
     scores: NDArray[Any] | None = None
 
 
+def given_axis(axis: int, shape: Shape, unbatched: bool = False) -> int:
+    """The option `class_axis`, counted from the batch's axis, which an `unbatched` shape lacks."""
+    if not -len(shape) <= axis < len(shape) or axis % len(shape) + unbatched == 0:
+        raise ValueError(f"class axis {axis} is not an axis of {format_shape(shape)} beside the batch")
+    return axis % len(shape) + unbatched
+
+
 def find_class_axis(shape: Shape, evidence: Evidence, task: str | None = None) -> tuple[Axis, str]:
     """The axis, and the evidence for it. `task` is the one given, if any."""
     if evidence.softmax:
@@ -55,35 +62,32 @@ def find_class_axis(shape: Shape, evidence: Evidence, task: str | None = None) -
             left = left & allowed
     if len(left) == 1 and not _may_be_boxes(shape, next(iter(left)), evidence):
         return next(iter(left)), "; ".join(reasons)
-    choices = [
-        "one score per position (--task binary)"
-        if axis is None
-        else f"{shape[axis]} classes (--class-axis {axis})"
-        for axis in sorted(left or readings, key=lambda axis: axis or len(shape))
-    ]
-    if _takes_images(evidence.inputs) and len(axes) == 2:
-        choices.append("a detector's boxes, which cannot be scored")
     if task in ("binary", "regression"):
         return None, f"the task is {task}"
-    found = (
-        _beside_a_picture(shape, axes, evidence.labels) if len(axes) == 3 and not evidence.inputs else None
-    )
-    if found and found in left:
-        return found, "the other two axes alone are proportioned as a picture"
+    if len(axes) == 3 and not evidence.inputs and (ends := _short_ends(shape, axes, evidence.labels) & left):
+        return ends.pop(), "the other two axes alone are proportioned as a picture"
+    choices = [f"{shape[axis]} classes (--class-axis {axis})" for axis in fixed if axis in (left or readings)]
+    if None in (left or readings):
+        choices.append("one score per position (--task binary)")
+    if _takes_images(evidence.inputs) and len(axes) == 2:
+        choices.append("a detector's boxes, which cannot be scored")
     conflict = "" if left else f"; the evidence conflicts: {', but '.join(reasons)}"
     raise AmbiguousError(f"{format_shape(shape)} may hold {', or '.join(choices)}{conflict}")
 
 
-def _beside_a_picture(shape: Shape, axes: list[int], labels: NDArray[Any] | None) -> Axis:
-    """Of saved [C, H, W] or [H, W, C]: the one end that can be no side of a picture."""
+def _short_ends(shape: Shape, axes: list[int], labels: NDArray[Any] | None) -> set[Axis]:
+    """Of saved [C, H, W] or [H, W, C]: the end that can be no side of a picture, if just one is so."""
     first, middle, last = (size if isinstance(size := shape[axis], int) else 0 for axis in axes)
-    for axis, far, own, other in ((axes[0], axes[2], first, last), (axes[2], axes[0], last, first)):
-        is_side = other >= _LEAST_SIDE or 2 * other > middle
-        if own < middle == other or (own < _LEAST_SIDE and 2 * own <= min(middle, other) and is_side):
-            if labels is not None and labels.shape[1:] == shape[1:] and _has_regions(labels, axis, far):
-                return None
-            return axis
-    return None
+    return {
+        axis
+        for axis, far, own, other in ((axes[0], axes[2], first, last), (axes[2], axes[0], last, first))
+        if own < middle == other or (_is_short(own, min(middle, other)) and not _is_short(other, middle))
+        if labels is None or labels.shape[1:] != shape[1:] or not _has_regions(labels, axis, far)
+    }
+
+
+def _is_short(size: int, beside: int) -> bool:
+    return size < _LEAST_SIDE and 2 * size <= beside
 
 
 def _has_regions(labels: NDArray[Any], axis: int, side: int) -> bool:

@@ -18,10 +18,8 @@ from graphmetrics.model.origin import (
     softmax_axis,
     trace,
 )
-from graphmetrics.model.probe import probe
-from graphmetrics.tasks.class_axis import AmbiguousError, Evidence, find_class_axis
-
-_ULTRALYTICS_DETECTORS = ("detect", "segment", "pose", "obb")
+from graphmetrics.tasks.class_axis import AmbiguousError, Evidence, find_class_axis, given_axis
+from graphmetrics.tasks.output_values import count_behind, lacks_batch, require_indices, values_behind
 
 
 class UnscorableError(ValueError):
@@ -134,11 +132,8 @@ def read_head(model: Model, output: str | None = None, **known: Any) -> Head:
         raise ValueError(f"no output of {model.path} can be scored:\n  " + "\n  ".join(refusals))
     # A classifier that gives both its scores and their argmax has one head; scores serve more metrics.
     scored = [head for head in heads if head.scores != "labels"]
-    if (
-        len(choices) == len(heads)
-        and len(scored) == 1
-        and all(_derives(head, scored[0]) for head in heads if head not in scored)
-    ):
+    indices = [head for head in heads if head.scores == "labels"]
+    if len(choices) == len(heads) and len(scored) == 1 and all(_derives(each, *scored) for each in indices):
         return scored[0]
     if len(choices) == 1:
         return heads[0]
@@ -149,50 +144,17 @@ def read_head(model: Model, output: str | None = None, **known: Any) -> Head:
 
 
 def _derives(index: Head, scores: Head) -> bool:
-    return index.count in (None, max(scores.count or 0, 2)) and len(index.shape) < len(scores.shape) + (
-        scores.count == 1
-    )
+    has_fewer_axes = len(index.shape) < len(scores.shape) + (scores.count == 1)
+    return has_fewer_axes and index.count in (None, max(scores.count or 0, 2))
 
 
 def _describe(model: Model, port: Port, given: Given) -> Head:
     try:
         origin = trace(model, port.name)
-        values = _values(model, port, origin, getattr(given.seen.get(port.name), "shape", None))
+        values = values_behind(model, port, origin, getattr(given.seen.get(port.name), "shape", None))
         return _interpret(model, port.name, values, origin, given)
     except ValueError as error:
         raise UnscorableError(port, str(error), isinstance(error, AmbiguousError)) from None
-
-
-def _values(model: Model, port: Port, origin: Origin, seen: tuple[int, ...] | None) -> Port:
-    """The tensor of numbers behind an output, with as much of its shape as scoring needs."""
-    task = model.metadata.get("task")
-    if task in _ULTRALYTICS_DETECTORS and "names" in model.metadata:
-        raise ValueError(
-            f"this is an Ultralytics {task!r} model, which gives boxes, not one class per sample"
-        )
-    zipmap = next((node for node in origin.passed if node.op == "ZipMap"), None)
-    if zipmap is not None and (labelled := class_labels(model, origin)):
-        return Port(zipmap.inputs[0], "float32", (None, len(labelled[0])))
-    if port.dtype is None and port.type != "untyped":
-        raise ValueError(
-            f"expected a tensor of scores or class indices, got {port.type}; choose another output"
-        )
-    settled = _is_settled(port.shape) or (origin.is_index and port.shape)
-    # skl2onnx declares two columns where it picks one.
-    if port.dtype is not None and settled and all(n.op != "ArrayFeatureExtractor" for n in origin.passed):
-        # People free the batch of a model's inputs by hand, and leave the 1 on its outputs.
-        free = all(given.shape and not isinstance(given.shape[0], int) for given in model.inputs)
-        stale = free and port.shape is not None and port.shape[:1] == (1,)
-        return Port(port.name, port.type, (None, *port.shape[1:])) if stale and port.shape else port
-    if seen is not None and port.dtype is not None:
-        return Port(port.name, port.type, (None, *seen[1:]))
-    try:
-        found = probe(model, port.name)
-    except ValueError as error:
-        raise ValueError(f"its shape is not declared, and {error}; export it with declared shapes") from None
-    if found.dtype is None:
-        raise ValueError("expected a tensor of scores or class indices; choose another output")
-    return found
 
 
 def _interpret(model: Model, output: str, values: Port, origin: Origin, given: Given) -> Head:
@@ -207,7 +169,7 @@ def _interpret(model: Model, output: str, values: Port, origin: Origin, given: G
         elif given.dequantize:
             scale, zero_point = (np.array(each, np.float32) for each in given.dequantize)
             quantized, reasons["quantization"] = (scale, zero_point), "given"
-    unbatched = _lacks_batch(model, values.shape)
+    unbatched = lacks_batch(model, values.shape)
     shape = (1, *values.shape) if unbatched else values.shape
     labelled = class_labels(model, origin)
     candidates = [(names, f"metadata {key!r}") for names, key in listed_names(model.metadata)]
@@ -219,15 +181,13 @@ def _interpret(model: Model, output: str, values: Port, origin: Origin, given: G
     plain_integers = values.dtype.kind in "iu" and quantized is None and scores == "auto"
     axis: int | None = None
     if given.class_axis is not None:
-        axis, reasons["class_axis"] = _given_axis(given.class_axis, values.shape, unbatched), "given"
-    elif (
-        "NonMaxSuppression" in model.operators and sum(size != 1 for size in shape[1:]) < 3 and len(shape) < 4
-    ):
+        axis, reasons["class_axis"] = given_axis(given.class_axis, values.shape, unbatched), "given"
+    elif "NonMaxSuppression" in model.operators and len(shape) < 4:
         raise AmbiguousError(
             "the model runs NonMaxSuppression, so this may be part of its detections; "
             "if it holds scores of classes, name their axis with --class-axis"
         )
-    elif not origin.is_index:
+    elif not origin.is_index and not (plain_integers and _is_mask(shape, given.labels)):
         seen = given.seen.get(output)
         evidence = Evidence(
             softmax=None if unbatched else softmax_axis(model, origin, len(shape)),
@@ -237,26 +197,20 @@ def _interpret(model: Model, output: str, values: Port, origin: Origin, given: G
             labels=given.labels,
             scores=seen if seen is not None and seen.ndim == len(shape) else None,
         )
-        per_position = plain_integers and _holds_indices(shape, evidence)
-        axis, reasons["class_axis"] = (
-            (None, "") if per_position else find_class_axis(shape, evidence, given.task)
-        )
+        axis, reasons["class_axis"] = find_class_axis(shape, evidence, given.task)
     size = 1 if axis is None else shape[axis]
+    squeezed = [at for at in range(1, len(shape)) if shape[at] == 1]
 
-    count: int | None
     if origin.is_index or (plain_integers and size == 1):
-        _require_indices(model, origin, shape, labelled)
-        count, reasons["count"] = _count_behind(model, origin), "the number of choices behind the index"
+        require_indices(model, origin, shape)
+        count, reasons["count"] = count_behind(model, origin), "the number of choices behind the index"
         if count is None:
-            count, reasons["count"] = (
-                named,
-                "the number of class names" if named else "indices do not tell it",
-            )
+            count = named
+            reasons["count"] = "the number of class names" if named else "indices do not tell it"
         axis, scores, task = None, "labels", "multiclass"
         reasons["task"], reasons["class_axis"] = "the output is a class index", "indices have none"
         if not origin.is_index:
             reasons["scores"] = "one integer per position"
-        squeezed = [at for at in range(1, len(shape)) if shape[at] == 1]
     else:
         if origin.op == "TopK":
             raise ValueError("it holds only the largest scores, without their classes; export all the scores")
@@ -269,7 +223,6 @@ def _interpret(model: Model, output: str, values: Port, origin: Origin, given: G
             raise ValueError(f"axis {axis} has no fixed size; name the classes' axis with class_axis=")
         count, reasons["count"] = size, "no class axis" if axis is None else f"the size of axis {axis}"
         task, reasons["task"] = _task(count, origin)
-        squeezed = [at for at in range(1, len(shape)) if shape[at] == 1]
         axis = None if axis is None or count == 1 else axis - sum(at < axis for at in squeezed)
 
     names = None
@@ -300,31 +253,9 @@ def _interpret(model: Model, output: str, values: Port, origin: Origin, given: G
     )
 
 
-def _holds_indices(shape: Shape, evidence: Evidence) -> bool:
+def _is_mask(shape: Shape, labels: NDArray[Any] | None) -> bool:
     """Integers with two axes beside the batch are a mask, unless the labels have fewer."""
-    axes = sum(size != 1 for size in shape[1:])
-    return axes == 2 and evidence.labels is not None and np.squeeze(evidence.labels[0]).ndim == 2
-
-
-def _is_settled(shape: Shape | None) -> bool:
-    """Whether the declared sizes are enough to find the classes, so that the model need not be run."""
-    if shape is None:
-        return False
-    fixed = [isinstance(size, int) for size in shape[1:]]
-    # Classes at one end and free spatial axes: [B, 21, h, w], [B, h, w, 21], [B, tokens, 9].
-    return all(fixed) or (len(fixed) > 1 and sum(fixed) == 1 and (fixed[0] or fixed[-1]))
-
-
-def _lacks_batch(model: Model, shape: Shape) -> bool:
-    """A scalar, or a vector of scores from a model that takes one sample."""
-    batches = [port.shape[0] for port in model.inputs if port.shape]
-    return not shape or (len(shape) == 1 and isinstance(shape[0], int) and shape[0] not in (1, *batches))
-
-
-def _given_axis(class_axis: int, shape: Shape, unbatched: bool) -> int:
-    if not -len(shape) <= class_axis < len(shape) or class_axis % len(shape) + unbatched == 0:
-        raise ValueError(f"class axis {class_axis} is not an axis of {format_shape(shape)} beside the batch")
-    return class_axis % len(shape) + unbatched
+    return labels is not None and sum(size != 1 for size in shape[1:]) == np.squeeze(labels[0]).ndim == 2
 
 
 def _task(count: int, origin: Origin) -> tuple[str, str]:
@@ -335,35 +266,3 @@ def _task(count: int, origin: Origin) -> tuple[str, str]:
     if origin.op in ("Sigmoid", "HardSigmoid") or origin.decides:
         return "multilabel", f"{origin.op} scores each of {count} labels on its own"
     return "multiclass", f"{count} scores compete"
-
-
-def _require_indices(
-    model: Model, origin: Origin, shape: Shape, labelled: tuple[list[Any], str] | None
-) -> None:
-    if origin.op == "TopK" and origin.node is not None and len(shape) > 1:
-        k = shape[origin.node.integer("axis", -1)] if not origin.passed else shape[-1]
-        if k != 1 and not origin.selects:
-            raise ValueError("it ranks several classes per sample; export the scores, or only the best class")
-    table = model.constant(origin.tensor)
-    labels = labelled[0] if labelled else [] if table is None else table.ravel().tolist()
-    if labels != list(range(len(labels))):
-        raise ValueError("it holds the classifier's own labels, not class indices; choose its probabilities")
-
-
-def _count_behind(model: Model, origin: Origin) -> int | None:
-    """The number of scores that an index was chosen from."""
-    if (table := model.constant(origin.tensor)) is not None:
-        return table.size
-    if origin.node is None or origin.op not in ("ArgMax", "ArgMin", "TopK"):
-        return None
-    source, axis = origin.node.inputs[0], origin.node.integer("axis", -1 if origin.op == "TopK" else 0)
-    port = model.declared(source)
-    if port is None or not port.shape or not isinstance(port.shape[axis], int):
-        try:
-            port = probe(model, source)
-        except ValueError:
-            return None
-    count = port.shape[axis] if port.shape else None
-    if count == 1:
-        raise ValueError(f"{origin.op} over one channel is always 0; end the model with a Sigmoid instead")
-    return count if isinstance(count, int) else None

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 
 import numpy as np
@@ -37,7 +37,7 @@ def one_column_a_class(dataset: Dataset, names: Sequence[str] | None) -> Column 
     columns = [column for name in names or () if (column := dataset.find(name)) is not None]
     if not columns or len(columns) != len(names or ()):
         return None
-    marks: Mapping[str, int] = {"": 0, "false": 0, "true": 1}
+    marks = {"": 0, "false": 0, "true": 1}
     hot = np.zeros((len(columns[0]), len(columns)), np.int32)
     for at, column in enumerate(columns):
         for row, cell in enumerate(cells(column.read(0, len(column)))):
@@ -62,10 +62,8 @@ def classes_in(
     relabelled = options.label_map or options.label_offset
     predicted, labelled = _counted(predictions), _counted([] if labels is None or relabelled else [labels])
     written = {cell for cell in predicted + labelled if not is_missing(cell)}
-    found = _labels_in(written, options.task) - {
-        "" if options.ignore_index is None else str(options.ignore_index),
-        "",
-    }
+    void = "" if options.ignore_index is None else str(options.ignore_index)
+    found = _labels_in(written, options.task) - {void, ""}
     indices = [index for label in found if (index := as_integer(label)) is not None]
     if len(indices) < len(found) and is_text(predictions[0]):
         if indices:
@@ -114,11 +112,11 @@ def _require_a_shared_name(predictions: Column, labelled: set[str], classes: set
 def _counted(columns: Sequence[Column]) -> Counter[str]:
     found: Counter[str] = Counter()
     for part in (part for column in columns for part in column.scan()):
-        values, counts = (
-            (part, np.ones(part.size, int)) if is_text(part) else np.unique(part, return_counts=True)
-        )
-        for value, count in zip(cells(values), counts.tolist(), strict=True):
-            found[value] += count
+        if is_text(part):
+            found.update(cells(part))
+        else:
+            values, counts = np.unique(part, return_counts=True)
+            found.update(dict(zip(cells(values), counts.tolist(), strict=True)))
     return found
 
 
@@ -126,28 +124,21 @@ def _labels_in(distinct: set[str], task: str | None) -> set[str]:
     """The labels in these cells. A separator parts labels if its parts stand in other cells too."""
     if task in ("binary", "multiclass"):
         return distinct
-    bare = {
-        cell: re.sub(r"""^\[|\]$|['"]""", "", cell) if cell.startswith("[") else cell for cell in distinct
-    }
+    bare = {cell: re.sub(r"""^\[|\]$|['"]""", "", cell) if cell[:1] == "[" else cell for cell in distinct}
     for separator in "|;, ":
         parts = {cell: {part.strip() for part in text.split(separator)} - {""} for cell, text in bare.items()}
-        lists = [cell for cell in sorted(parts) if len(parts[cell]) > 1]
-        uses = Counter(part for each in parts.values() for part in each)
-        if not lists:
+        if not (lists := [cell for cell in sorted(parts) if len(parts[cell]) > 1]):
             continue
-        marked = task or lists[0].startswith("[") or None not in map(as_integer, uses)
-        if marked and (separator != " " or not lists[0].startswith("[") or None not in map(as_integer, uses)):
-            return set(uses)
+        uses = Counter(part for each in parts.values() for part in each)
         alone = next((cell for cell in lists if parts[cell] <= set(bare.values())), None)
-        if alone and separator != " ":
+        # Spaces also part the words of one name, as in "hot dog" and "['hot dog']".
+        bracketed, spaced = lists[0].startswith("["), separator == " "
+        listed = (task and not bracketed) if spaced else (task or bracketed or alone)
+        if listed or None not in map(as_integer, uses):
             return set(uses)
         turned = len({frozenset(parts[cell]) for cell in lists}) < len(lists)
-        if (
-            alone
-            or turned
-            or separator == "|"
-            or (separator != " " and any(uses[part] > 1 for cell in lists for part in parts[cell]))
-        ):
+        shared = any(uses[part] > 1 for cell in lists for part in parts[cell])
+        if alone or turned or separator == "|" or (shared and not spaced):
             raise ValueError(
                 f"the label {alone or lists[0]!r} may be one class or several; "
                 "choose with --task multiclass or --task multilabel, or list the classes with --classes"

@@ -91,10 +91,9 @@ def class_scores(
         before, found, after = title.lower().partition(name.lower())
         patterns |= {(before, after)} if found and (before or after or labels is not None) else set()
     patterns |= {("", "")} if {"0", "1"} <= numeric.keys() else set()  # as pandas heads an array's columns
-    sets = []
-    for before, after in sorted(
-        {(a.lower(), b.lower()) for a, b in ([pattern.split("*", 1)] if pattern else patterns)}
-    ):
+    sets: list[Column] = []
+    chosen = [pattern.split("*", 1)] if pattern else patterns
+    for before, after in sorted({(before.lower(), after.lower()) for before, after in chosen}):
         members = {
             title[len(before) : len(title) - len(after)]: column
             for title, column in numeric.items()
@@ -103,7 +102,7 @@ def class_scores(
         source = f"{file.source}:{before}*{after}"
         if (scores := _side_by_side(source, members, classes, known, bare=not before + after)) is not None:
             sets.append(scores)
-    return list(sets)
+    return sets
 
 
 def _side_by_side(
@@ -112,16 +111,13 @@ def _side_by_side(
     if bare and {"0", "1"} <= members.keys():
         members = {name: column for name, column in members.items() if name.isdecimal()}
     by_name = {fold(name): name for name in members}
-    numbers = [as_integer(name) for name in members]
-    counts = len(members) > 1 and sorted(n for n in numbers if n is not None) == list(range(len(members)))
-    if counts:
-        names = sorted(members, key=lambda name: as_integer(name) or 0)
-    elif (
-        classes and all(fold(name) in by_name for name in classes) and (bare or len(classes) == len(members))
-    ):
-        names = [by_name[fold(name)] for name in classes]
+    by_index = {as_integer(name): name for name in members}
+    has_known = all(fold(name) in by_name for name in classes or known)
+    if counts := len(members) > 1 and by_index.keys() == set(range(len(members))):
+        names = [by_index[index] for index in range(len(members))]
     elif classes:
-        return None
+        fits = has_known and (bare or len(classes) == len(members))
+        names = [by_name[fold(name)] for name in classes if fits]
     else:
         names = [
             name
@@ -130,24 +126,17 @@ def _side_by_side(
         ]
     if len(names) < 2:
         return None
-    first = members[names[0]]
-    scores = ClassScores(
-        source, np.stack([members[name].values for name in names], 1), first.table, first.separator
-    )
+    first, values = members[names[0]], np.stack([members[name].values for name in names], 1)
+    scores = ClassScores(source, values, first.table, first.separator)
     scores.names = None if counts else names
+    if counts or classes or (known and has_known and (not bare or len(known) == len(names))):
+        return scores
     # Else score_old and score_new would be two classes.
-    named = (
-        counts
-        or classes
-        or (known and all(fold(name) in by_name for name in known) and (not bare or len(known) == len(names)))
-    )
-    if not named:
-        try:
-            sums = as_numbers(Text(source, scores.values[:100], first.table, first.separator), None).sum(1)
-        except ValueError:
-            return None
-        return scores if np.allclose(sums, 1, atol=0.02) else None
-    return scores
+    try:
+        sums = as_numbers(Text(source, values[:100], first.table, first.separator), None).sum(1)
+    except ValueError:
+        return None
+    return scores if np.allclose(sums, 1, atol=0.02) else None
 
 
 def as_values(column: Column, decimal: str | None, *, real: bool) -> Column:
@@ -160,12 +149,8 @@ def as_values(column: Column, decimal: str | None, *, real: bool) -> Column:
     if not real and None not in (integers := [as_integer(text) for text in texts]):
         return Values(column.source, np.reshape(np.array(integers), column.shape))
     distinct = set(texts) - {""}
-    if (
-        real
-        or column.row_size > 1
-        or all(map(is_number, distinct))
-        or any(is_number(text) and as_integer(text) is None and not is_missing(text) for text in distinct)
-    ):
+    fractions = (is_number(text) and as_integer(text) is None and not is_missing(text) for text in distinct)
+    if real or column.row_size > 1 or all(map(is_number, distinct)) or any(fractions):
         return Values(column.source, as_numbers(column, decimal))
     return column
 

@@ -10,18 +10,11 @@ from graphmetrics.data.columns import Array, Column, Text, is_text
 from graphmetrics.data.dataset import Dataset
 from graphmetrics.data.labels import Labeller
 from graphmetrics.data.sources import SecondFile, is_path, open_file, split_reference
-from graphmetrics.model import format_shape
 from graphmetrics.runtime.digests import file_sha256
-from graphmetrics.tasks.class_axis import AmbiguousError, Evidence, find_class_axis
+from graphmetrics.tasks.class_axis import Evidence, find_class_axis, given_axis
 from graphmetrics.tasks.labels import label_columns
 from graphmetrics.tasks.options import HeadOptions, Settings
-from graphmetrics.tasks.predictions import (
-    ClassScores,
-    as_values,
-    class_scores,
-    find_predictions,
-    holds_probabilities,
-)
+from graphmetrics.tasks.predictions import as_values, class_scores, find_predictions, holds_probabilities
 from graphmetrics.tasks.scores import are_magnified
 from graphmetrics.tasks.source import Output, Predictions, Source
 
@@ -55,7 +48,7 @@ class Saved(Source):
             self._pass_over_preprocessing(dataset)
         if not dataset.is_piece:
             column = self._find(dataset)
-            self._names = column.names if isinstance(column, ClassScores) else None
+            self._names = getattr(column, "names", None)  # of a column for each class
             self._column = as_values(column, self._settings.decimal, real=self._is_real)
 
     def _pass_over_preprocessing(self, dataset: Dataset) -> None:
@@ -87,25 +80,18 @@ class Saved(Source):
             truths = file.find_all(*named) if settings.labels else label_columns(file)
             return find_predictions(file, classes, labels, truths * (file is dataset or self._holds_labels))
 
+        file, name = dataset, None if not key or "*" in key else key
         if self._column is not None:
-            return SecondFile(
-                Dataset("the predictions", {"x": self._column}), dataset, settings.pair_by
-            ).column("x", find, "predictions", meets)
-        if self._file is None and key is None:
-            column = find(dataset)
-            return (
-                dataset.require("x" if "x" in dataset.columns else "preds", "for the predictions")
-                if column is None
-                else column
-            )
-        own = self._file is None or Path(dataset.source) == self._file
-        file = SecondFile(
-            dataset if own else open_file(self._file or Path()), dataset, settings.pair_by, settings.labels
-        )
-        name = None if not key or "*" in key else key
-        if self._holds_labels and not own:
-            file.require_same_labels(name)
-        return file.column(name, find, "predictions", meets)
+            file, name = Dataset("the predictions", {"x": self._column}), "x"
+        elif self._file is None and key is None:
+            column, usual = find(dataset), "x" if "x" in dataset.columns else "preds"
+            return dataset.require(usual, "for the predictions") if column is None else column
+        elif self._file is not None and self._file != Path(dataset.source):
+            file = open_file(self._file)
+        second = SecondFile(file, dataset, settings.pair_by, settings.labels)
+        if self._holds_labels and file is not dataset:
+            second.require_same_labels(name)
+        return second.column(name, find, "predictions", meets)
 
     def open_output(self, options: HeadOptions, sample: list[Array], labels: Array | None) -> Output:
         if self._opened:
@@ -113,40 +99,26 @@ class Saved(Source):
                 f"{self.name} is one output, and several are configured; choose one with --output"
             )
         self._opened, (values,), column = True, sample, self._column
+        name, read_as = options.output or "predictions", {}
         if column is not None:
             values = column.first_rows()
-        name = options.output or "predictions"
-        read_as = (
-            {}
-            if column is None
-            else {
-                "predictions": (
-                    column.source,
-                    "given"
-                    if self._key or (not isinstance(column, Text) and self._file is None)
-                    else "its name, or the only column",
-                )
-            }
-        )
+            given = self._key or (self._file is None and not isinstance(column, Text))
+            read_as["predictions"] = column.source, "given" if given else "its name, or the only column"
         if options.dequantize and not is_text(values) and (values.dtype.kind != "f" or are_magnified(values)):
             self._dequantize = options.dequantize
         elif evidence := _shows_indices(values, options, labels):
             read_as |= {"class axis": ("none", "indices have none"), "scores": ("labels", evidence)}
             return Output(name, self._arranged(values), None, "multiclass", "labels", False, read_as)
-        shape, reason = values.shape, "given"
-        if options.class_axis is not None:
-            if not options.class_axis % len(shape) > 0 or not -len(shape) < options.class_axis < len(shape):
-                raise ValueError(
-                    f"class axis {options.class_axis} is not an axis of {self.name}, {format_shape(shape)}"
-                )
-            self._axis = options.class_axis % len(shape)
-        else:
-            names = len(options.classes) if isinstance(options.classes, list) else None
-            known = Evidence(names=names, labels=labels, scores=self._real(values))
-            try:
-                self._axis, reason = find_class_axis((len(column or values), *shape[1:]), known, options.task)
-            except AmbiguousError as error:
-                raise ValueError(f"{self.name}: {error}") from None
+        shape = len(column or values), *values.shape[1:]
+        try:
+            if options.class_axis is None:
+                names = len(options.classes) if isinstance(options.classes, list) else None
+                known = Evidence(names=names, labels=labels, scores=self._real(values))
+                self._axis, reason = find_class_axis(shape, known, options.task)
+            else:
+                self._axis, reason = given_axis(options.class_axis, shape), "given"
+        except ValueError as error:
+            raise ValueError(f"{self.name}: {error}") from None
         count = 1 if self._axis is None else shape[self._axis]
         return Output(
             name,
@@ -166,14 +138,11 @@ class Saved(Source):
         if self._dequantize is None:
             return values
         scale, zero_point = np.array(self._dequantize, np.float32)
-        real: Array = (values.astype(np.float32) - zero_point) * scale
-        return real
+        return np.asarray((values.astype(np.float32) - zero_point) * scale)
 
     def _arranged(self, values: Array) -> Array:
         values = self._real(values if self._axis is None else np.moveaxis(values, self._axis, 1))
-        return np.ascontiguousarray(
-            values.squeeze(tuple(at for at in range(1, values.ndim) if values.shape[at] == 1))
-        )
+        return np.ascontiguousarray(values).reshape(len(values), *(n for n in values.shape[1:] if n != 1))
 
     def predict(self, inputs: list[Array]) -> Predictions:
         values = self._arranged(inputs[0])
@@ -192,12 +161,8 @@ def _shows_indices(values: Array, options: HeadOptions, labels: Array | None) ->
     is_row = np.squeeze(values[0]).ndim == 1
     if options.scores == "labels":
         return None if options.task == "multilabel" and values.ndim > 1 else "given"
-    if (
-        values.dtype.kind == "f"
-        or options.scores
-        or options.class_axis is not None
-        or options.task == "regression"
-    ):
+    said_to_be_scores = options.scores or options.class_axis is not None or options.task == "regression"
+    if said_to_be_scores or values.dtype.kind == "f":
         return None
     if options.task == "multilabel":
         return "they are whole numbers" if values.ndim == 1 else None

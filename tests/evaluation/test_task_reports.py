@@ -244,3 +244,13 @@ def test_a_few_samples_give_no_certainty_and_no_interval_out_of_range():
     assert found["ExactMatch"] == pytest.approx(found["accuracy"], abs=0.08)
     assert found["MatthewsCorrCoef"][1] == 1
     assert np.isnan(gm.evaluate([1.5, 2.5], [1.0, 2.0], task="regression")["intervals"]["mae"]).all()
+
+
+@pytest.mark.parametrize("shape", [(30,), (5, 3, 2)])
+def test_a_metric_that_cannot_ignore_labels_is_refused_once_one_is_ignored(shape):
+    labels = np.arange(30).reshape(shape) % 2
+    scores, options = labels * np.float32(0.5) + 0.25, {"ignore_index": 9, "metrics": ["MaxError"]}
+    assert gm.evaluate(scores, labels, task="binary", **options)["metrics"]["MaxError"] == 0.25
+    labels.flat[-1] = 9
+    with pytest.raises(ValueError, match=f"#{len(labels) - 1}: .* the metric MaxError cannot leave out"):
+        gm.evaluate(scores, labels, task="binary", **options)

@@ -47,10 +47,8 @@ class ClassBinding(Binding):
                 f"for binary and multilabel tasks, and this one is {task}"
             )
         if task != "multiclass" and set(self.scores) != {"labels"}:
-            self._inferred["threshold"] = (
-                f"{threshold:g}",
-                "the default" if options.threshold is None else "given",
-            )
+            evidence = "the default" if options.threshold is None else "given"
+            self._inferred["threshold"] = f"{threshold:g}", evidence
         # Curves for every class of every pixel cost as much as a small model does.
         cheap = count <= MOST_CURVE_CLASSES and not (self.output.positions and count > 2)
         curves = cheap if self.settings.curves is None else self.settings.curves
@@ -62,10 +60,9 @@ class ClassBinding(Binding):
         for source, own in zip(self.sources, self.outputs, strict=True):
             if isinstance(source, Saved) and own.scores == "labels":
                 kind = "multilabel" if task == "multilabel" else "multiclass"
+                label_kind = None if is_text(own.sample) else "indices"
                 source.labeller = Labeller(labeller.names, labeller.named, kind)
-                source.labeller.survey(
-                    source.columns(self.dataset)[0], None if is_text(own.sample) else "indices"
-                )
+                source.labeller.survey(source.columns(self.dataset)[0], label_kind)
         own_fields = {"threshold": threshold, "ignored": labeller.ignored, "curves": curves}
         return fields | own_fields | {"classes": list(labeller.names)}
 
@@ -88,17 +85,14 @@ class ClassBinding(Binding):
         own_coding = options.label_map or options.label_offset is not None or options.mask_colors
         # The void of a spec is the positive class of a plain mask, and other models have other classes.
         if spec and not own_coding and (count == len(spec.classes) if spec.ids else (count or 0) > 2):
+            coding = f"{spec.void} is void"
             if spec.ids:
                 mapping = {str(value): str(index) for index, value in enumerate(spec.ids)} | {"*": "ignore"}
                 self.options = replace(options, label_map=mapping)
+                coding = f"{len(spec.ids)} ids are classes, and the others void"
             elif options.ignore_index is None:
                 self.options = replace(options, ignore_index=spec.void)
             self.names = self.names or (spec.classes if count == len(spec.classes) else None)
-            coding = (
-                f"{len(spec.ids)} ids are classes, and the others void"
-                if spec.ids
-                else f"{spec.void} is void"
-            )
             self._inferred["mask values"] = coding, f"the spec of {spec.name}"
         elif spec and spec.ids and not own_coding and (count or 0) <= max(spec.ids):
             raise ValueError(
@@ -159,15 +153,13 @@ class ClassBinding(Binding):
         output, independent = self.output, self.output.task == "multilabel"
         if labeller.task == "binary":
             return "binary", "the output has one score"
-        lists = [each for each in (column, *self.saved) if each is not None and not output.positions]
-        if any(
-            is_text(each) and not isinstance(each, Files) and labeller.lists_several(each) for each in lists
-        ):
+        texts = [c for c in (column, *self.saved) if c and is_text(c) and not isinstance(c, Files)]
+        if not output.positions and any(map(labeller.lists_several, texts)):
             return "multilabel", "a cell lists several classes"
         if column is None:
             return output.task, output.read_as.get("task", ("", "there are no labels to say otherwise"))[1]
         if is_text(column):
-            if independent and not isinstance(column, Files) and any("" in cells(p) for p in column.scan()):
+            if independent and column in texts and any("" in cells(part) for part in column.scan()):
                 return "multilabel", "the model scores each class on its own, and a sample has no label"
         elif (axis := self.class_axis(column.shape)) is not None:
             if independent:

@@ -54,9 +54,7 @@ def describer(
 
     def listed(marks: Array) -> str:
         at = np.flatnonzero(marks)
-        return ", ".join(
-            [*(classes[each] for each in at[:_LISTED_LABELS]), *["..."] * (len(at) > _LISTED_LABELS)]
-        )
+        return ", ".join(classes[each] for each in at[:_LISTED_LABELS]) + ", ..." * (len(at) > _LISTED_LABELS)
 
     def names(value: Array) -> str:
         if exclusive:  # an index, or a one-hot row

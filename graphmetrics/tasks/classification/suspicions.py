@@ -67,11 +67,8 @@ def _symptom(report: Json, counts: Array, classes: Sequence[str], exclusive: boo
     if len(recalls) > 1 and np.count_nonzero(predicted) == 1:
         return f"The model predicts one class, {classes[int(predicted.argmax())]!r}, for everything."
     # Of a long tail of classes, such as a vocabulary, even a good model recalls few.
-    commonest = support.max() / support.sum()
-    if (
-        report["correct"] / report["counted"] - commonest > _NEAR_CHANCE * (1 - commonest)
-        and support.sum() > 1000
-    ):
+    commonest, accuracy = support.max() / support.sum(), report["correct"] / report["counted"]
+    if support.sum() > 1000 and accuracy - commonest > _NEAR_CHANCE * (1 - commonest):
         return None
     chance = 1 / (len(recalls) if len(recalls) > 1 else len(classes))
     gain, low = (recall - chance) / (1 - chance), report["intervals"].get("recall_macro", [1])[0]

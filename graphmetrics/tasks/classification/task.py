@@ -18,14 +18,13 @@ from graphmetrics.metrics.rows import FN, FP, TN, TP, RowCounter, blocks, decisi
 from graphmetrics.runtime.session import Device
 from graphmetrics.statistics.counts import ClassCounts, Decisions, ExactCounts, LabelCounts
 from graphmetrics.statistics.reading import Reading
-from graphmetrics.statistics.score_kind import kind_of
 from graphmetrics.tasks.binding import Binding
-from graphmetrics.tasks.classification import suspicions
+from graphmetrics.tasks.classification import kinds, suspicions
 from graphmetrics.tasks.classification.binding import MOST_CURVE_CLASSES, ClassBinding
 from graphmetrics.tasks.classification.rows import MEANS, RATIOS, counted_values, describer, mistakes, ratios
 from graphmetrics.tasks.masks import Target
 from graphmetrics.tasks.rows import AGREEMENT, Arrays, Estimator, Json, Ranking, Rows, Totals
-from graphmetrics.tasks.task import UNRECORDED, Suite, Task, blocks_of, figure_of, summed
+from graphmetrics.tasks.task import UNRECORDED, Suite, Task, blocks_of, figure_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,12 +100,10 @@ class Classification(Task):
     def _count(self) -> int:
         return 1 if self.name == "binary" else len(self.classes)
 
-    def _decisions(self, scores: str, ignored: int) -> Decisions:
+    def _decisions(self, scores: str, *, ignores: bool = True) -> Decisions:
+        ignored = self.ignored if ignores and self.labelled else -1
         reading = Reading(cast(Any, self.name), self._count, 1, cast(Any, scores), ignore_index=ignored)
         return Decisions(reading, (0.5 if scores == "labels" else self.threshold,))
-
-    def _own_decisions(self, side: int) -> Decisions:
-        return self._decisions(self.scores[side], self.ignored if self.labelled else -1)
 
     def _weighs_scores(self, side: int, suite: Suite) -> bool:
         """Whether the values must tell what kind a model's scores are."""
@@ -117,24 +114,28 @@ class Classification(Task):
         return self.name != "multiclass" or any(metric.statistic.undecided for metric in members)
 
     def counter(self, side: int, suite: Suite) -> RowCounter:
-        return RowCounter(suite, self._own_decisions(side), ranges=self._weighs_scores(side, suite))
+        return RowCounter(suite, self._decisions(self.scores[side]), ranges=self._weighs_scores(side, suite))
 
     @cached_property
     def _plain_counter(self) -> RowCounter:
-        return RowCounter(None, self._own_decisions(0), ranges=self.name != "multiclass")
+        return RowCounter(None, self._decisions(self.scores[0]), ranges=self.name != "multiclass")
+
+    @cached_property
+    def _label_counter(self) -> RowCounter:
+        return RowCounter(None, self._decisions("labels"))
 
     @cached_property
     def _agreement_counter(self) -> RowCounter:
-        return RowCounter(None, self._decisions("labels", -1))
+        return RowCounter(None, self._decisions("labels", ignores=False))
 
     def ports(self, side: int, suite: Suite, preds: Array, target: Target) -> Iterator[tuple[Array, Any]]:
         members = suite.members.items() if suite else ()
         blind = next((key for key, each in members if not isinstance(each, ClassifierMetric)), None)
+        ranked = self.name == "multiclass" and self.scores[side] != "labels"
         for values, labels in super().ports(side, suite, preds, target):
-            if labels is None:  # only the predictions are wanted
-                ranked = self.name == "multiclass" and self.scores[side] != "labels"
-                labels = np.zeros(values.shape[:1] + values.shape[1 + ranked :], np.int32)
-            if blind and RowCounter(None, self._own_decisions(side)).update(values, labels)["ignored"].any():
+            zeros = np.zeros(values.shape[:1] + values.shape[1 + ranked :], np.int32)
+            labels = zeros if labels is None else labels  # then only the predictions are wanted
+            if blind and self._label_counter.update(zeros, labels)["ignored"].any():
                 raise ValueError(
                     f"it has ignored labels, which the metric {blind} cannot leave out; choose another metric"
                 )
@@ -142,38 +143,21 @@ class Classification(Task):
 
     def by_kind(self, side: int, strips: Sequence[Arrays]) -> dict[str, Arrays]:
         """A threshold's place depends on whether scores are logits, which any later sample may yet show."""
-        if self.scores[side] != "auto":
-            kinds = [self.scores[side]]
-        else:
-            open_ = all(any(name.startswith("probabilities.") for name in each) for each in strips)
-            saw_logits = any("ranges" in each and each["ranges"][-1] for each in strips)
-            kinds = ["probabilities"] * (open_ and not saw_logits) + ["logits"]
-        found: dict[str, Arrays] = {}
-        for kind in kinds:
-            own = [{name.removeprefix(f"{kind}."): each[name] for name in each} for each in strips]
-            rows = len(own[0]["predicted"]), 1 if self.exclusive else len(self.classes), -1
-            predicted = [each.pop("predicted").reshape(rows) for each in own]
-            whole = predicted[0] if len(own) == 1 else np.concatenate(predicted, 2)
-            found[kind] = summed(
-                [{n: v for n, v in each.items() if not n.endswith(".predicted")} for each in own]
-            ) | {"predicted": whole[:, 0] if self.exclusive else whole}
-        return found
+        left = kinds.still_open(strips) if self.scores[side] == "auto" else [self.scores[side]]
+        return {kind: kinds.joined(strips, kind, None if self.exclusive else self._count) for kind in left}
 
     def rows(self, found: Sequence[Arrays], suite: Suite, preds: Sequence[Array], target: Target) -> Rows:
-        rows = Rows(blocks_of(found, self.blocks(suite)) if self.labelled else {})
-        views = [f"{side}.decisions" for side in range(len(found)) if self.labelled]
-        rows.blocks |= {view: each["decisions"] for view, each in zip(views, found, strict=False)}
+        views = {f"{side}.decisions": each["decisions"] for side, each in enumerate(found) if self.labelled}
         if self.compares:
-            views.append(AGREEMENT)
             both = found[1]["predicted"], found[0]["predicted"]
-            rows.blocks[AGREEMENT] = self._agreement_counter.update(*both)["decisions"]
-        for view in views:
-            counts = rows.blocks[view]
+            views[AGREEMENT] = self._agreement_counter.update(*both)["decisions"]
+        rows = Rows((blocks_of(found, self.blocks(suite)) if self.labelled else {}) | views)
+        for view, counts in views.items():
             rows.totals[f"{view}.holders"] = np.count_nonzero(counts[..., TP] + counts[..., FN], axis=0)
         for side, each in enumerate(found):
             rows.totals |= {f"{side}.{name}": each[name] for name in ("ties", "ranges") if name in each}
         rows.totals["ignored"] = found[0]["ignored"]
-        by_class = [mistakes(rows.blocks[view], exclusive=self.exclusive) for view in views]
+        by_class = [mistakes(counts, exclusive=self.exclusive) for counts in views.values()]
         wrong = [each.sum(1) for each in by_class]
         describe = describer(self.classes, self.exclusive, self.roles, found, target)
         if self.dense:
@@ -203,27 +187,22 @@ class Classification(Task):
         require_one_positive({value for value in (1, 255) if f"positive {value}" in marks})
 
     def _counted(self, preds: Array, target: Target) -> Array:
-        kinds = self.by_kind(
-            0, [self._plain_counter.update(*each) for each in self.ports(0, None, preds, target)]
-        )
-        return next(iter(kinds.values()))["decisions"]
+        strips = [self._plain_counter.update(*each) for each in self.ports(0, None, preds, target)]
+        return next(iter(self.by_kind(0, strips).values()))["decisions"]
 
     def loss(self, preds: Array, target: Target) -> float:
         return float(mistakes(self._counted(preds, target), exclusive=self.exclusive).sum())
 
     def least_blind_loss(self, examples: Sequence[tuple[Array, Target]]) -> float:
-        counts = np.concatenate(
-            [self._counted(np.nan_to_num(preds), target) for preds, target in examples]
-        ).sum(0)
+        counts = np.concatenate([self._counted(np.nan_to_num(p), target) for p, target in examples]).sum(0)
         held = counts[:, TP] + counts[:, FN]
-        return float(
-            held.sum() - held.max() if self.exclusive else np.minimum(held, counts.sum(1) - held).sum()
-        )
+        wrong = held.sum() - held.max() if self.exclusive else np.minimum(held, counts.sum(1) - held).sum()
+        return float(wrong)
 
     # Figures from summed rows.
 
     def blocks(self, suite: Suite) -> dict[str, str]:
-        return blocks(suite, self._own_decisions(0))
+        return blocks(suite, self._decisions(self.scores[0]))
 
     def figures(self, suite: Suite) -> list[Figure]:
         own = [Figure(name, True, (0, 1), None) for name in ("accuracy", *MEANS)]
@@ -246,12 +225,10 @@ class Classification(Task):
 
     def class_estimators(self, suite: Suite) -> list[Estimator]:
         few = len(self.classes) <= MOST_CURVE_CLASSES and self.name != "binary"  # a metric takes all at once
-        own = super().figures(suite)
-        axes = {figure.name for figure in own if figure.axis and few}
+        axes = {figure.name for figure in super().figures(suite) if figure.axis and few}
         members = [self._of_member(suite, key, 1) for key in self._with_rows(suite) if key in axes]
-        return [
-            Estimator("decisions", self._ratios(suite, RATIOS), True, left_out=self.left_out)
-        ] * self.labelled + members
+        own = Estimator("decisions", self._ratios(suite, RATIOS), True, left_out=self.left_out)
+        return [own] * self.labelled + members
 
     def _of_member(self, suite: Suite, key: str, result: int) -> Estimator:
         assert suite is not None
@@ -263,12 +240,8 @@ class Classification(Task):
 
     def agreement(self) -> tuple[Estimator, Estimator] | None:
         def estimator(ratio: str) -> Estimator:
-            return Estimator(
-                AGREEMENT,
-                lambda rows: {"agreement": self._ratios(None, [ratio])(rows)[ratio]},
-                True,
-                left_out=self.left_out,
-            )
+            of = self._ratios(None, [ratio])
+            return Estimator(AGREEMENT, lambda r: {"agreement": of(r)[ratio]}, True, left_out=self.left_out)
 
         return (estimator("accuracy"), estimator("recall")) if self.compares else None
 
@@ -279,13 +252,7 @@ class Classification(Task):
     # The rest of the report.
 
     def _evidence(self, totals: Totals, side: int) -> tuple[str | None, str]:
-        """The kind of a model's scores, and why; None where they may be probabilities or logits."""
-        ranges = totals.sums.get(f"{side}.ranges", np.zeros(6, np.int64))
-        if self.name == "multiclass":
-            kind, evidence = kind_of(ranges[:-1], bool(ranges[-1]), len(self.classes))
-        else:
-            kind, evidence = kind_of(ranges[:-1], totals.reading[side] == "logits", 1)
-        return kind, evidence if ranges.any() or kind is None else UNRECORDED
+        return kinds.judged(totals, side, len(self.classes) if self.name == "multiclass" else None)
 
     def kind(self, totals: Totals, side: int) -> str | None:
         weighed = self._weighs_scores(side, totals.suites[side])
@@ -308,20 +275,13 @@ class Classification(Task):
                         "the provider's counts differ from the CPU's; run `graphmetrics doctor` on it"
                     )
         void = self.labelling.get("ignore_index")
-        if (
-            complete
-            and self.dense
-            and self.exclusive
-            and totals.count("ignored")
-            and (void or 0) >= len(self.classes)
-        ):
+        ignores_a_value = totals.count("ignored") and (void or 0) >= len(self.classes)
+        if complete and self.dense and self.exclusive and ignores_a_value:
             suspicions.require_several_classes(totals.sums["0.decisions"], void)
 
     def counts(self, totals: Totals, side: int) -> Json:
-        found = super().counts(totals, side) | {
-            "ties": totals.count(f"{side}.ties"),
-            "ignored": totals.count("ignored"),
-        }
+        found = super().counts(totals, side)
+        found |= {"ties": totals.count(f"{side}.ties"), "ignored": totals.count("ignored")}
         if self.labelled:
             counts = totals.sums[f"{side}.decisions"]
             right, made = ([TP], [TP, FN]) if self.exclusive else ([TP, TN], [TP, FP, FN, TN])
@@ -357,10 +317,8 @@ class Classification(Task):
     def charts(self, totals: Totals, examples: Callable[[str], list[Json]], samples: int) -> Any:
         from graphmetrics.tasks.charts import classification_charts
 
-        roles = self.roles if self.compares else ("model",)
-        return classification_charts(
-            self.name, {r: s for r, s in zip(roles, totals.suites, strict=True) if s}
-        )
+        suites = zip(self.roles if self.compares else ("model",), totals.suites, strict=True)
+        return classification_charts(self.name, {role: suite for role, suite in suites if suite})
 
     def _scores_read_as(self, totals: Totals, known: ReadAs, side: int) -> tuple[str, str]:
         if self.scores[side] != "auto":
