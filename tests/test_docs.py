@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import graphmetrics as gm
+from graphmetrics import demo
 
 ROOT = Path(__file__).parent.parent
 PAGES = [
@@ -34,14 +36,19 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda p: p.name)
-def test_the_examples_run(page, tmp_path):
-    run(["graphmetrics", "demo", "--copy-to", "."], tmp_path)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    for name in demo.FILES:
+        shutil.copy(demo.FOLDER / name, tmp_path)
     for language, text in examples(page):
         if language == "console":
             for command in re.findall(r"^\$ (.*)", text.replace("\\\n", ""), re.MULTILINE):
                 run(shlex.split(command), tmp_path)
     script = "\n".join(text for language, text in examples(page) if language == "python")
-    run([sys.executable, "-c", script], tmp_path)
+    if "import torch" in script:  # which takes a new process seconds
+        monkeypatch.chdir(tmp_path)
+        exec(compile(script, page.name, "exec"), {"__name__": "__main__"})
+    elif script:
+        run([sys.executable, "-c", script], tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

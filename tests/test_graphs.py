@@ -43,6 +43,7 @@ ALLOWED = """
 """
 
 
+@pytest.mark.slow
 def test_the_graphs_are_fresh(root, tmp_path):
     subprocess.run([sys.executable, root / "export" / "build_graphs.py", "--out", tmp_path], check=True)
     built = built_in(tmp_path)

@@ -51,14 +51,10 @@ def coverage(simulate, count, classes, trials):
     return {key: np.mean(each) for key, each in hits.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("simulate", "count", "classes"),
-    [
-        (classifiers, 200, 3),
-        pytest.param(segmenters, 60, 2, marks=pytest.mark.slow),
-        pytest.param(classifiers, 5000, 3, marks=pytest.mark.slow),
-        pytest.param(segmenters, 600, 2, marks=pytest.mark.slow),
-    ],
+    [(classifiers, 200, 3), (segmenters, 60, 2), (classifiers, 5000, 3), (segmenters, 600, 2)],
 )
 def test_intervals_cover_the_truth_about_95_times_in_100(simulate, count, classes):
     found = coverage(simulate, count, classes, trials=250)
@@ -125,19 +121,35 @@ def scorers(random):
     return gm.compare(before, before + random.normal(size=before.shape), labels, metrics=own, curves=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("simulate", "names"),
     [
         (regressors, {"mae", "rmse", "r2"}),
-        pytest.param(
-            scorers, {"top5_accuracy", "LogLoss", "MatthewsCorrCoef", "FBetaScore"}, marks=pytest.mark.slow
-        ),
+        (scorers, {"top5_accuracy", "LogLoss", "MatthewsCorrCoef", "FBetaScore"}),
     ],
 )
 def test_metrics_of_sums_cover_the_truth(simulate, names):
     found = headline_coverage(simulate, 300)
     assert found.keys() >= names | {f"change of {name}" for name in names}
     assert all(0.91 <= share <= 0.99 for share in found.values()), found
+
+
+def test_a_mean_and_its_change_get_the_textbook_intervals():
+    labels, *noise = np.random.default_rng(0).normal(size=(3, 400))
+    errors = np.abs([noise[0], noise[0] + noise[1] / 2])
+    report = gm.compare(labels + errors[0], labels + errors[1], labels, task="regression")
+    change = next(entry["interval"] for entry in report["changes"] if entry["metric"] == "mae")
+    for found, values in (report["baseline"]["intervals"]["mae"], errors[0]), (change, errors[1] - errors[0]):
+        spread = stats.sem(values)
+        assert found == pytest.approx(stats.norm.interval(0.95, values.mean(), spread), abs=spread / 2)
+
+
+def test_accuracy_gets_jeffreys_interval():
+    labels, predicted, _ = classifiers(np.random.default_rng(0), 400)
+    right = np.count_nonzero(labels == predicted)
+    expected = stats.beta.interval(0.95, right + 0.5, 400 - right + 0.5)
+    assert gm.evaluate(predicted, labels)["intervals"]["accuracy"] == pytest.approx(expected, abs=0.008)
 
 
 def test_with_one_sample_a_class_mean_recall_is_as_sure_as_accuracy():

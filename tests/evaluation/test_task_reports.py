@@ -246,7 +246,7 @@ def test_a_few_samples_give_no_certainty_and_no_interval_out_of_range():
     assert np.isnan(gm.evaluate([1.5, 2.5], [1.0, 2.0], task="regression")["intervals"]["mae"]).all()
 
 
-@pytest.mark.parametrize("shape", [(30,), (5, 3, 2)])
+@pytest.mark.parametrize("shape", [(30,), (2, 3, 5)])
 def test_a_metric_that_cannot_ignore_labels_is_refused_once_one_is_ignored(shape):
     labels = np.arange(30).reshape(shape) % 2
     scores, options = labels * np.float32(0.5) + 0.25, {"ignore_index": 9, "metrics": ["MaxError"]}

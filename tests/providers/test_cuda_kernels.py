@@ -5,7 +5,7 @@ types of each operator's data at opset 18. That list is older than the releases 
 """
 
 import itertools
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import onnx
@@ -55,6 +55,7 @@ VARIANTS = [
 ]
 
 
+@cache
 def metrics():
     """A maker of one metric for every statistic that some of the options above give."""
     found = {}
