@@ -16,7 +16,7 @@ from graphmetrics.tasks.labels import label_columns
 from graphmetrics.tasks.options import HeadOptions, Settings
 from graphmetrics.tasks.predictions import as_values, class_scores, find_predictions, holds_probabilities
 from graphmetrics.tasks.scores import are_magnified
-from graphmetrics.tasks.source import Output, Predictions, Source
+from graphmetrics.tasks.source import Frames, Output, Predictions, Source
 
 
 class Saved(Source):
@@ -144,7 +144,7 @@ class Saved(Source):
         values = self._real(values if self._axis is None else np.moveaxis(values, self._axis, 1))
         return np.ascontiguousarray(values).reshape(len(values), *(n for n in values.shape[1:] if n != 1))
 
-    def predict(self, inputs: list[Array]) -> Predictions:
+    def predict(self, inputs: list[Array], frames: Frames = ()) -> Predictions:
         values = self._arranged(inputs[0])
         if self.labeller and (is_text(values) or (self.labeller.task == "multilabel" and values.ndim == 1)):
             values = self.labeller.encode(values if is_text(values) else values.astype(str))

@@ -1,15 +1,17 @@
 """Where predictions come from: a model, or a file that holds them already."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphmetrics.data.archive import Archive
 from graphmetrics.data.columns import Array, Column
 from graphmetrics.data.dataset import Dataset, ReadAs
-from graphmetrics.data.preprocessing import Feeder
+from graphmetrics.data.preprocessing import Feeder, Frame
 from graphmetrics.tasks.options import HeadOptions
+
+Frames = Sequence[Frame | None]  # what a model saw of each sample
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,13 @@ class Output:
         return self.shape[self.has_class_axis :]
 
 
+class Decoder(NamedTuple):
+    """Makes a row of predictions for each sample, from what some of a model's outputs gave in each call."""
+
+    outputs: Sequence[str]
+    decode: Callable[[Sequence[Sequence[Any]], Frames], Array]
+
+
 @dataclass
 class Predictions:
     values: list[Array]  # one for each output that was opened
@@ -52,6 +61,7 @@ class Source(ABC):
     feeders: Sequence[Feeder] = ()
     provider: str | None = None
     batch_size: int | None = None
+    stands_alone = False  # it brings its predictions along, and takes nothing from the data
     mixes_samples = False  # a sample's output depends on the others in its batch
     reduces_labels = False  # its preprocessing file says that the masks' class 0 is void
     weight = 0  # stands for the time that a sample takes, in the units of an input's size
@@ -68,7 +78,7 @@ class Source(ABC):
         """Adds an output to those that `predict` gives. The others are the first inputs and a few labels."""
 
     @abstractmethod
-    def predict(self, inputs: list[Array]) -> Predictions: ...
+    def predict(self, inputs: list[Array], frames: Frames = ()) -> Predictions: ...
 
     @abstractmethod
     def sha256(self) -> str | None: ...
