@@ -36,6 +36,7 @@ SHIPPED = built_in(Path(graphs.__file__).parent)
 
 # ScatterND is absent on purpose: with a reduction, onnxruntime loses counts on several threads.
 ALLOWED = """
+    NonMaxSuppression TopK
     Abs Add And ArgMax ArgMin Cast CastLike Ceil Clip Concat ConstantOfShape CumSum Div Equal Exp Expand
     Gather GatherElements Greater GreaterOrEqual Less LessOrEqual Log MatMul Max Min Mul Neg NonZero Not Or
     Pow Range Reciprocal ReduceL1 ReduceMax ReduceMean ReduceMin ReduceSum Reshape Resize ScatterElements

@@ -132,7 +132,7 @@ def _open_folder(
         if not parts.keys() & {*_SPLITS}:  # VOCdevkit
             if len(parts) > 1:
                 raise ValueError(f"{folder} holds {len(parts)} data sets; give one of them")
-            return _open_folder(*parts.values(), split, iou_type, names, detection)
+            return _open_folder(parts[min(parts)], split, iou_type, names, detection)
         part = inner[_one_split(folder, inner if split else parts, split)]
         return open_objects(part, iou_type=iou_type, names=names, detection=detection)
     return None

@@ -44,7 +44,11 @@ def entry_type(iou_type: str, *, scored: bool) -> Any:
     if scored:
         fields.append(("score", float))
     else:
-        fields += [("id", Any, None), ("area", float | None, None), ("iscrowd", int | bool | None, 0)]
+        fields += [
+            ("id", int | float | str | None, None),
+            ("area", float | None, None),
+            ("iscrowd", int | bool | None, 0),
+        ]
     return msgspec.defstruct("Entry", fields, kw_only=True, gc=False)
 
 
@@ -115,7 +119,7 @@ def look_up(entries: Sequence[Any], key: str, table: Mapping[Any, int], place: P
 
 def shapes(entries: Sequence[Any], iou_type: str, place: Place) -> dict[str, Array]:
     """The boxes, if every entry has one, and the masks or keypoints."""
-    found, boxes = {}, list(map(attrgetter("bbox"), entries))
+    found, boxes = dict[str, Array](), list(map(attrgetter("bbox"), entries))
     if iou_type == "bbox" or all(box and len(box) == 4 for box in boxes):
         found["boxes"] = np.fromiter(chain.from_iterable(boxes), np.float64, 4 * len(boxes)).reshape(-1, 4)
     if iou_type == "segm":
@@ -173,7 +177,7 @@ def open_coco(path: Path, images: Path | None, iou_type: str) -> Dataset:
     keys = [_image_id(path, at, image) for at, image in enumerate(file.images)]
     require_unique(path, "images", keys)
     require_unique(path, "categories", ids := tuple(each.id for each in categories))
-    require_unique(path, "annotations", (str(each.id) for each in entries if each.id is not None))
+    require_unique(path, "annotations", (each.id for each in entries if each.id is not None))
 
     def place(at: int) -> str:
         return f"{path}, annotations entry {at}" + f" (id {entries[at].id})" * (entries[at].id is not None)

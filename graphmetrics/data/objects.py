@@ -2,10 +2,11 @@
 
 import json
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -72,8 +73,10 @@ class Objects(Column):
         found = [0] * (len(starts) - 1)
         for values in self.fields.values():
             parts = (values[low:high] for low, high in pairwise(starts))
-            data = (json.dumps(part.tolist(), default=repr).encode() for part in parts)
-            found = list(map(zlib.crc32, data if values.dtype.hasobject else parts, found))
+            data: Iterable[Any] = parts
+            if values.dtype.hasobject:
+                data = (json.dumps(part.tolist(), default=repr).encode() for part in parts)
+            found = list(map(zlib.crc32, data, found))
         return found
 
     def fingerprint(self, start: int, stop: int) -> str:

@@ -125,9 +125,9 @@ def _by_own_names(images: list[dict[str, Any]], dataset: Dataset) -> dict[Any, i
 def _indices(given: Array, ids: Sequence[int]) -> Array:
     """The place of each among the rising `ids`, or -1."""
     if 0 <= ids[0] <= ids[-1] < 1 << 20:
-        table = np.full(ids[-1] + 2, -1, np.int32)
+        table: Array = np.full(ids[-1] + 2, -1, np.int32)
         table[list(ids)] = np.arange(len(ids))
-        return table[given.clip(-1, ids[-1] + 1)]
+        return table.take(given.clip(-1, ids[-1] + 1))
     at = np.searchsorted(ids, given).clip(max=len(ids) - 1)
     return np.where(np.array(ids)[at] == given, at, -1).astype(np.int32)
 

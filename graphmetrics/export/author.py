@@ -39,6 +39,10 @@ def _translations() -> dict[Callable[..., Any], Callable[..., Any]]:
         ours.cast_like.default: lambda values, like: op.CastLike(values, like),
         ours.reshape_like.default: lambda values, like: op.Reshape(values, op.Shape(like), allowzero=1),
         ours.expand_like.default: lambda values, like: op.Expand(values, op.Shape(like)),
+        ours.suppress.default: lambda corners, scores, most, iou, floor: op.NonMaxSuppression(
+            corners, scores, most, iou, floor
+        ),
+        ours.largest.default: lambda values, places: op.TopK(values, op.Shape(places))[1],
         ours.look_up.default: lambda table, index: op.GatherElements(table, index),
         ours.segment_sum.default: lambda totals, at, values: op.ScatterElements(
             totals, at, values, reduction="add"

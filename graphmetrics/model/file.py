@@ -117,6 +117,10 @@ class Model:
         """The node that writes a tensor."""
         return self._sources.get(tensor)
 
+    def nodes(self, operator: str | None = None) -> list[Node]:
+        """Those of the main graph, in its order."""
+        return [node for node in dict.fromkeys(self._sources.values()) if operator in (None, node.op)]
+
     def declared(self, tensor: str) -> Port | None:
         """The type and shape that the file gives for a tensor, inner ones included."""
         graph = self._model.graph

@@ -1,0 +1,158 @@
+"""Which head a detector has, from its metadata, its graph, and the shapes and values of its outputs."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from graphmetrics.data.preprocessing import Feeder, Preprocessing, Size
+from graphmetrics.model import Model
+from graphmetrics.model.names import distinct, listed_names, parse_literal
+from graphmetrics.tasks.detection.dense import read_by_class, read_yolo
+from graphmetrics.tasks.detection.detector import BOX_FORMATS, Detector
+from graphmetrics.tasks.detection.evidence import (
+    NMS,
+    Clues,
+    anchors_a_cell,
+    is_rtdetr,
+    is_ultralytics,
+    own_cut,
+    quantization_step,
+    stated_preprocessing,
+)
+from graphmetrics.tasks.detection.listed import fits_rows, read_listed, read_rows
+
+__all__ = ["HEADS", "Detector", "could_be_detector", "read_detector", "stated_preprocessing"]
+
+HEADS = ("yolov5", "yolov8", "yolox", "rows", "boxes", "detr")
+
+
+def could_be_detector(model: Model) -> bool:
+    """From the file alone: it takes images, and its metadata, operators or declared shapes suggest boxes."""
+    if is_ultralytics(model):
+        return True
+    images = [port for port in model.inputs if len(port.shape or ()) in (3, 4)]
+    if not images or NMS in model.operators:
+        return bool(images)
+    if len(images[0].shape or ()) != 4:
+        return False
+    size, several = Feeder(images[0], Preprocessing()).size, len(model.outputs) > 1
+    for port in model.outputs:
+        shape = port.shape or ()
+        if several and shape[-1:] == (4,) and (len(shape) == 3 or "box" in port.name.lower()):
+            return True
+        if len(shape) == 3 and size and shape[1:] != size:
+            sides = [side for side in shape[1:] if isinstance(side, int)]
+            if shape[2] == 6 or (min(sides, default=0) > 4 and any(anchors_a_cell(size, n) for n in sides)):
+                return True
+    return False
+
+
+def read_detector(
+    model: Model,
+    seen: Mapping[str, Any],
+    size: Size,
+    head: str | None = None,
+    count: int | None = None,
+    min_score: float = 0.001,
+    nms_iou: float = 0.7,
+    *,
+    labelled: int | None = None,
+    box_format: str | None = None,
+    most: int = 300,
+) -> Detector:
+    """`seen` are all outputs of one call, on an input of `size`. Raises ValueError where they leave a choice.
+
+    `count` is the number of the model's classes, if the user has named them, and `labelled` the labels'.
+    """
+    for option, value, known in (("head", head, HEADS), ("box-format", box_format, BOX_FORMATS)):
+        if value is not None and value not in known:
+            raise ValueError(f"--{option} must be one of {', '.join(known)}, not {value!r}")
+    if not (0 <= min_score < 1 and 0 <= nms_iou <= 1):
+        raise ValueError(f"--min-score and --nms-iou lie between 0 and 1; got {min_score} and {nms_iou}")
+    if is_ultralytics(model) and model.metadata.get("task", "detect") not in ("detect", "segment", "pose"):
+        raise ValueError(
+            f"{model.path} is an Ultralytics {model.metadata['task']!r} model; only upright boxes are scored"
+        )
+    seen = {
+        key: each for key, each in seen.items() if isinstance(each, np.ndarray) and each.dtype.kind in "fiu"
+    }
+    for name, value in seen.items():
+        if not np.isfinite(value).all():
+            raise ValueError(
+                f"the model's output {name!r} holds {'NaN' if np.isnan(value).any() else 'infinity'}"
+            )
+    names, key = next(listed_names(model.metadata), (None, ""))
+    clues = Clues(model, seen, size, head, len(names) if names else count, labelled, box_format)
+    if head:
+        clues.read_as["head"] = head, "given"
+    detector = _read(clues)
+    if names and detector.count in (None, len(names)):
+        clues.read_as["class names"] = f"{len(names):,}", f"metadata {key!r}"
+        detector = replace(detector, names=distinct(names), count=len(names))
+    return replace(
+        detector,
+        read_as={"head": clues.read_as["head"]} | clues.read_as,
+        preprocessing=stated_preprocessing(model),
+        cut=own_cut(model),
+        score_step=0.0 if detector.logits else quantization_step(model, detector.scores.output.name),
+        min_score=min_score,
+        nms_iou=nms_iou,
+        most=most,
+    )
+
+
+def _read(clues: Clues) -> Detector:
+    seen, head, model = clues.seen, clues.head, clues.model
+    if is_ultralytics(model) and head is None:
+        name = model.outputs[0].name
+        if seen[name].ndim == 3 and _lists_rows(clues, name):
+            clues.read_as["head"] = "rows", "Ultralytics' metadata"
+            return read_rows(clues, name)
+        if seen[name].ndim == 3 and len(seen) < 3:
+            detector = read_yolo(clues, name)
+            if is_rtdetr(model):
+                clues.read_as["head"] = "detr", "Ultralytics' metadata"
+            return replace(detector, head=clues.read_as["head"][0])
+    if head in (None, "boxes", "detr"):
+        boxes = [name for name, value in seen.items() if value.ndim > 1 and value.shape[-1] in (4, 5)]
+        for name in sorted(boxes, key=lambda name: ("box" not in name.lower(), seen[name].shape[-1])):
+            shape = seen[name].shape
+            others = [other for other in seen if other != name]
+            listing = [other for other in others if seen[other].size * shape[-1] == seen[name].size]
+            if len(listing) >= 6 - shape[-1] and head != "detr":
+                return read_listed(clues, name, listing)
+            scores = [each for each in others if seen[each].ndim == 3 and shape[1] in seen[each].shape[1:]]
+            scores = [each for each in scores if "logit" in each or "score" in each] or scores
+            if len(scores) == 1 and shape[2:] in ((4,), (1, 4)):
+                return read_by_class(clues, name, scores[0])
+    # YOLOv5 may give its raw grids beside the decoded boxes.
+    lone = [name for name, value in seen.items() if value.ndim == 3] if len(seen) > 1 else list(seen)
+    if len(lone) == 1 and head not in ("boxes", "detr"):
+        shape = seen[lone[0]].shape
+        is_dense = len(shape) == 3 and any(anchors_a_cell(clues.size, side) for side in shape[1:])
+        selects = bool(model.operators & {NMS, "TopK"})
+        if head == "rows" or (head is None and (selects or not is_dense) and fits_rows(clues, lone[0])):
+            clues.read_as.setdefault("head", ("rows", "each row has a box, a score and a whole number"))
+            return read_rows(clues, lone[0])
+        if len(shape) == 3 and max(shape[1:]) > 4:
+            return read_yolo(clues, lone[0])
+    raise ValueError(
+        f"the outputs of {model.path} do not fit {head or 'any of ' + ', '.join(HEADS)}: "
+        f"{', '.join(map(str, model.outputs))}; name another head with --head, or export the model with its "
+        "boxes decoded"
+    )
+
+
+def _lists_rows(clues: Clues, name: str) -> bool:
+    """Ultralytics' end-to-end models do, and those exported with NMS. Older metadata do not say so."""
+    model, shape, count = clues.model, clues.seen[name].shape, clues.count
+    arguments = parse_literal(model.metadata.get("args", ""))
+    if is_rtdetr(model):
+        return shape[2] == 6 and (count != 2 or fits_rows(clues, name))
+    return (
+        model.metadata.get("end2end") == "True"
+        or (isinstance(arguments, dict) and bool(arguments.get("nms")))
+        or (shape[2] == 6 and bool(model.operators & {NMS, "TopK"}))
+    )
