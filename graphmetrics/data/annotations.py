@@ -1,5 +1,6 @@
 """Knows the layouts of labelled boxes by their names. Their readers are imported when one is found."""
 
+import mmap
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -37,7 +38,7 @@ def open_objects(
     if path.is_dir() and (path / _ROBOFLOW).is_file():
         path, images = path / _ROBOFLOW, images or path
     if path.is_file() and path.suffix.lower() == ".json":
-        if not (detection or images or _starts_with(path, b"{")):
+        if not (detection or images or _has_annotations(path)):
             return None
         from graphmetrics.data.coco import open_coco
 
@@ -63,9 +64,11 @@ def is_results(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(v, Mapping) and "image_id" in v for v in value[:1])
 
 
-def _starts_with(path: Path, mark: bytes) -> bool:
-    with path.open("rb") as file:
-        return file.read(4096).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(mark)
+def _has_annotations(path: Path) -> bool:
+    if not path.stat().st_size:
+        return False
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return data[:4096].lstrip(b"\xef\xbb\xbf \t\r\n")[:1] == b"{" and data.find(b'"annotations"') >= 0
 
 
 def _open_config(path: Path, split: str | None, names: Sequence[str] | None) -> Dataset | None:

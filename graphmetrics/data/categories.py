@@ -91,7 +91,7 @@ def _by_number(
         numbers = [each + offset for each in (ids if by_id else indices)]
         return numbers, (f"the labels' {'ids' if by_id else 'order'}, offset by {offset}", "given")
     in_order, as_ids = "in the labels' order", "the labels' ids"
-    if count == size or (not categories.is_named and (count or 0) > size):
+    if count == size or (not (categories.is_named or categories.ids) and (count or 0) > size):
         return indices, (in_order, f"the model has {count} classes, and the labels {size}")
     # Models that are trained on COCO's ids leave 0 and the gaps unused, and may add a class for no object.
     if has_gaps and ids[0] > 0 and ids[-1] == _LAST_COCO_ID and count in (ids[-1] + 1, ids[-1] + 2):

@@ -196,7 +196,8 @@ def open_coco(path: Path, images: Path | None, iou_type: str) -> Dataset:
     # Tied scores go by id, so ids that are text become numbers in their order.
     numbered = all(isinstance(key, int) and abs(key) < 1 << 63 for key in keys)
     order = np.array(keys if numbered else np.argsort(np.argsort(list(map(str, keys)))), np.int64)
-    dataset = truths(path, fields, rows, place, Categories(_names(categories, labels), ids), sizes, order)
+    classes = Categories(_names(categories, labels), ids, is_named=any(each.name for each in categories))
+    dataset = truths(path, fields, rows, place, classes, sizes, order)
     require_xywh(fields["boxes"], rows, sizes, place)
     if images is not None:
         dataset.columns["path"] = _files(path, images, file.images)

@@ -4,7 +4,7 @@ import numpy as np
 
 from graphmetrics.data.columns import Array
 from graphmetrics.model import format_shape
-from graphmetrics.tasks.detection.detector import Detector, Columns
+from graphmetrics.tasks.detection.detector import Detector, OutputPart
 from graphmetrics.tasks.detection.evidence import Clues, anchors_a_cell, find_grid, is_ultralytics
 
 _RAW_LIMIT = 12  # offsets and logarithms of sizes stay below this, and pixels do not
@@ -49,12 +49,12 @@ def read_yolo(clues: Clues, name: str) -> Detector:
     output = clues.output(name, width, boxes_last=boxes_last)
     return Detector(
         head,
-        Columns(output, range(4)),
-        Columns(output, range(first, first + count)),
+        OutputPart(output, range(4)),
+        OutputPart(output, range(first, first + count)),
         form,
         in_shares,
         count,
-        objectness=Columns(output, [4]) if first == 5 else None,
+        objectness=OutputPart(output, [4]) if first == 5 else None,
         grid=grid if is_raw and head == "yolox" else None,
     )
 
@@ -134,8 +134,8 @@ def read_by_class(clues: Clues, boxes: str, scores: str) -> Detector:
         )
     return Detector(
         head,
-        Columns(clues.output(boxes, 4), range(4)),
-        Columns(clues.output(scores, width, boxes_last=boxes_last), range(width)),
+        OutputPart(clues.output(boxes, 4), range(4)),
+        OutputPart(clues.output(scores, width, boxes_last=boxes_last), range(width)),
         form,
         in_shares,
         width - (logits == "softmax"),

@@ -47,7 +47,7 @@ class RawOutput(NamedTuple):
         return graph.transpose(graph.reshape(value, batch, -1, self.width), 0, 2, 1)
 
 
-class Columns(NamedTuple):
+class OutputPart(NamedTuple):
     """Some columns of an output."""
 
     output: RawOutput
@@ -75,14 +75,14 @@ class Detector:
     """With `labels`, the model lists its detections. Without, `scores` has a column for each class."""
 
     head: str
-    boxes: Columns
-    scores: Columns
+    boxes: OutputPart
+    scores: OutputPart
     box_format: str
     in_shares: bool | None  # of the input's size, or else in its pixels; None lets each image's boxes tell
     count: int | None = None
-    objectness: Columns | None = None
-    labels: Columns | None = None
-    filled: Columns | None = None  # how many of the listed boxes are detections
+    objectness: OutputPart | None = None
+    labels: OutputPart | None = None
+    filled: OutputPart | None = None  # how many of the listed boxes are detections
     logits: str | None = None  # what turns them into scores: "softmax" or "sigmoid"
     grid: tuple[Array, Array] | None = None  # the cells and strides that raw boxes are relative to
     seen: frozenset[int] = frozenset()  # the classes that it listed in its first run

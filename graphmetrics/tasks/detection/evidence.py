@@ -158,8 +158,9 @@ def classes_in_nms(model: Model, output: str) -> int | None:
 
 
 def is_ultralytics(model: Model) -> bool:
-    """YOLOv5's own export writes these two keys alone."""
-    return {"stride", "names"} <= model.metadata.keys() and model.metadata.get("task") != "classify"
+    """Whether it is one of their models that give boxes. YOLOv5's own export states no task."""
+    task = model.metadata.get("task", "detect" if len(model.outputs[0].shape or ()) in (0, 3) else "")
+    return {"stride", "names"} <= model.metadata.keys() and task in ("detect", "segment", "pose", "obb")
 
 
 def is_rtdetr(model: Model) -> bool:

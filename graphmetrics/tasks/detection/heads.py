@@ -71,10 +71,8 @@ def read_detector(
             raise ValueError(f"--{option} must be one of {', '.join(known)}, not {value!r}")
     if not (0 <= min_score < 1 and 0 <= nms_iou <= 1):
         raise ValueError(f"--min-score and --nms-iou lie between 0 and 1; got {min_score} and {nms_iou}")
-    if is_ultralytics(model) and model.metadata.get("task", "detect") not in ("detect", "segment", "pose"):
-        raise ValueError(
-            f"{model.path} is an Ultralytics {model.metadata['task']!r} model; only upright boxes are scored"
-        )
+    if is_ultralytics(model) and model.metadata.get("task") == "obb":
+        raise ValueError(f"{model.path} is an Ultralytics 'obb' model; only upright boxes are scored")
     seen = {
         key: each for key, each in seen.items() if isinstance(each, np.ndarray) and each.dtype.kind in "fiu"
     }

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphmetrics.data.columns import Array
 from graphmetrics.model import format_shape
-from graphmetrics.tasks.detection.detector import Detector, Columns
+from graphmetrics.tasks.detection.detector import Detector, OutputPart
 from graphmetrics.tasks.detection.evidence import (
     Clues,
     classes_in_nms,
@@ -77,12 +77,12 @@ def read_rows(clues: Clues, name: str) -> Detector:
     output = clues.output(name, width, batched=values.ndim == 3 and not skipped)
     return Detector(
         "rows",
-        Columns(output, range(skipped + box, skipped + box + 4)),
-        Columns(output, [skipped + score]),
+        OutputPart(output, range(skipped + box, skipped + box + 4)),
+        OutputPart(output, [skipped + score]),
         form,
         in_shares,
         clues.count if stated else classes_in_nms(clues.model, name),
-        labels=Columns(output, [skipped + label]),
+        labels=OutputPart(output, [skipped + label]),
         seen=_classes(rows[:, score], rows[:, label]),
     )
 
@@ -138,14 +138,14 @@ def read_listed(clues: Clues, boxes: str, others: list[str]) -> Detector:
         "head", ("boxes", f"{boxes!r} holds boxes, {scores!r} scores and {labels!r} classes")
     )
 
-    def part(name: str) -> Columns:
-        return Columns(clues.output(name, 1, batched=batched), [0])
+    def part(name: str) -> OutputPart:
+        return OutputPart(clues.output(name, 1, batched=batched), [0])
 
     output = clues.output(boxes, width, batched=batched)
     return Detector(
         "boxes",
-        Columns(output, range(4)),
-        Columns(output, [4]) if width == 5 else part(scores),
+        OutputPart(output, range(4)),
+        OutputPart(output, [4]) if width == 5 else part(scores),
         form,
         in_shares,
         classes_in_nms(clues.model, labels),
