@@ -67,6 +67,10 @@ class Column(ABC):
     def reordered(self, rows: Sequence[int]) -> "Column":
         return Values(self.source, self.read(0, len(self))[rows])
 
+    def hashes(self, start: int, stop: int) -> list[int] | None:
+        """32 bits for each row, where what `read` gives depends on the rows beside it."""
+        return None
+
     def verify(self) -> None:  # noqa: B027
         """Raises ValueError if the file's own checksum shows it to be damaged."""
 

@@ -69,6 +69,8 @@ def _joined(hashes: Array, columns: Sequence[Column], span: Span) -> Array:
 
 
 def _row_hashes(column: Column, span: Span) -> list[int]:
+    if (own := column.hashes(span.start, span.stop)) is not None:
+        return own
     if isinstance(column, Files):
         return [
             zlib.crc32(path.read_bytes()) if path.is_file() else 0 for path in map(column.path, span.rows)

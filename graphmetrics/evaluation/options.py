@@ -148,6 +148,8 @@ OPTIONS = _group(
     "Detection",
     Option("head", str, "NAME", "How the outputs hold boxes.",
            choices=("yolov5", "yolov8", "yolox", "rows", "boxes", "detr")),
+    Option("box_format", str, "FORMAT", "How the model writes a box, where its values leave that open.",
+           choices=("xyxy", "yxyx", "xywh", "cxcywh")),
     Option("min_score", float, "P", "Lower scores are dropped; 0.001 by default.", least=0),
     Option("nms_iou", float, "IOU", "The overlap at which NMS drops a box; 0.7 by default.", least=0),
     Option("iou_type", str, "KIND", "What is matched; boxes by default.",

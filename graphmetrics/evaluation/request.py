@@ -48,12 +48,14 @@ def open_inputs(request: Request) -> tuple[Settings, list[Source], Dataset, Iter
         for model, device, side in zip(models, request.devices, settings.sides, strict=True)
     ]
     task = task or settings.heads[0].task or shown_by([each for each in runners if each], dataset, settings)
-    if task != settings.heads[0].task:
-        settings = _with(settings, lambda head: {"task": head.task or task})
+    settings = replace(settings, stated_task=settings.heads[0].task is not None)
+    settings = _with(settings, lambda head: {"task": head.task or (None if settings.stated_task else task)})
     holds_labels = request.data is None and not settings.no_labels
-    saved = task_named(task).binding.open_saved
+    binding = task_named(task).binding
+    for runner in filter(None, runners):
+        runner.stated_steps = binding.stated_preprocessing(runner.model)
     sources = [
-        runner or saved(model, side, beside_model=any(runners), holds_labels=holds_labels)
+        runner or binding.open_saved(model, side, beside_model=any(runners), holds_labels=holds_labels)
         for model, side, runner in zip(models, settings.sides, runners, strict=True)
     ]
     alone = [source.stands_alone for source in sources]

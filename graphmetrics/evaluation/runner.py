@@ -16,7 +16,7 @@ from graphmetrics.data.dataset import Dataset
 from graphmetrics.data.preprocessing import Feeder, Preprocessing
 from graphmetrics.data.recipes import luxonis_steps, read_recipe
 from graphmetrics.evaluation.options import checked
-from graphmetrics.model import Port, read_model
+from graphmetrics.model import Model, Port, read_model
 from graphmetrics.model.names import listed_names
 from graphmetrics.runtime.session import Device, describe_where, open_session, where_ran
 from graphmetrics.tasks import Head, read_head
@@ -34,6 +34,8 @@ _VALUES, _GEOMETRY = {"scale", "mean", "std"}, {"resize", "crop", "letterbox"}
 
 
 class Runner(Source):
+    model: Model
+
     def __init__(self, path: Path, device: Device, settings: Settings) -> None:
         self.name, self.archive, self.read_as, self._settings = str(path), settings.archive, {}, settings
         if is_archive(path):
@@ -64,7 +66,8 @@ class Runner(Source):
         self.batch_size = self._fixed or settings.batch_size
         self.feeders = [Feeder(port, Preprocessing()) for port in self._ports]
         self.unstated: Feeder | None = None  # takes float images, and nothing states their scale
-        self.decoders: list[Decoder] = []
+        self.stated_steps: dict[str, Any] = {}  # the preprocessing that the file itself states
+        self.decoders = []
 
     def columns(self, dataset: Dataset) -> list[Column]:
         return dataset.inputs([port.name for port in self._ports], self._settings.labels)
@@ -101,6 +104,7 @@ class Runner(Source):
             layers["the training configuration's"] = {
                 k: v for k, v in trained.items() if floats or k not in _VALUES
             }
+        layers["the model's metadata"] = self.stated_steps if pictures else {}
         if self.archive:
             layers["the NN Archive's"] = self.archive.preprocessing
         if settings.preprocess is not None:
@@ -209,6 +213,8 @@ class Runner(Source):
         count, times = len(inputs[0]), list[int]()
         names = list(dict.fromkeys(name for decoder in self.decoders for name in decoder.outputs))
         raw = dict(zip(names, zip(*self._calls(names, inputs, times), strict=True), strict=True))
+        frames = [*frames] or [None] * count
+        frames += frames[-1:] * (-count % (self._fixed or 1))
         values = [each.decode([raw[name] for name in each.outputs], frames) for each in self.decoders]
         for decoder, value in zip(self.decoders, values, strict=True):
             if len(value) != (len(times) * self._fixed if self._fixed else count):

@@ -70,7 +70,7 @@ def make_suite(task: Task, side: int, asked: Any, device: Device) -> MetricColle
             own = copy.deepcopy(own)
             own.reset()
         members |= own.members
-    return MetricCollection(members) if members else None
+    return MetricCollection({key: task.fed(key, members[key]) for key in members}) if members else None
 
 
 def _require_usable(key: str, metric: Metric, options: Mapping[str, Any], *, is_object: bool) -> None:
@@ -136,7 +136,9 @@ def values(suite: Measure | None) -> Results:
             continue
         result = metric.compute()
         plain = _plain(result)
-        if isinstance(plain, float):
+        if len(figures := metric.figures(key)) > 1:
+            found.scalars |= {each.name: float(result[each.name.removeprefix(f"{key}.")]) for each in figures}
+        elif isinstance(plain, float):
             found.scalars[key] = plain
         elif isinstance(result, tuple) and isinstance(plain, list) and isinstance(plain[0], float):
             found.scalars[key], details[key] = plain[:2]

@@ -28,7 +28,8 @@ _AGREEMENT = Figure(AGREEMENT, True, (0, 1), "class")
 def offer(ledger: Ledger, book: Book) -> Offer:
     timed = ledger.setup["models"][-1]["provider"] is not None
     task, suite = book.task, book.suites[0]
-    figures, own = task.figures(suite), suite.members if suite else {}
+    figures, members = task.figures(suite), suite.members if suite else {}
+    own = {figure.name for key, metric in members.items() for figure in metric.figures(key)}
     agreement = [_AGREEMENT] * bool(task.agreement())
     alike = [
         figure
@@ -142,6 +143,7 @@ class Summary:
             "class_changes": self._class_changes(baseline["classes"], candidate["classes"]),
             "similarity": self._similarity(),
             "slices": self._slices(1, changes=True),
+            **task.differences(self.totals),
             "warnings": warnings + latency.unlike(baseline["model"], candidate["model"]),
             **({"changed_samples": []} if broken is None else {}),
             **listed,
@@ -259,7 +261,8 @@ class Summary:
         if agreement := self.task.agreement():
             found |= {name: float(each.values[0]) for name, each in self.agreement.items()}
             classes = self._classes(*self._by_class(agreement[1:], [""]), 0, {})
-            found |= {"changed": self.totals.count("changed"), "classes": classes}
+            changed = self.totals.count("changed") if "changed" in self.totals.sums else None
+            found |= {"changed": changed, "classes": classes}
         return found | suites.values(None if self._unlike() else self.book.closeness).scalars
 
     def _unlike(self) -> str | None:

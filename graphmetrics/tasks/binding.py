@@ -18,7 +18,7 @@ from graphmetrics.data.numbers import as_numbers
 from graphmetrics.data.preprocessing import Frame
 from graphmetrics.data.sources import SecondFile, is_path, open_file, split_reference
 from graphmetrics.data.spans import Span
-from graphmetrics.model import format_shape
+from graphmetrics.model import Model, format_shape
 from graphmetrics.options import SIDES
 from graphmetrics.tasks.labels import choose_labels, label_columns, one_column_a_class
 from graphmetrics.tasks.masks import Target, targets
@@ -58,10 +58,9 @@ class Binding:
         alone = len(candidates) == 1 and not (settings.several and options.labels is None)
         sample = self._sample(candidates[0]) if alone else None
         self.dataset = dataset
-        self.outputs = outputs = [
-            _with_archive(self._open(source, own, inputs, sample), source, own)
-            for source, own, inputs in zip(sources, self.sides, samples, strict=True)
-        ]
+        self.outputs = outputs = list[Output]()
+        for source, own, inputs in zip(sources, self.sides, samples, strict=True):
+            outputs.append(self._open(source, own, inputs, sample))
         _require_alike(outputs, sources)
         self.output = max(outputs, key=lambda each: (each.scores != "labels", bool(each.count)))
         self.names = next((each.names for each in outputs if each.names), None)
@@ -99,6 +98,11 @@ class Binding:
         return False
 
     @classmethod
+    def stated_preprocessing(cls, model: Model) -> dict[str, Any]:
+        """The steps that the model's own file gives."""
+        return {}
+
+    @classmethod
     def open_saved(
         cls, reference: Any, settings: Settings, *, beside_model: bool, holds_labels: bool
     ) -> Source:
@@ -108,7 +112,7 @@ class Binding:
         self, source: Source, options: HeadOptions, inputs: list[Array], labels: Array | None
     ) -> Output:
         task = "regression" if self.real else self.options.task
-        return source.open_output(replace(options, task=task), inputs, labels)
+        return _with_archive(source.open_output(replace(options, task=task), inputs, labels), source, options)
 
     def _settle(self) -> Json:
         """The fields of the task."""

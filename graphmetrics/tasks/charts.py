@@ -10,13 +10,15 @@ A chart has a `title`, and any of:
     classes: In place of `series` and `note`, those two for each class of the report, in its order.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from graphmetrics.data.columns import Array
 from graphmetrics.metrics.collection import MetricCollection
+from graphmetrics.tasks.classification.rows import ratios
 
 Chart = dict[str, Any]
 Points = list[list[float]]
@@ -125,3 +127,26 @@ def regression_charts(points: Mapping[str, Array], total: int) -> list[Chart]:
         chart("Predicted against true", "diagonal", _axes("true", "predicted", both, both), pairs),
         chart("Residuals", "zero", _axes("true", "predicted less true", _range(true), around_zero), errors),
     ]
+
+
+def detection_charts(
+    metrics: Mapping[str, Any], classes: Sequence[str], thresholds: Array, counts: Mapping[str, Array | None]
+) -> list[Chart]:
+    """From each role's mean average precision, and its `[thresholds, 4]` outcomes if there are any."""
+    curves = {}
+    for role, metric in metrics.items():
+        detailed = replace(metric, extended_summary=True, classes=classes or None)
+        detailed.restore(metric.snapshot())
+        precision = detailed.compute()["precision"][metric.matches.reference, :, :, 0].T
+        recall = np.where(precision > 0, metric.recalls, np.nan)
+        curves[role] = (recall, precision) if metric.average == "macro" and classes else (recall[0], precision[0])
+    least = metric.matches.thresholds[metric.matches.reference]
+    title = f"Precision and recall at an overlap of {least:g}"
+    none = "There is no curve: too few such objects were found."
+    charts = [{"title": title, **_axes("recall", "precision"), **_curves(curves, none)}]
+    shown = (thresholds >= 0) & (thresholds <= 1)
+    found = {role: each[None, shown] for role, each in counts.items() if each is not None}
+    if found and shown.sum() > 1:
+        lines = {role: (thresholds[shown], ratios(("f1",), False, None, each)["f1"][0]) for role, each in found.items()}
+        charts.append({"title": "F1 by threshold", **_axes("score", "F1"), **_curves(lines, "Nothing was counted.")})
+    return charts

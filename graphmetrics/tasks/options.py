@@ -27,6 +27,7 @@ class HeadOptions:
     score_at: str | None = None
     metrics: Any = None
     head: str | None = None
+    box_format: str | None = None
     iou_type: str | None = None
     min_score: float | None = None
     nms_iou: float | None = None
@@ -50,6 +51,7 @@ class Settings:
     decimal: str | None = None
     header: bool | None = None
     training: Mapping[str, Any] | None = None  # a luxonis-train configuration
+    stated_task: bool = False  # by the user, and not by the inputs
     notes: tuple[str, ...] = ()
     sides: tuple["Settings", ...] = ()  # one for each model, with its own options over the shared ones
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from graphmetrics.data.dataset import Dataset
 from graphmetrics.tasks.classification.task import Classification
+from graphmetrics.tasks.detection.task import Detection
 from graphmetrics.tasks.options import Settings
 from graphmetrics.tasks.regression import Regression
 from graphmetrics.tasks.source import Source
@@ -15,6 +16,7 @@ TASKS: dict[str, type[Task]] = {
     "multiclass": Classification,
     "multilabel": Classification,
     "regression": Regression,
+    "detection": Detection,
 }
 
 

@@ -9,6 +9,7 @@ from graphmetrics.data.archive import Archive
 from graphmetrics.data.columns import Array, Column
 from graphmetrics.data.dataset import Dataset, ReadAs
 from graphmetrics.data.preprocessing import Feeder, Frame
+from graphmetrics.model import Model
 from graphmetrics.tasks.options import HeadOptions
 
 Frames = Sequence[Frame | None]  # what a model saw of each sample
@@ -58,6 +59,8 @@ class Source(ABC):
     name: str
     read_as: ReadAs
     archive: Archive | None = None
+    model: Model | None = None
+    decoders: list[Decoder]  # of a model: one for each of `Predictions.values`
     feeders: Sequence[Feeder] = ()
     provider: str | None = None
     batch_size: int | None = None
@@ -76,6 +79,10 @@ class Source(ABC):
     @abstractmethod
     def open_output(self, options: HeadOptions, sample: list[Array], labels: Array | None) -> Output:
         """Adds an output to those that `predict` gives. The others are the first inputs and a few labels."""
+
+    def outputs_for(self, sample: list[Array]) -> dict[str, Any]:
+        """All of a model's outputs in one call."""
+        raise NotImplementedError
 
     @abstractmethod
     def predict(self, inputs: list[Array], frames: Frames = ()) -> Predictions: ...

@@ -84,12 +84,16 @@ class Task:
     def fit(self, metrics: Measure, side: int) -> None:
         """Tells the metrics what the output is."""
 
+    def fed(self, key: str, metric: Metric) -> Metric:
+        """One that takes what `ports` gives: this empty metric, or another like it."""
+        return metric
+
     # A row for each sample.
 
     def counter(self, side: int, suite: Suite) -> RowCounter | None:
         return None if suite is None else RowCounter(suite, None)
 
-    def ports(self, side: int, suite: Suite, preds: Array, target: Target) -> Iterator[tuple[Array, Any]]:
+    def ports(self, side: int, suite: Suite, preds: Array, target: Target) -> Iterator[tuple[Any, Any]]:
         """The metrics' inputs, whole or as strips of each sample."""
         return target.strips(preds, indices=self.scores[side] == "labels", whole=needs_whole_samples(suite))
 
@@ -195,6 +199,10 @@ class Task:
 
     def counts(self, totals: Totals, side: int) -> Json:
         return dict.fromkeys(("correct", "counted", "ties", "ignored"), 0)
+
+    def differences(self, totals: Totals) -> Json:
+        """Further entries of a comparison's report."""
+        return {}
 
     def class_rows(self, totals: Totals, block: str, enough: int) -> dict[int, Json]:
         """The classes to list, by index: each one's name, its support, and whether that is low."""
