@@ -9,6 +9,11 @@ from graphmetrics.data.dataset import Dataset
 def settle_header(dataset: Dataset, given: bool | None, others: Iterable[Dataset]) -> Dataset:
     """The reading that is given, or else the one that has as many rows as the run's other files."""
     if dataset.headed is None:
+        if given is not None and not any(other.headed for other in others):
+            raise ValueError(
+                f"--{'no-' * (not given)}header is for a first row 0,1,... that may be a header or a sample, "
+                "and no file has one; remove the option, and head the columns with words such as 'label'"
+            )
         return dataset
     if given is not None:
         return _read_as(dataset, given, "given")

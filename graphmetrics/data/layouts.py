@@ -1,6 +1,6 @@
 """A folder as a data set. Public data sets are known by their folders' names, and read by their specs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from graphmetrics.data.columns import Column, Files, MaskSpec, Text
@@ -40,10 +40,12 @@ def open_folder(folder: Path, masks: Sequence[Path], *, by_class: bool, split: s
     if {"jpegimages", "segmentationclass"} <= inner.keys():
         layout, dataset = "Pascal VOC", _voc(inner, masks, split)
     elif {"leftimg8bit", "gtfine"} <= inner.keys():
-        images = _one_split(folder, _folders_in(inner["leftimg8bit"]), split)
+        splits = _folders_in(inner["leftimg8bit"])
+        images = splits[_one_split(folder, splits, split)]
         layout, dataset = "Cityscapes", _with_masks(images, masks or [inner["gtfine"] / images.name])
     elif described and not _metadata(folder):
-        return open_folder(_one_split(folder, described, split), masks, by_class=by_class, split=None)
+        chosen = described[_one_split(folder, described, split)]
+        return open_folder(chosen, masks, by_class=by_class, split=None)
     elif roots and (split or "").lower() not in inner:  # VOCdevkit, or MVTec AD's categories
         if len(roots) > 1:
             raise ValueError(f"{folder} holds {len(roots)} data sets; give one of them, such as {roots[0]}")
@@ -56,11 +58,12 @@ def open_folder(folder: Path, masks: Sequence[Path], *, by_class: bool, split: s
         # Unlike 0 and 1, these fit no model of more than two classes.
         dataset.columns["label"] = Text(dataset.source, [str(name != "good") for name in defects])
     elif split is not None and split.lower() not in inner and len(pictures) == 1:  # images/val, masks/val
-        images = _one_split(pictures[0], _folders_in(pictures[0]), split)
+        splits = _folders_in(pictures[0])
+        images = splits[_one_split(pictures[0], splits, split)]
         inner = {key: path / images.name for key, path in inner.items()}
         layout, dataset = _plain(images, inner, masks, by_class)
     elif split is not None:
-        images, labels = _one_split(folder, inner, split), inner.get(f"{split.lower()}_labels")
+        images, labels = inner[_one_split(folder, inner, split)], inner.get(f"{split.lower()}_labels")
         if not (by_class and labels and list_images(labels)[0]):
             return open_folder(images, masks, by_class=by_class, split=None)
         layout, dataset = "CamVid", _with_masks(images, [labels])
@@ -110,13 +113,13 @@ def _metadata(folder: Path) -> Path | None:
     return next((file for file in files if "file_name" in read_text(file).partition("\n")[0]), None)
 
 
-def _one_split(folder: Path, splits: Mapping[str, Path], wanted: str | None) -> Path:
+def _one_split(folder: Path, splits: Iterable[str], wanted: str | None) -> str:
     names = sorted(splits)
     if wanted is not None and wanted.lower() not in names:
         raise ValueError(f"{folder} has no split {wanted!r}. {suggestion(wanted, names)}")
     if wanted is None and len(names) != 1:
         raise ValueError(f"{folder} has the splits {', '.join(names) or '(none)'}; choose one with --split")
-    return splits[names[0] if wanted is None else wanted.lower()]
+    return names[0] if wanted is None else wanted.lower()
 
 
 def _voc(inner: dict[str, Path], masks: Sequence[Path], split: str | None) -> Dataset:
@@ -125,7 +128,7 @@ def _voc(inner: dict[str, Path], masks: Sequence[Path], split: str | None) -> Da
     lists = {path.stem.lower(): path for path in folder.glob("*.txt")}
     if not lists and split is None:
         return _with_masks(images, masks)
-    listing = _one_split(images.parent, lists, split)
+    listing = lists[_one_split(images.parent, lists, split)]
     wanted = dict.fromkeys(line.strip() for line in read_text(listing).splitlines() if line.strip())
     found = {stem(name): name for name in list_images(images)[0]}
     if missing := next((name for name in wanted if name not in found), None):

@@ -56,6 +56,11 @@ def test_plain_lists_that_start_with_0_need_no_option():
     assert scored("eval", write("a.txt", 0, *PREDS), write("b.txt", 0, *TRUTH)) == (4, 5)
 
 
+def test_the_option_is_not_passed_over():
+    files = write("a.csv", 2020, *PREDS), write("b.csv", 2021, *TRUTH)
+    assert "no file has one" in refusal("eval", *files, "--header")
+
+
 def test_a_frame_of_whole_numbers():
     write("a.csv", "0,1", "1,1", "0,1", "2,2")
     arguments = "eval", "a.csv:0", "--labels", "1"
