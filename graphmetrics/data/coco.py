@@ -206,6 +206,8 @@ def open_coco(path: Path, images: Path | None, iou_type: str) -> Dataset:
         if key not in (*dataset.columns, "path") and {*map(type, values)}.isdisjoint((list, dict)):
             cells = ["" if value is None else str(value) for value in values]
             dataset.columns[key] = Text(f"{key!r} of the images in {path}", cells)
+    names = dataset.columns.get("file_name") or dataset.columns["id"]
+    dataset.names = names if isinstance(names, Text) else None
     dataset.read_as["layout"] = "COCO JSON", "it lists images, annotations and categories"
     return dataset
 

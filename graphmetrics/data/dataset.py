@@ -37,6 +37,7 @@ class Dataset:
     source: str
     columns: dict[str, Column]
     lines: Sequence[int] | None = None  # where each sample stands in its manifest
+    names: Text | None = None  # of samples whose files are listed, but not at hand
     first: int = 0  # the index of row 0, where this is one piece of a stream
     is_piece: bool = False
     is_folder: bool = False  # the rows are files, whose order is only that of their names
@@ -102,7 +103,8 @@ class Dataset:
         return [self.require(key, "for the model's input of that name") for key in keys]
 
     def name(self, row: int) -> str:
-        return f"#{self.first + row}" if self.images is None else str(self.images.values[row])
+        names = self.images or self.names
+        return f"#{self.first + row}" if names is None else str(names.values[row])
 
     def where(self, row: int) -> str:
         """How a message points at a sample."""

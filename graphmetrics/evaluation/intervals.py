@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from graphmetrics.data.columns import Array
+from graphmetrics.evaluation.estimates import Estimate, Estimates, central, half_samples
+from graphmetrics.evaluation.jackknife import jackknife
 from graphmetrics.evaluation.sums import Groups
 from graphmetrics.metrics.rows import FN, FP, TP
 from graphmetrics.tasks.rows import Arrays, Estimator, Estimators, Resampler
@@ -21,21 +23,6 @@ _CHUNK_VALUES = 1 << 20
 _CHUNK_CLASSES = 2048
 _FEWEST, _MANY = 10, 100  # groups: for any interval of a sum, and for the plain bootstrap's to hold
 _PRIOR_DRAWS, _SLIGHT = 111, 16.0
-_RECORD_GROUPS, _RECORD_DRAWS = 48, 999
-
-
-class Estimate(NamedTuple):
-    """Of one figure. By class, each has an axis of the classes before that of an interval's two ends."""
-
-    values: Array  # [models]
-    intervals: Array  # [models, 2]
-    change: Array  # [2]: the interval of the last model's value less the first's
-
-
-def _bounds(draws: Array, value: Array) -> Array:
-    """The central 95% along axis 0, stretched to hold the value itself."""
-    ordered, tail = np.sort(draws, axis=0), round(0.025 * (len(draws) + 1)) - 1
-    return np.stack([np.minimum(ordered[tail], value), np.maximum(ordered[-1 - tail], value)], axis=-1)
 
 
 def _median(draws: Array) -> Array:
@@ -49,7 +36,7 @@ class Bootstrap:
 
     def __init__(self, groups: Groups, metrics: Mapping[str, Suite], seed: int, *, dense: bool) -> None:
         self._groups, self._metrics, self._dense = groups, metrics, dense
-        self._of_records: dict[tuple[str, ...], tuple[dict[str, Estimate], dict[str, Estimate]]] = {}
+        self._of_records: dict[tuple[str, ...], tuple[Estimates, Estimates]] = {}
         self._random = np.random.default_rng(seed)
         self._drawn_weights: dict[bool, Array] = {}
         blocks = groups.blocks.values()
@@ -76,10 +63,6 @@ class Bootstrap:
             blocks = [each[:, classes] * (classes != estimator.left_out)[:, None] for each in blocks]
         return [each[self._used].astype(float, copy=False) for each in blocks]
 
-    def _half_samples(self, *shape: int) -> Array:
-        """Gamma(1/2), the weight of half a sample."""
-        return self._random.standard_normal(shape, np.float32) ** 2 / 2
-
     def _resampled(
         self, estimator: Estimator, rows: Array, weights: Array, *, prior: bool = False
     ) -> dict[str, Array]:
@@ -96,17 +79,17 @@ class Bootstrap:
                     self._random.choice(takers, len(sums)),
                 )
                 # Half a right sample, and half a wrong one, which is both a false positive and a miss.
-                sums[(*where, slice(FN + 1))] += self._half_samples(len(sums), 2)[:, [0, 1, 1]]
+                sums[(*where, slice(FN + 1))] += half_samples(self._random, len(sums), 2)[:, [0, 1, 1]]
             elif prior and estimator.shares:
-                sums += self._half_samples(*sums.shape)
+                sums += half_samples(self._random, *sums.shape)
             elif estimator.over_classes:  # a class whose samples are left out goes with them
                 draws, classes = np.nonzero((sums[..., TP] + sums[..., FN])[:, held] == 0)
                 sums[draws, held[classes]] = 0
             parts.append(estimator.figures(sums))
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    def estimates(self, estimators: Estimators, views: Sequence[str]) -> dict[str, Estimate]:
-        found: dict[str, Estimate] = {}
+    def estimates(self, estimators: Estimators, views: Sequence[str]) -> Estimates:
+        found: Estimates = {}
         for estimator in estimators:
             if isinstance(estimator, Resampler):
                 found |= self._records(estimator, views)[0]
@@ -116,7 +99,7 @@ class Bootstrap:
             values = self._with_change(estimator, models, np.ones((1, len(models[0]))))
             drawn = self._drawn(estimator, models, values)
             for name, (value,) in values.items():
-                bounds = _bounds(drawn[name], value)
+                bounds = central(drawn[name], value)
                 if not estimator.counts:
                     value, bounds = (np.vectorize(significant)(each) for each in (value, bounds))
                     bounds = bounds if estimator.shares or len(models[0]) >= _FEWEST else bounds * np.nan
@@ -169,9 +152,9 @@ class Bootstrap:
         deviations += lacking * self._random.standard_normal((len(draws), 1))
         return deviations
 
-    def by_class(self, estimators: Estimators, views: Sequence[str], classes: Array) -> dict[str, Estimate]:
+    def by_class(self, estimators: Estimators, views: Sequence[str], classes: Array) -> Estimates:
         """Counts are cut into sets of 2,048 `classes`. Other rows serve only up to that many."""
-        found: dict[str, Estimate] = {}
+        found: Estimates = {}
         for estimator in estimators:
             if isinstance(estimator, Resampler):
                 found |= self._records(estimator, views)[1]
@@ -190,58 +173,27 @@ class Bootstrap:
 
     def _of_classes(
         self, estimator: Estimator, models: Sequence[Array], weights: Array
-    ) -> dict[str, Estimate]:
+    ) -> Estimates:
         exact, drawn = [estimator.figures(rows.sum(0)[None]) for rows in models], []
         for rows in models:
             sums = np.tensordot(weights, rows, 1)
             for outcome in (TP, FP, FN) if estimator.counts else ():
-                sums[..., outcome] += self._half_samples(*sums.shape[:2])
+                sums[..., outcome] += half_samples(self._random, *sums.shape[:2])
             drawn.append(estimator.figures(sums))
         found = {}
         for name in exact[0]:
             values, draws = (np.stack([each[name] for each in part], 1) for part in (exact, drawn))
             paired = len(models) > 1
             change = (
-                _bounds(draws[:, -1] - draws[:, 0], values[0, -1] - values[0, 0])
+                central(draws[:, -1] - draws[:, 0], values[0, -1] - values[0, 0])
                 if paired
                 else np.zeros((0, 2))
             )
-            found[name] = Estimate(values[0], _bounds(draws, values[0]), change)
+            found[name] = Estimate(values[0], central(draws, values[0]), change)
         return found
 
-    def _records(
-        self, resampler: Resampler, views: Sequence[str]
-    ) -> tuple[dict[str, Estimate], dict[str, Estimate]]:
-        """The figures of the whole, and by class. Records are slow to weigh, so this is the jackknife."""
+    def _records(self, resampler: Resampler, views: Sequence[str]) -> tuple[Estimates, Estimates]:
         if (key := (resampler.block, *views)) not in self._of_records and self._groups.members:
-            keys, hashes = np.concatenate(self._groups.members).T
-            count = min(len(keys), _RECORD_GROUPS)
-            groups = np.lexsort((keys, hashes)).argsort() % count
-            weights = 1 - np.eye(count + 1, count, -1)
             metrics = [suite[resampler.block] for view in views if (suite := self._metrics[view])]
-            found = [resampler.figures(metric, keys, groups, weights) for metric in metrics]
-            support = found[0].support
-            self._of_records[key] = (
-                {
-                    name: self._jackknife([f.whole[name] for f in found], support.sum())
-                    for name in found[0].whole
-                },
-                {
-                    name: self._jackknife([f.by_class[name] for f in found], support)
-                    for name in found[0].by_class
-                },
-            )
+            self._of_records[key] = jackknife(resampler, metrics, self._groups.members, self._random)
         return self._of_records.get(key, ({}, {}))
-
-    def _jackknife(self, models: Sequence[Array], support: Array) -> Estimate:
-        """From each model's figure of all groups, then without each. It is a share of `support` things."""
-        figures = np.stack([*models, models[-1] - models[0]], 1)
-        values, groups = figures[0], len(figures) - 1
-        moves = np.nan_to_num(figures[1:] - values)
-        spread = np.sqrt(moves.var(0) * (groups - 1))
-        noise = self._random.standard_t(max(groups - 1, 1), (_RECORD_DRAWS, *[1] * values.ndim))
-        right, wrong = self._half_samples(2, _RECORD_DRAWS, len(models), *[1] * (values.ndim - 1))
-        prior = (right * (1 - values[:-1]) - wrong * values[:-1]) / (support + right + wrong)
-        prior = np.concatenate([prior, prior[:, -1:] - prior[:, :1]], 1)
-        bounds = _bounds(values + spread * noise + prior, values)
-        return Estimate(values[:-1], bounds[:-1].clip(0, 1), bounds[-1].clip(-1, 1))

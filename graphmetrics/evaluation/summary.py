@@ -10,8 +10,9 @@ import numpy as np
 
 from graphmetrics.evaluation import latency, suites
 from graphmetrics.evaluation.book import Book
+from graphmetrics.evaluation.estimates import Estimate
 from graphmetrics.evaluation.gates import Offer
-from graphmetrics.evaluation.intervals import Bootstrap, Estimate
+from graphmetrics.evaluation.intervals import Bootstrap
 from graphmetrics.evaluation.ledger import Ledger
 from graphmetrics.evaluation.significance import mcnemar
 from graphmetrics.evaluation.sums import Groups

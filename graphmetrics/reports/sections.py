@@ -174,7 +174,11 @@ def _comparison(head: Json) -> Iterator[Section]:
 
 def _paired(head: Json) -> list[str]:
     if objects := head.get("objects"):
-        return ["At scores from {from:g}, the candidate lost {lost:,} objects and gained {gained:,}.".format(**objects)]
+        return [
+            "At scores from {from:g}, the candidate lost {lost:,} objects and gained {gained:,}.".format(
+                **objects
+            )
+        ]
     if (chance := head.get("mcnemar_p")) is None:
         return []
     reading = "more than chance explains" if chance < 0.05 else "within what chance explains"

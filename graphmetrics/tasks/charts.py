@@ -139,7 +139,9 @@ def detection_charts(
         detailed.restore(metric.snapshot())
         precision = detailed.compute()["precision"][metric.matches.reference, :, :, 0].T
         recall = np.where(precision > 0, metric.recalls, np.nan)
-        curves[role] = (recall, precision) if metric.average == "macro" and classes else (recall[0], precision[0])
+        curves[role] = (
+            (recall, precision) if metric.average == "macro" and classes else (recall[0], precision[0])
+        )
     least = metric.matches.thresholds[metric.matches.reference]
     title = f"Precision and recall at an overlap of {least:g}"
     none = "There is no curve: too few such objects were found."
@@ -147,6 +149,11 @@ def detection_charts(
     shown = (thresholds >= 0) & (thresholds <= 1)
     found = {role: each[None, shown] for role, each in counts.items() if each is not None}
     if found and shown.sum() > 1:
-        lines = {role: (thresholds[shown], ratios(("f1",), False, None, each)["f1"][0]) for role, each in found.items()}
-        charts.append({"title": "F1 by threshold", **_axes("score", "F1"), **_curves(lines, "Nothing was counted.")})
+        lines = {
+            role: (thresholds[shown], ratios(("f1",), False, None, each)["f1"][0])
+            for role, each in found.items()
+        }
+        charts.append(
+            {"title": "F1 by threshold", **_axes("score", "F1"), **_curves(lines, "Nothing was counted.")}
+        )
     return charts

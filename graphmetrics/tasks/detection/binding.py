@@ -110,7 +110,9 @@ class DetectionBinding(Binding):
         found = self.dataset.columns.get("objects")
         return found if isinstance(found, Objects) else None
 
-    def _open(self, source: Source, options: HeadOptions, inputs: list[Array], labels: Array | None) -> Output:
+    def _open(
+        self, source: Source, options: HeadOptions, inputs: list[Array], labels: Array | None
+    ) -> Output:
         for name in _given(self.settings, _FOREIGN):
             raise ValueError(f"{_flag(name)} does not apply to detection; remove it")
         if not self.outputs:
@@ -146,10 +148,12 @@ class DetectionBinding(Binding):
         if (axis := (feeder.layout or "").find("H")) < 0:
             raise ValueError(f"a detector takes images, and {source.name} takes {feeder.port}")
         size = images.shape[axis], images.shape[axis + 1]
-        head = source.archive.heads[0] if source.archive and source.archive.heads else None
-        names = options.classes if isinstance(options.classes, list) else head and head.classes
+        archived = source.archive.heads[0].classes if source.archive and source.archive.heads else None
+        names: Sequence[str] | None = options.classes if isinstance(options.classes, list) else archived
         objects = None if self.settings.no_labels else self._objects
-        given = {key: value for key in (*_OF_HEADS, "min_score") if (value := getattr(options, key)) is not None}
+        given = {
+            key: value for key in (*_OF_HEADS, "min_score") if (value := getattr(options, key)) is not None
+        }
         detector = read_detector(
             model,
             source.outputs_for(inputs),
@@ -162,13 +166,21 @@ class DetectionBinding(Binding):
         names = names or detector.names
         if objects is None:
             return size, detector, names or [*map(str, range(detector.count or 0))]
-        table, reading = match_classes(objects.categories, detector.count, names, options.label_offset, detector.seen)
-        return size, replace(detector.with_classes(table), read_as=detector.read_as | {"classes": reading}), objects.names
+        table, reading = match_classes(
+            objects.categories, detector.count, names, options.label_offset, detector.seen
+        )
+        return (
+            size,
+            replace(detector.with_classes(table), read_as=detector.read_as | {"classes": reading}),
+            objects.names,
+        )
 
     def _settle(self) -> Json:
         options, models = self.options, [each for each in self._detectors if each]
         for name in () if models else _given(self.settings, _OF_HEADS):
-            raise ValueError(f"{_flag(name)} is about a model's outputs, and the results are saved; remove it")
+            raise ValueError(
+                f"{_flag(name)} is about a model's outputs, and the results are saved; remove it"
+            )
         labelling = {key: getattr(options, key) for key in ("label_offset", "mask_orientation")}
         labelling["detections"] = [
             {"min_score": own.min_score}
@@ -179,7 +191,9 @@ class DetectionBinding(Binding):
         ]
         if (objects := self._objects) is not None:
             ids = self.dataset.columns["image_id"].read(0, len(objects))
-            self._ids = _unique(ids.argsort().argsort(), zlib.crc32(ids.tobytes() + objects.fields["boxes"].tobytes()))
+            self._ids = _unique(
+                ids.argsort().argsort(), zlib.crc32(ids.tobytes() + objects.fields["boxes"].tobytes())
+            )
         return {
             "name": "detection",
             "output": self.outputs[0].name,
@@ -208,7 +222,10 @@ class DetectionBinding(Binding):
             marks = dataset.identities(span.start, span.stop).astype(np.int64)
             images["image_id"] = _unique(np.array(span.rows) + dataset.first, marks)
         else:
-            images["image_id"], images["size"] = self._ids[span.start : span.stop], span.read(dataset.columns["size"])
+            images["image_id"], images["size"] = (
+                self._ids[span.start : span.stop],
+                span.read(dataset.columns["size"]),
+            )
         if self.column is not None:
             truths = stored = span.read(self.column)
             if seen := [frame for frame in frames if frame]:
@@ -225,7 +242,7 @@ class DetectionBinding(Binding):
 
 
 def _unique(places: Array, marks: Array | int) -> Array:
-    """Ids in the order of `places`, by which ties go. The marks keep apart data sets whose states are merged."""
+    """Ids in the order of `places`, by which ties go. The marks keep merged data sets apart."""
     return np.asarray(places << 31 | marks & (2**31 - 1))
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,9 @@ from graphmetrics.tasks.rows import Arrays, Json
 
 CONFIDENT = 0.25  # the score from which a detection is drawn and listed, unless a threshold is given
 # Hundredths, and coarser steps for scores that are logits or percent. The nearest to CONFIDENT wins a tie.
-THRESHOLDS = np.concatenate([[-1e4, -8, -4, -2, -1, -0.5], np.arange(101) / 100, [2, 4], np.arange(1, 20) * 5])
+THRESHOLDS = np.concatenate(
+    [[-1e4, -8, -4, -2, -1, -0.5], np.arange(101) / 100, [2, 4], np.arange(1, 20) * 5]
+)
 RATIOS = "precision", "recall", "f1"
 RIGHT, IGNORED = map(KINDS.index, ("right", "ignored"))
 
@@ -41,7 +43,9 @@ class Matches(NamedTuple):
         images, size = len(self.kinds), len(thresholds) + 1
         cells = (np.arange(images)[:, None] * (len(KINDS) + 1) + self.kinds + 1) * size
         cells += size - 1 - np.searchsorted(thresholds, self.detections["scores"], "right")
-        each = np.bincount(cells.ravel(), minlength=images * (len(KINDS) + 1) * size).reshape(images, -1, size)
+        each = np.bincount(cells.ravel(), minlength=images * (len(KINDS) + 1) * size).reshape(
+            images, -1, size
+        )
         above = each[:, 1:, :-1].cumsum(2)[..., ::-1]
         rows = np.zeros((images, len(thresholds), 4))
         rows[..., TP], rows[..., FP] = above[:, RIGHT], above[:, IGNORED + 1 :].sum(1)
@@ -51,10 +55,12 @@ class Matches(NamedTuple):
     def boxes(self, row: int, threshold: float, missed: Array, name: Callable[[int], str]) -> list[Json]:
         """Those to draw on an image: the `missed` truths, and the best of its confident detections."""
         truths, found, kinds = self.truths[row], self.detections[row], self.kinds[row]
-        drawn = [(each, {"kind": "missed"}) for each in truths[missed[row]][:_MOST_BOXES]]
+        drawn: list[tuple[Any, Json]] = [(each, {"kind": "missed"}) for each in truths[missed[row]][:_MOST_BOXES]]
         confident = np.flatnonzero((found["scores"] >= threshold) & (kinds >= 0) & (kinds != IGNORED))
         for at in confident[np.argsort(-found["scores"][confident], kind="stable")[:_MOST_BOXES]]:
-            drawn.append((found[at], {"kind": KINDS[kinds[at]], "score": round(float(found["scores"][at]), 3)}))
+            drawn.append(
+                (found[at], {"kind": KINDS[kinds[at]], "score": round(float(found["scores"][at]), 3)})
+            )
         return [
             {"box": [round(x, 1) for x in each["boxes"].tolist()], "class": name(each["labels"]), **rest}
             for each, rest in drawn

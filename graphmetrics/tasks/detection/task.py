@@ -97,7 +97,11 @@ class Detection(Task):
     def metric_options(self) -> Json:
         most = self.max_detections
         limits = most and [each for each in (1, 10) if each < most and self.iou_type != "keypoints"] + [most]
-        return {"iou_type": self.iou_type, "classes": self.classes or None, "max_detection_thresholds": limits}
+        return {
+            "iou_type": self.iou_type,
+            "classes": self.classes or None,
+            "max_detection_thresholds": limits,
+        }
 
     def fed(self, key: str, metric: Metric) -> Metric:
         if getattr(metric, "iou_type", None) != self.iou_type:
@@ -109,7 +113,7 @@ class Detection(Task):
     # A row for each image.
 
     def counter(self, side: int, suite: Suite) -> RowCounter | None:
-        return suite and RowCounter(suite, None, details=True)
+        return None if suite is None else RowCounter(suite, None, details=True)
 
     def ports(self, side: int, suite: Suite, preds: Array, target: Target) -> Iterator[tuple[Any, Any]]:
         if target.labels is not None:
@@ -146,10 +150,10 @@ class Detection(Task):
             pseudo = self._as_truths(preds[0])
             self._count_classes(rows, _ALIKE, pseudo["labels"], pseudo["labels"] >= 0)
             if suite is None:
-                now = self._match(preds[1], pseudo, target)
-                lost, added = now.missed(least), now.false(least)
+                own = self._match(preds[1], pseudo, target)
+                lost, added = own.missed(least), own.false(least)
                 rows.totals["changed"] = np.array([np.count_nonzero(lost.any(1) | added.any(1))])
-                rows.lists["worse"] = self._ranking(now, lost.sum(1) + added.sum(1), lost=lost, added=added)
+                rows.lists["worse"] = self._ranking(own, lost.sum(1) + added.sum(1), lost=lost, added=added)
         if suite is None or target.labels is None:
             return rows
         key, metric = next(iter(suite.members.items()))
@@ -185,11 +189,14 @@ class Detection(Task):
         """The first of `marked` are the truths to draw. "false" and "added" mark detections."""
         missed = next(iter(marked.values()))
         labels = {
-            what: (matches.detections if what in ("false", "added") else matches.truths)["labels"] for what in marked
+            what: (matches.detections if what in ("false", "added") else matches.truths)["labels"]
+            for what in marked
         }
 
         def describe(row: int) -> Json:
-            words = {what: in_words(labels[what][row][each[row]], self._name) for what, each in marked.items()}
+            words = {
+                what: in_words(labels[what][row][each[row]], self._name) for what, each in marked.items()
+            }
             return words | {"boxes": matches.boxes(row, self._confident, missed, self._name)}
 
         def classes(rows: Array) -> Array:
@@ -225,7 +232,9 @@ class Detection(Task):
 
     def class_estimators(self, suite: Suite) -> Estimators:
         members = [*suite.members.items()][:1] if suite else ()
-        return [self._resampler(key, each) for key, each in members if getattr(each, "average", "") == "macro"]
+        return [
+            self._resampler(key, each) for key, each in members if getattr(each, "average", "") == "macro"
+        ]
 
     def _resampler(self, key: str, metric: Any) -> Resampler:
         names = dict(zip(metric.means, (figure.name for figure in metric.figures(key)), strict=True))
@@ -283,7 +292,9 @@ class Detection(Task):
         return {"objects": {key: totals.count(key) for key in ("lost", "gained")} | {"from": self._confident}}
 
     def class_rows(self, totals: Totals, block: str, enough: int) -> dict[int, Json]:
-        counts = zip(self.classes, totals.sums[block].tolist(), totals.sums[f"{block}.holders"].tolist(), strict=True)
+        counts = zip(
+            self.classes, totals.sums[block].tolist(), totals.sums[f"{block}.holders"].tolist(), strict=True
+        )
         return {
             at: {"name": name, "support": support, "samples": images, "low_support": images < enough}
             for at, (name, support, images) in enumerate(counts)
@@ -306,9 +317,18 @@ class Detection(Task):
         asked = self.labelling["detections"][side]["min_score"] or 0
         if self.threshold is None and not above[0]:
             yield "There are no detections at all. Check the preprocessing, --head and --min-score."
-        elif report["counted"] >= 10 and report["correct"] < 0.02 * report["counted"] and self.threshold is None:
+        elif (
+            report["counted"] >= 10
+            and report["correct"] < 0.02 * report["counted"]
+            and self.threshold is None
+        ):
             yield "Hardly any object is found. Check the preprocessing, the classes' order and --head."
-        elif self.threshold is None and above[0] >= 100 and max(0.1, asked + 0.01) <= lowest <= 1 and not cautions:
+        elif (
+            self.threshold is None
+            and above[0] >= 100
+            and max(0.1, asked + 0.01) <= lowest <= 1
+            and not cautions
+        ):
             yield (
                 f"No score is below {lowest:g}, so the detections seem to have been cut there, which lowers "
                 "AP. Published figures keep them down to 0.001."
@@ -327,7 +347,10 @@ class Detection(Task):
         found["size scored at"] = "the image's", "boxes go back through the transform that the image took"
         found["threshold"] = f"{self._confident:g}", "given"
         if self.threshold is None and not self.labelled:
-            found["threshold"] = f"{CONFIDENT:g}", "the baseline's detections from there up stand for the labels"
+            found["threshold"] = (
+                f"{CONFIDENT:g}",
+                "the baseline's detections from there up stand for the labels",
+            )
         elif self.threshold is None:
             why = f"for precision, recall and the mistakes; images are listed and drawn at {CONFIDENT:g}"
             found["threshold"] = "that of the best F1", why
