@@ -128,6 +128,38 @@ def test_boxes_that_cannot_be_corners_are_read_by_what_fits_or_asked_about(tmp_p
         on_rows(tmp_path, [[5, 5, 20, 20, 0.9, 0]])[1](rows)
 
 
+BOX = np.array([[[8, 16, 24, 48]]], np.float32)
+
+
+@pytest.mark.parametrize(
+    ("raw", "metadata"),
+    [
+        ({"dets": np.dstack([BOX, [[0.5]]]), "labels": [[2]]}, {}),
+        (
+            {
+                "detection_boxes": BOX[..., [1, 0, 3, 2]] / 64,
+                "detection_scores": [[0.5]],
+                "detection_classes": [[2.0]],
+                "num_detections": [1.0],
+            },
+            {},
+        ),
+        ({"boxes": BOX[:, :, None] / 64, "confs": [[[0, 0, 0.5]]]}, {}),
+        ({"detection_out": [[[[0, 2, 0.5, *BOX.ravel() / 64], [-1, 0, 0, 0, 0, 0, 0]]]]}, {}),
+        ({"output0": [[[16, 32, 16, 32, 1, 0, 0, 0.5]]]}, {"stride": "32", "names": str(NAMES)}),
+        ({"output0": [[[0.25, 0.5, 0.25, 0.5, 0, 0, 0.5]]]}, ULTRALYTICS | {"description": "rtdetr-l model"}),
+        ({"output0": [[[0.25, 0.5, 0.25, 0.5, 0.5, 2]]]}, ULTRALYTICS | {"head": "RTDETRDecoder"}),
+        ({"output0": [[[16], [32], [16], [32], [0], [0], [0.5], [-7], [9]]]}, ULTRALYTICS | {"task": "pose"}),
+    ],
+)
+def test_other_projects_outputs_give_the_same_box(raw, metadata, tmp_path):
+    raw = {name: np.array(value) for name, value in raw.items()}
+    model = read_model(write_detector(tmp_path / "m.onnx", metadata=metadata))
+    found = read_detector(model, raw, (64, 64)).detect(raw, [Frame((64, 64))])
+    (only,) = found[found["labels"] >= 0]
+    assert (only["boxes"].tolist(), only["scores"], only["labels"]) == ([8, 16, 16, 32], 0.5, 2)
+
+
 def test_classes_are_looked_up_and_an_unknown_one_is_an_error(tmp_path):
     rows = [[-5, 5, 20, 80, 0.9, 0], [5, 5, 20, 20, 0.8, 1]]
     detector = on_rows(tmp_path, rows)[0].with_classes([4, -1])
