@@ -28,7 +28,8 @@ _AGREEMENT = Figure(AGREEMENT, True, (0, 1), "class")
 def offer(ledger: Ledger, book: Book) -> Offer:
     timed = ledger.setup["models"][-1]["provider"] is not None
     task, suite = book.task, book.suites[0]
-    figures, own = task.figures(suite), suite.members if suite else {}
+    figures, members = task.figures(suite), suite.members if suite else {}
+    own = {figure.name for key, metric in members.items() for figure in metric.figures(key)}
     agreement = [_AGREEMENT] * bool(task.agreement())
     alike = [
         figure
@@ -78,7 +79,11 @@ class Summary:
         self.seed, self.enough = seed, max(LOW_SUPPORT, 0 if book.task.dense else min_support)
         self.offer = offer(ledger, book)
         self._views = [f"{side}." for side in range(len(book.suites))]
-        self._bootstrap = Bootstrap(book.sums.whole, seed or 0, dense=self.task.dense)
+        self._bootstrap = self._resampling(book.sums.whole)
+
+    def _resampling(self, groups: Groups) -> Bootstrap:
+        metrics = dict(zip([*self._views, ""], [*self.book.suites, self.book.closeness], strict=True))
+        return Bootstrap(groups, metrics, self.seed or 0, dense=self.task.dense)
 
     def _estimates(self, bootstrap: Bootstrap) -> tuple[dict[str, Estimate], dict[str, Estimate]]:
         """Of the models' figures, and of their agreement."""
@@ -138,6 +143,7 @@ class Summary:
             "class_changes": self._class_changes(baseline["classes"], candidate["classes"]),
             "similarity": self._similarity(),
             "slices": self._slices(1, changes=True),
+            **task.differences(self.totals),
             "warnings": warnings + latency.unlike(baseline["model"], candidate["model"]),
             **({"changed_samples": []} if broken is None else {}),
             **listed,
@@ -255,7 +261,8 @@ class Summary:
         if agreement := self.task.agreement():
             found |= {name: float(each.values[0]) for name, each in self.agreement.items()}
             classes = self._classes(*self._by_class(agreement[1:], [""]), 0, {})
-            found |= {"changed": self.totals.count("changed"), "classes": classes}
+            changed = self.totals.count("changed") if "changed" in self.totals.sums else None
+            found |= {"changed": changed, "classes": classes}
         return found | suites.values(None if self._unlike() else self.book.closeness).scalars
 
     def _unlike(self) -> str | None:
@@ -271,7 +278,7 @@ class Summary:
     def _sliced(self) -> dict[str, list[tuple[str, Groups, dict[str, Estimate], dict[str, Estimate]]]]:
         return {
             column: [
-                (value, groups, *self._estimates(Bootstrap(groups, self.seed or 0, dense=self.task.dense)))
+                (value, groups, *self._estimates(self._resampling(groups)))
                 for value, groups in sorted(parts.items())
                 # A state of format 1 kept no slices of some tasks, and the others do not stand for it.
                 if sum(each.samples for each in parts.values()) == self.ledger.samples

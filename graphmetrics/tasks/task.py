@@ -15,7 +15,7 @@ from graphmetrics.options import SIDES
 from graphmetrics.runtime.session import Device
 from graphmetrics.tasks.binding import Binding
 from graphmetrics.tasks.masks import Target
-from graphmetrics.tasks.rows import Arrays, Estimator, Json, Ranking, Rows, Totals
+from graphmetrics.tasks.rows import Arrays, Estimator, Estimators, Json, Ranking, Rows, Totals
 
 Suite = MetricCollection | None
 UNRECORDED = "the state of an earlier release does not record why"
@@ -70,6 +70,13 @@ class Task:
         """The same for an exported graph, of an output with `count` classes."""
         raise ValueError(f"the task {name} has no default metrics for a graph; name some with --metric")
 
+    def closeness(self) -> dict[str, Any]:
+        """The metrics of the candidate's raw output against the baseline's, where both are on one scale."""
+        if "labels" in self.scores or set(self.scores) == {"logits", "probabilities"}:
+            return {}
+        mean_cosine = {"name": "CosineSimilarity", "params": {"reduction": "mean"}}
+        return {"snr_db": "SignalNoiseRatio", "cosine_similarity": mean_cosine, "max_error": "MaxError"}
+
     def metric_options(self) -> Json:
         """For every metric that takes them, and does not set them."""
         return {}
@@ -77,12 +84,16 @@ class Task:
     def fit(self, metrics: Measure, side: int) -> None:
         """Tells the metrics what the output is."""
 
+    def fed(self, key: str, metric: Metric) -> Metric:
+        """One that takes what `ports` gives: this empty metric, or another like it."""
+        return metric
+
     # A row for each sample.
 
     def counter(self, side: int, suite: Suite) -> RowCounter | None:
         return None if suite is None else RowCounter(suite, None)
 
-    def ports(self, side: int, suite: Suite, preds: Array, target: Target) -> Iterator[tuple[Array, Any]]:
+    def ports(self, side: int, suite: Suite, preds: Array, target: Target) -> Iterator[tuple[Any, Any]]:
         """The metrics' inputs, whole or as strips of each sample."""
         return target.strips(preds, indices=self.scores[side] == "labels", whole=needs_whole_samples(suite))
 
@@ -120,8 +131,8 @@ class Task:
             if each is not None and each.size <= 8
         }
 
-    def alike(self, found: Sequence[Arrays], preds: Sequence[Array], target: Target) -> list[Array]:
-        """The two outputs as vectors, of which to measure how close they are."""
+    def alike(self, found: Sequence[Arrays], preds: Sequence[Array], target: Target) -> list[Any]:
+        """The two outputs, as `closeness` takes them."""
         return [each[target.rows].reshape(len(each[target.rows]), -1) for each in preds]
 
     def require_compatible(self, marks: frozenset[str]) -> None:
@@ -150,7 +161,7 @@ class Task:
         members = suite.members.items() if suite else ()
         return [figure for key, each in members if key[:1] != "_" and (figure := each.figure(key))]
 
-    def estimators(self, suite: Suite) -> list[Estimator]:
+    def estimators(self, suite: Suite) -> Estimators:
         return [
             Estimator(self.blocks(suite)[key], partial(figure_of, key, suite[key], 0))
             for key in self._with_rows(suite)
@@ -160,10 +171,10 @@ class Task:
     def _with_rows(self, suite: Suite) -> list[str]:
         return [key for key in self.blocks(suite) if suite and key[:1] != "_" and suite[key].figure(key)]
 
-    def class_estimators(self, suite: Suite) -> list[Estimator]:
+    def class_estimators(self, suite: Suite) -> Estimators:
         return []
 
-    def agreement(self) -> tuple[Estimator, Estimator] | None:
+    def agreement(self) -> Estimators | None:
         """Of the two models' decisions, as a whole and by class."""
         return None
 
@@ -188,6 +199,10 @@ class Task:
 
     def counts(self, totals: Totals, side: int) -> Json:
         return dict.fromkeys(("correct", "counted", "ties", "ignored"), 0)
+
+    def differences(self, totals: Totals) -> Json:
+        """Further entries of a comparison's report."""
+        return {}
 
     def class_rows(self, totals: Totals, block: str, enough: int) -> dict[int, Json]:
         """The classes to list, by index: each one's name, its support, and whether that is low."""
