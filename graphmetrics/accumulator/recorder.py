@@ -15,7 +15,7 @@ from graphmetrics.accumulator.updater import complain
 from graphmetrics.runtime.buffers import VERDICT, Arrays
 from graphmetrics.runtime.session import Device, shared_session
 from graphmetrics.statistics.programs import Form, form_of
-from graphmetrics.statistics.records import SAMPLES, Recorded, records_graph
+from graphmetrics.statistics.records import SAMPLES, Recorded, recorded, records_graph
 from graphmetrics.statistics.rows import ROWS, GatheredRows
 from graphmetrics.statistics.statistic import LinkedStatistic
 
@@ -108,12 +108,3 @@ class Recorder(Accumulator):
             form = form_of(read, batch)
             self._sessions[key] = form, shared_session(records_graph(self._statistics, form, detailed))
         return self._sessions[key]
-
-
-def recorded(statistics: Sequence[LinkedStatistic]) -> tuple[Recorded, ...]:
-    kept = tuple(each for each in statistics if isinstance(each, Recorded))
-    if len(kept) < len(statistics):
-        raise ValueError(
-            "detection metrics take other inputs than the rest. Give them a collection of their own"
-        )
-    return kept

@@ -69,8 +69,9 @@ def _read(model: Model, output: str, classes: list[str] | None = None, **known: 
 def show_metrics(model: Model) -> None:
     """The metrics in an exported or attached graph, and how to run them."""
     ports = {port.name: port for port in (*model.outputs, *model.inputs)}
-    rows = []
+    rows, values = [], []
     for key, metric in load(model.path).members.items():
+        values += [key] if key in ports else [each.name for each in metric.figures(key) if each.name in ports]
         options = {name: value for name, value in metric.options().items() if (name, value) != ("top_k", 1)}
         shown = ("task", "num_classes", "num_labels", "scores", "average", "top_k", "ignore_index")
         details = ", ".join(f"{name}={options[name]}" for name in shown if options.get(name) is not None)
@@ -85,7 +86,12 @@ def show_metrics(model: Model) -> None:
         [
             ("feed", ", ".join(map(str, fed))),
             ("carry", f"{len(state)} state.* inputs: zeros at first, then each one's next_state.* output"),
-            ("read", ", ".join(key for key, *_ in rows if key in ports) or "nothing: save the state"),
+            ("read", ", ".join(values) or "nothing: save the state"),
+            *(
+                ("set", f"{p.name} to 1 for a run that is to give them")
+                for p in state
+                if values and p.name.endswith(".summarize")
+            ),
         ],
     )
     files = [f"{port.name}={port.name.replace('/', '_')}.npy" for port in fed]

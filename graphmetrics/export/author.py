@@ -56,7 +56,7 @@ def _translations() -> dict[Callable[..., Any], Callable[..., Any]]:
         ours.where_true.default: lambda mask: op.Reshape(op.NonZero(op.Reshape(mask, flat())), flat()),
         ours.distinct.default: lambda values: op.Unique(values)[::2],
         ours.zeros.default: lambda count, like: op.Expand(like, count),
-        ours.unflatten.default: lambda values, like: op.Reshape(values, op.Shape(like)),
+        ours.unflatten.default: lambda values, like: op.Reshape(values, op.Shape(like), allowzero=1),
     }
 
 

@@ -2,13 +2,13 @@
 
 A metric's graph depends on its options and on the layout and dtypes of its input, too many forms to ship.
 The package ships the steps instead, and this links them in about a millisecond. The only nodes that it adds
-of its own move data: Cast, Reshape, Transpose, Concat and Identity; `shaped_as` also compares sizes, and
-`loop` repeats a step.
+of its own move data: Cast, Reshape, Transpose, Concat and Identity; `shaped_as` also compares sizes,
+`loop` repeats a step, and `branch` skips some.
 """
 
 import copy
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import zip_longest
 from pathlib import Path
@@ -110,6 +110,18 @@ class Graph:
         attribute = body._as_attribute("body", results.values(), [()])
         last = self._add("Loop", [_ABSENT, *start], (attribute,), len(carried))
         return dict(zip(list(results)[1:], last, strict=True))
+
+    def branch(
+        self, condition: Value, then: Callable[["Graph"], Mapping[str, Value]], otherwise: Operand
+    ) -> dict[str, Value]:
+        """The results of `then`, whose nodes run only if the condition holds. Else each is `otherwise`."""
+        yes, no = self._inner([], [])[0], self._inner([], [])[0]
+        results = then(yes)
+        attributes = (
+            yes._as_attribute("then_branch", results.values(), []),
+            no._as_attribute("else_branch", [self.value(otherwise)] * len(results), []),
+        )
+        return dict(zip(results, self._add("If", [condition], attributes, len(results)), strict=True))
 
     def value(self, operand: Operand) -> Value:
         if isinstance(operand, Value):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import partial
 from math import prod
 from typing import Any, Protocol
 
@@ -11,6 +12,7 @@ from numpy.typing import DTypeLike
 from graphmetrics.accumulator.groups import first_holders
 from graphmetrics.accumulator.updater import empty_state
 from graphmetrics.graphs.link import ELEMENT_TYPES, Graph, Shape, Value
+from graphmetrics.metrics.figures import Figure
 from graphmetrics.options import one_of, whole_number
 from graphmetrics.runtime.session import CPU, open_session
 from graphmetrics.runtime.stored import describe
@@ -33,6 +35,7 @@ class _Summarized(Protocol):
     @property
     def waits_for_shape(self) -> bool: ...
     def summarize(self, graph: Graph, state: State) -> dict[str, Value]: ...
+    def figures(self, key: str) -> list[Figure]: ...
 
 
 class _Exported(Protocol):
@@ -51,6 +54,7 @@ def graph(
     values: bool = True,
     profile: str | None = None,
     batch_size: int | None = None,
+    capacity: int | None = None,
     resizes: bool = False,
 ) -> bytes:
     """The ONNX model of a metric or collection. Its state starts from zeros, whatever `measure` has seen.
@@ -65,6 +69,7 @@ def graph(
         profile: "npu" is the form for accelerators, of docs/providers.md. It has no weights and no values,
             which need float64 and the totals of a drained state.
         batch_size: Fixes the size of axis 0.
+        capacity: For a metric that keeps records, how many detections the state has room for.
         resizes: `preds` are maps, and are resized to the height and width of `target`, which are free.
     """
     one_of("profile", profile, None, "npu")
@@ -77,6 +82,15 @@ def graph(
     reads = list(dict.fromkeys(statistic.inputs for statistic in statistics))
     ports = [port for inputs in reads for port in inputs.ports]
     shapes = _shapes(reads, shape, batch_size)
+    records = any(statistic.keeps_records for statistic in statistics)
+    if records and (profile or weighted):
+        raise ValueError(
+            "detection has a loop and sizes that depend on the values, so it has no npu profile, and it "
+            "takes no weights. Leave those options out, and run the graph on the CPU beside the model"
+        )
+    if capacity is not None and not records:
+        raise ValueError("capacity is for detection. These metrics have a state of a fixed size")
+    reals = {"preds": dtype, "target": target_dtype or dtype}
     target_dtypes = (port.dtype for port in ports if port.name == "target")
     target_dtype = target_dtype or ("int32" if profile else min(target_dtypes, default="int64"))
     for name, each in (("dtype", dtype), ("target_dtype", target_dtype)):
@@ -93,6 +107,8 @@ def graph(
 
     built, sizes = Graph(), {name: _example(each) for name, each in shapes.items()}
     dtypes = {port.name: port.dtype for port in ports} | {"preds": dtype, "target": target_dtype}
+    if records:
+        dtypes |= {port.name: reals[port.name.partition(".")[0]] for port in ports if port.dtype == "float32"}
     given = {name: built.input(name, dtypes[name], each) for name, each in shapes.items()}
     if resizes and isinstance(reads[0], Reading):
         given |= _resized(built, given["preds"], shapes["preds"], reads[0], target_dtype, shapes["target"])
@@ -108,6 +124,8 @@ def graph(
     bulk = prod(sizes[first][sizes[first][0] == FREE_SIZE :]) >= BULK.start
     update = UpdateGraph(built, layouts, Feed("sample" if weighted else None, bulk=bulk, masking=True), given)
 
+    if records:
+        return _with_tables(update, members, capacity, values=values, metadata=metadata)
     holders, after = first_holders(statistics), {}
     for index in dict.fromkeys(holders):
         state = update.add(f"{index}.", Held(statistics[index], weighted), working=False)
@@ -120,6 +138,39 @@ def graph(
                 )
             update.give(key, metric.summarize(built, after[index])["value"], _value_shape(metric))
     return update.serialize(metadata)
+
+
+def _with_tables(
+    update: UpdateGraph,
+    members: Mapping[str, _Summarized],
+    capacity: int | None,
+    *,
+    values: bool,
+    metadata: dict[str, str],
+) -> bytes:
+    """For metrics that keep records. Their summaries are slow, so they run only when the host asks."""
+    from graphmetrics.statistics.records import recorded
+    from graphmetrics.statistics.tables import CAPACITY, FixedTables
+
+    whole_number("capacity", capacity := CAPACITY if capacity is None else capacity, 1, 10**8)
+    statistics = recorded([metric.statistic for metric in members.values()])
+    holders = first_holders(statistics)
+    tables = {n: FixedTables(update, f"{n}.", statistics[n], capacity) for n in dict.fromkeys(holders)}
+
+    def figures(key: str, own: FixedTables, graph: Graph) -> State:
+        value = members[key].summarize(graph, own.held(graph))["value"]
+        return {
+            f.name: graph.step("Row", value, np.int64(n)) for n, f in enumerate(members[key].figures(key))
+        }
+
+    for key, index in zip(members if values else (), holders, strict=False):
+        found = update.graph.branch(
+            tables[index].asked, partial(figures, key, tables[index]), np.float64("nan")
+        )
+        for name, value in found.items():
+            update.give(name, value, ())
+    columns = " ".join(name for each in tables.values() for name in each.columns)
+    return update.serialize(metadata | {"graphmetrics.in_place": columns})
 
 
 def _resized(

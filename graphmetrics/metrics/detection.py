@@ -12,7 +12,7 @@ from graphmetrics.accumulator.arrays import Array
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.metrics import resampling
 from graphmetrics.metrics.figures import Figure
-from graphmetrics.metrics.metric import Metric
+from graphmetrics.metrics.metric import Metric, log
 from graphmetrics.options import numbers, one_of, whole_number
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.session import shared_session
@@ -20,6 +20,7 @@ from graphmetrics.statistics.matches import RANGES_OF_AREAS, MatchRecords
 from graphmetrics.statistics.objects import BOX_PORTS, Objects
 from graphmetrics.statistics.programs import Held
 from graphmetrics.statistics.ranking import Mean, RankedRecords
+from graphmetrics.statistics.records import OVERFLOW
 from graphmetrics.statistics.statistic import State
 
 _MOST_THRESHOLDS, _MOST_RECALLS, _MOST_LIMITS = 150, 10_001, 10
@@ -119,7 +120,18 @@ class MeanAveragePrecision(Metric):
             found if self.extended_summary else {name: found[name] for name in ("value", "each", "classes")}
         )
 
+    def _from_model(self, count: int | None, names: Sequence[str] | None, task: str | None) -> dict[str, Any]:
+        return {} if self.given["classes"] or not names else {"classes": list(names)}
+
+    @property
+    def overflow(self) -> int:
+        """How many images an exported graph had no room for. Unless it is 0, the figures are NaN."""
+        return self._read(lambda: int(self.view()[OVERFLOW][0]))
+
     def _present(self, results: Arrays) -> dict[str, Any]:
+        if lost := self.overflow:
+            log.warning("the figures are NaN: a graph had no room for %d images. Raise its capacity", lost)
+            results = {name: each * np.nan if name != "classes" else each for name, each in results.items()}
         found = dict(zip(self.means, results["value"], strict=True))
         classes, index = self._reported(results["classes"])
         if self.class_metrics:

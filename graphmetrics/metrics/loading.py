@@ -18,7 +18,9 @@ from graphmetrics.metrics.metric import Metric
 from graphmetrics.metrics.provenance import Provenance
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.stored import unpack
+from graphmetrics.statistics.records import Recorded
 from graphmetrics.statistics.statistic import RANGES
+from graphmetrics.statistics.tables import without_room
 
 
 def load(path: str | os.PathLike[str], **device: Any) -> Any:
@@ -45,6 +47,9 @@ def from_bytes(data: bytes, **device: Any) -> Any:
         raise ValueError(f"its configuration is damaged ({error!r})") from error
     if arrays is not None:
         metrics = list(measure.members.values())
+        for index, metric in enumerate(metrics):
+            if isinstance(metric.statistic, Recorded):
+                arrays = without_room(metric.statistic, arrays, f"{index}.")
         unread = set(arrays)
         for index, (metric, first) in enumerate(
             zip(metrics, first_holders([m.statistic for m in metrics]), strict=True)

@@ -124,18 +124,12 @@ class Measure(StateGroup):
         values: bool = True,
         profile: str | None = None,
         batch_size: int | None = None,
+        capacity: int | None = None,
     ) -> None:
         """Writes an ONNX graph that needs no Python; see `graphmetrics.metrics.contract.graph`."""
-        model = contract.graph(
-            self,
-            shape=shape,
-            dtype=dtype,
-            target_dtype=target_dtype,
-            weighted=weighted,
-            values=values,
-            profile=profile,
-            batch_size=batch_size,
-        )
+        inputs: dict[str, Any] = {"shape": shape, "dtype": dtype, "target_dtype": target_dtype}
+        sizes: dict[str, Any] = {"batch_size": batch_size, "capacity": capacity}
+        model = contract.graph(self, weighted=weighted, values=values, profile=profile, **inputs, **sizes)
         write_atomically(path, model)
 
     def adopt(

@@ -98,7 +98,7 @@ class BoundPlaces(Step):
     def forward(self, scores: Tensor, labels: Tensor, sizes: Tensor, at: Tensor, counts: Tensor) -> Bounds:
         ranked = torch.cat([take(scores, at), scores.new_zeros(1)]) / 2
         top, widths = ranked.max(), counts * _CELLS + 1
-        depth = self.ops.clip((top - scores / 2) / (top - ranked.min() + constant(1e-300, top)), 0, 1)
+        depth = self.ops.clip((top - scores / 2) / (top - ranked.min() + constant(1e-30, top)), 0, 1)
         cells = take(starts(widths), labels) + (depth * take(widths.double() - 0.5, labels)).long()
         held = add_at(
             zeros(widths.sum(), torch.int32), take(cells, at), torch.ones_like(at, dtype=torch.int32)
@@ -204,8 +204,8 @@ class PrecisionPeaks(Step):
         limits: Tensor,
     ) -> Peaks:
         judged = right | wrong
-        kept = where_true((judged & (cases.max() * 2 - cases.min())) > 0)
-        labels, rows, bits = take(labels, kept), places(cases)[:, None], cases[:, None]
+        kept = where_true((judged & cases.cumsum(0)[-1]) > 0)
+        labels, rows, bits = take(labels, kept), places(cases).reshape(-1, 1), cases.reshape(-1, 1)
         shape, curves = (cases.shape[0], truths.shape[0]), cases.shape[0] * truths.shape[0]
         # A curve is one case of one class, and their entries lie one after the other.
         hits = where_true((take(right, kept) & bits) > 0)
@@ -216,7 +216,7 @@ class PrecisionPeaks(Step):
         first = (rows * kept.shape[0] + starts(tally(truths, labels))).reshape(-1)
         seen = take(seen, hits + 1) - take(take(seen, first), curve)
 
-        tiers = (take(ranks, kept) >= limits[:, None]).float().sum(0).long() * curves
+        tiers = (take(ranks, kept) >= limits.reshape(-1, 1)).float().sum(0).long() * curves
         found = torch.zeros(limits.shape[0] * curves, dtype=torch.int64)
         found = add_at(found, take(tiers, own) + curve, torch.ones_like(curve)).reshape(-1, curves)
         totals = found.sum(0)

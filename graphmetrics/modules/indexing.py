@@ -1,6 +1,7 @@
 """Operations on lists whose length depends on the values: select, sort, gather and scatter.
 
 Each is one ONNX node, where the exporter would give several. Tensors are 1-D unless a docstring says more.
+Some builds of onnxruntime get Min, Max, Clip and Sign wrong for an int64 past 2^31, so steps keep below that.
 """
 
 import torch

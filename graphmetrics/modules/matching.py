@@ -77,7 +77,7 @@ class Unpad(Step):
 
     def forward(self, labels: Tensor) -> Present:
         at = where_true(labels >= 0)
-        return Present(at, quotient(at, length(labels, 1)), take(labels.reshape(-1), at))
+        return Present(at, quotient(at, length(labels, 1).clamp(min=1)), take(labels.reshape(-1), at))
 
 
 class SameClass(Step):
@@ -107,7 +107,7 @@ class ListPairs(Step):
     example = "b[T,N] i64[T] i64[T]"
 
     def forward(self, mask: Tensor, at: Tensor, images: Tensor) -> Pairs:
-        pairs, width = where_true(mask), length(mask, 1)
+        pairs, width = where_true(mask), length(mask, 1).clamp(min=1)
         rows = quotient(pairs, width)
         return Pairs(pairs + take((images - places(images)) * width, rows), take(at, rows))
 
@@ -159,7 +159,7 @@ class FindCandidates(Step):
         detections, none = take(detections, close), torch.zeros(labels.numel(), dtype=torch.bool)
         at = where_true(put_at(none, detections, torch.ones_like(detections, dtype=torch.bool)))
         candidates = take(put_at(labels.reshape(-1), at, places(at)), detections)
-        width, labels = length(labels, 1), labels.int()
+        width, labels = length(labels, 1).clamp(min=1), labels.int()
         images = quotient(at, width)
         others, own = take_rows(scores, images), take(scores.reshape(-1), at)[:, None]
         earlier = torch.arange(labels.shape[1]).int() < (at - images * width).int()[:, None]
@@ -206,7 +206,7 @@ class OpenCases(Step):
         counted = take(in_range, take(sizes, truths))
         torn = take(tally(ranks, candidates) > 1, candidates)
         ignored = (cases - (cases & counted)) * torn.long()
-        claims = (2**31 - take(ranks, candidates)) * (~take(crowds, truths)).long()
+        claims = (2**30 - take(ranks, candidates)) * (~take(crowds, truths)).long()
         cases = torch.cat([ignored, cases - ignored])
         pairs = where_true(cases > 0)
         twice = (torch.cat([each, each]) for each in (candidates, truths, claims, counted))

@@ -75,7 +75,7 @@ class ShareFound(Step):
     example = "i64[D] i64[D] i64[T] i64[] f32[]"
 
     def forward(self, right: Tensor, ranks: Tensor, cases: Tensor, limit: Tensor, count: Tensor) -> Tensor:
-        return ((right & cases[:, None]) > 0).float().sum(0) * (ranks < limit).float() / count
+        return ((right & cases.reshape(-1, 1)) > 0).float().sum(0) * (ranks < limit).float() / count
 
 
 class Points(NamedTuple):

@@ -67,6 +67,10 @@ class MatchRecords(Recorded):
         """The index of the threshold that `details` go by: 0.5, or else the lowest."""
         return next((n for n, each in enumerate(self.thresholds) if isclose(each, 0.5, abs_tol=1e-6)), 0)
 
+    def capacities(self, capacity: int) -> dict[str, int]:
+        fewer = max(capacity // 4, min(capacity, 25_000))
+        return {"detections": capacity, "truths": fewer, "matches": fewer}
+
     def cases(self, word: int, area: int) -> NDArray[Any]:
         """The bit of each of a word's thresholds."""
         return 1 << (WORD * area + np.arange(len(self.words[word]), dtype=np.int64))

@@ -1,5 +1,6 @@
 """A statistic whose state is tables of records, which grow with every batch and merge by joining."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial, reduce
 from typing import Any, ClassVar
@@ -10,7 +11,7 @@ from graphmetrics.statistics.programs import Form
 from graphmetrics.statistics.rows import ROWS
 from graphmetrics.statistics.statistic import LinkedStatistic, Slot, State
 
-# How many samples were counted, and how many records an exported graph had no room for.
+# How many samples were counted, and how many an exported graph had no room for.
 SAMPLES, OVERFLOW = "samples", "overflow"
 
 
@@ -23,6 +24,10 @@ class Recorded(LinkedStatistic):
     @property
     def columns(self) -> dict[str, str]:
         """The dtype of each, by the name `<table>.<column>`. A table's columns have one length."""
+        raise NotImplementedError
+
+    def capacities(self, capacity: int) -> dict[str, int]:
+        """That of each table in an exported graph, given the first one's."""
         raise NotImplementedError
 
     def records(self, batch: Any) -> State:
@@ -51,3 +56,12 @@ def records_graph(statistics: tuple[Recorded, ...], form: Form, detailed: Record
     if detailed:
         outputs |= {f"{ROWS}{n}/each": v for n, v in detailed.details(batches[detailed.inputs]).items()}
     return graph.serialize(outputs)
+
+
+def recorded(statistics: Sequence[LinkedStatistic]) -> tuple[Recorded, ...]:
+    kept = tuple(each for each in statistics if isinstance(each, Recorded))
+    if len(kept) < len(statistics):
+        raise ValueError(
+            "detection metrics take other inputs than the rest. Give them a collection of their own"
+        )
+    return kept

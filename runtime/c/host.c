@@ -27,6 +27,7 @@ typedef struct {
   int64_t shape[MAX_RANK];
   FILE *file;      /* NULL for a state */
   int64_t *totals; /* what has been drained from an int32 state */
+  int in_place;    /* a column of records, too large to copy for each batch */
 } Tensor;
 
 static const OrtApi *ort;
@@ -34,6 +35,7 @@ static OrtAllocator *allocator;
 
 static size_t item_size(const Tensor *t) { return (size_t)(TYPES[t->type][0][2] - '0'); }
 static int ends_with(const char *name, const char *last) { return !strcmp(strrchr(name, '.'), last); }
+static int feeds_back(const char *output, const char *input) { return !strncmp(output, "next_", 5) && !strcmp(output + 5, input); }
 static void *data_of(OrtValue *value) { void *data; ORT(GetTensorMutableData(value, &data)); return data; }
 
 static Tensor describe(const char *name, const OrtTensorTypeAndShapeInfo *info) {
@@ -142,7 +144,7 @@ int main(int argc, char **argv) {
   OrtSessionOptions *options;
   OrtSession *session;
   OrtModelMetadata *metadata;
-  char *about[2];
+  char *about[3];
   size_t n, output_count, fetched = 0;
   setenv("ORT_DISABLE_TELEMETRY", "1", 0); /* the official builds report their use unless told not to */
   ort = OrtGetApiBase()->GetApi(17);
@@ -154,6 +156,7 @@ int main(int argc, char **argv) {
   ORT(SessionGetModelMetadata(session, &metadata));
   ORT(ModelMetadataLookupCustomMetadataMap(metadata, allocator, "graphmetrics.format", &about[0]));
   ORT(ModelMetadataLookupCustomMetadataMap(metadata, allocator, "graphmetrics.config", &about[1]));
+  ORT(ModelMetadataLookupCustomMetadataMap(metadata, allocator, "graphmetrics.in_place", &about[2]));
   if (!about[0] || !about[1] || strcmp(about[0], "1")) FAIL("%s holds no metrics of format 1", argv[1]);
   ORT(SessionGetInputCount(session, &n));
   ORT(SessionGetOutputCount(session, &output_count));
@@ -176,6 +179,7 @@ int main(int argc, char **argv) {
     if (!strncmp(names[i], "state.", 6)) {
       renew(&feed[i], t, t->count, 0);
       if (IS(t, INT32)) t->totals = calloc(t->count, sizeof(int64_t)), pads = 1;
+      t->in_place = about[2] && strstr(about[2], names[i]);
       continue;
     }
     if (t->rank && t->shape[0] > 0) fixed_batch = t->shape[0];
@@ -202,6 +206,7 @@ int main(int argc, char **argv) {
     size_t rows = (size_t)(samples - done < batch ? samples - done : batch);
     for (size_t i = 0; i < n; i++) {
       Tensor *t = &inputs[i];
+      if (!t->file && ends_with(names[i], ".summarize")) *(int64_t *)data_of(feed[i]) = done + batch >= samples;
       if (!t->file) continue;
       t->shape[0] = fixed_batch ? fixed_batch : (int64_t)rows;
       renew(&feed[i], t, t->count * (size_t)t->shape[0], strcmp(names[i], "target") ? 0 : 0xFF); /* pads with -1 */
@@ -209,16 +214,19 @@ int main(int argc, char **argv) {
         FAIL("the file for %s is cut short", names[i]);
     }
     for (size_t o = 0; o < fetched; o++) ort->ReleaseValue(results[o]), results[o] = NULL;
+    for (size_t i = 0; i < n; i++)
+      for (size_t o = 0; o < fetched; o++)
+        if (inputs[i].in_place && feeds_back(fetch[o], names[i])) results[o] = feed[i];
     ORT(Run(session, NULL, (const char **)names, (const OrtValue **)feed, n, (const char **)fetch, fetched, results));
     for (size_t i = 0; i < n; i++)
       for (size_t o = 0; o < fetched; o++) {
-        if (inputs[i].file || strncmp(fetch[o], "next_", 5) || strcmp(fetch[o] + 5, names[i])) continue;
+        if (inputs[i].file || !feeds_back(fetch[o], names[i])) continue;
         if (inputs[i].totals) { /* drained after every batch, so the graph's int32 cannot overflow */
           const int32_t *counts = data_of(results[o]);
           for (size_t k = 0; k < inputs[i].count; k++) inputs[i].totals[k] += counts[k];
           if (ends_with(names[i], ".saw_logits")) inputs[i].totals[0] = inputs[i].totals[0] > 0; /* a flag */
         } else {
-          ort->ReleaseValue(feed[i]);
+          if (feed[i] != results[o]) ort->ReleaseValue(feed[i]);
           feed[i] = results[o], results[o] = NULL;
         }
       }
@@ -234,7 +242,7 @@ int main(int argc, char **argv) {
   for (size_t i = 0; i < n; i++) {
     Tensor *t = &inputs[i];
     if (t->totals) t->type = ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64;
-    if (!t->file && ends_with(names[i], ".invalid"))
+    if (!t->file && (ends_with(names[i], ".invalid") || ends_with(names[i], ".overflow")))
       print(names[i], t, t->totals ? t->totals : data_of(feed[i]));
   }
   save(argv[2], metadata, n, names, inputs, feed);

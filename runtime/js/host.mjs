@@ -68,7 +68,9 @@ class Meter {
     this.fetches = session.outputNames.slice(session.outputNames.findIndex((name) => name.startsWith("next_state.")));
   }
 
-  async update(feed) {
+  // A detection graph gives values only for a batch that it is told to `summarize` after.
+  async update(feed, summarize = false) {
+    for (const name in this.state) if (name.endsWith(".summarize")) this.state[name].data[0] = BigInt(summarize);
     const results = await this.session.run({ ...feed, ...this.state }, this.fetches);
     for (const name of this.fetches) {
       const [result, fed] = [results[name], name.slice("next_".length)];
@@ -138,10 +140,10 @@ async function main(graph, statePath, ...pairs) {
       const rows = bytes.subarray(done * stride, (done + batch) * stride);
       bytesOf(feed[name].data).fill(name === "target" ? 0xff : 0).set(rows); // pads with -1
     }
-    await meter.update(feed);
+    await meter.update(feed, done + batch >= samples);
   }
 
-  const invalid = Object.entries({ ...meter.state, ...meter.totals }).filter(([name]) => name.endsWith(".invalid"));
+  const invalid = Object.entries({ ...meter.state, ...meter.totals }).filter(([name]) => /\.(invalid|overflow)$/.test(name));
   for (const [name, { data }] of [...Object.entries(meter.values), ...invalid]) console.log(`${name}: ${data.join(" ")}`);
   writeFileSync(statePath, await meter.save());
 }

@@ -29,7 +29,8 @@ LAYOUTS = {
     "volume": ((2, "C", 3, 5), 2),
 }
 CLASSIFIERS = [(name, task) for name, kind in gm.METRICS.items() for task in getattr(kind, "tasks", ())]
-OTHERS = [name for name, kind in gm.METRICS.items() if not hasattr(kind, "tasks")]
+# Detection takes other inputs; see tests/metrics/test_detection_export.py.
+OTHERS = [n for n, kind in gm.METRICS.items() if not hasattr(kind, "tasks") and n != "MeanAveragePrecision"]
 
 
 def classified(task, layout="flat"):

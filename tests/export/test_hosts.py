@@ -101,6 +101,27 @@ def test_an_exported_collection_counts_as_python_does(measure, tmp_path):
     assert restored["f1"] == expected["f1"]
 
 
+def test_detections(measure, tmp_path):
+    random, metric = np.random.default_rng(0), gm.MeanAveragePrecision(box_format="xywh")
+    boxes, labels = random.uniform(5, 120, (SAMPLES, 6, 4)).astype("f4"), random.integers(-1, 3, (SAMPLES, 6))
+    preds = {"boxes": boxes + random.uniform(0, 9, boxes.shape).astype("f4"), "labels": labels}
+    preds["scores"] = random.random(labels.shape, "f4")
+    target = {"boxes": boxes[:, :4], "labels": labels[:, :4], "image_id": np.arange(SAMPLES)}
+    target |= {"iscrowd": 0 * labels[:, :4], "area": np.full((SAMPLES, 4), np.nan, "f4")}
+    arrays = {f"preds.{k}": v for k, v in preds.items()} | {f"target.{k}": v for k, v in target.items()}
+    metric.export(tmp_path / "map.onnx")
+    values, loaded = measure(tmp_path / "map.onnx", **arrays)
+    metric.update(preds, target)
+    assert_same_state(loaded, metric)
+    assert {name: values[name][0] for name in metric.means} == pytest.approx(metric.compute(), abs=1e-12)
+    loaded.merge(metric)
+    assert loaded.compute()["mar_100"] == pytest.approx(values["mar_100"][0])
+    metric.export(tmp_path / "map.onnx", capacity=300)
+    values, loaded = measure(tmp_path / "map.onnx", **arrays)
+    assert values["state.0.overflow"] == loaded.overflow > 0
+    assert np.isnan(values["map"])
+
+
 def test_weights_and_masks(measure, tmp_path):
     random = np.random.default_rng(1)
     preds, target = random.random((SAMPLES, 6, 5)).astype(np.float16), random.integers(0, 2, (SAMPLES, 6, 5))
