@@ -8,7 +8,7 @@ from typing import Any
 
 from graphmetrics.data.dataset import Dataset
 from graphmetrics.data.images import is_image_name
-from graphmetrics.data.layouts import _one_split
+from graphmetrics.data.layouts import one_split
 from graphmetrics.data.text import read_yaml
 
 IOU_TYPES = ("bbox", "segm", "keypoints")
@@ -115,7 +115,7 @@ def _open_folder(
 
         assert labels is not None
         if split is not None or (_folders(pictures).keys() & {*_SPLITS}):
-            name = _folders(pictures)[_one_split(pictures, _folders(pictures), split)].name
+            name = _folders(pictures)[one_split(pictures, _folders(pictures), split)].name
             pictures, labels = pictures / name, labels / name
         return open_yolo_folder(folder, pictures, labels, names)
     if pictures and _holds(inner.get("annotations"), ".xml", alone=not detection):
@@ -136,7 +136,7 @@ def _open_folder(
             if len(parts) > 1:
                 raise ValueError(f"{folder} holds {len(parts)} data sets; give one of them")
             return _open_folder(parts[min(parts)], split, iou_type, names, detection)
-        part = inner[_one_split(folder, inner if split else parts, split)]
+        part = inner[one_split(folder, inner if split else parts, split)]
         return open_objects(part, iou_type=iou_type, names=names, detection=detection)
     return None
 

@@ -22,7 +22,7 @@ _CITYSCAPES_CLASSES = {
     **{20: "traffic sign", 21: "vegetation", 22: "terrain", 23: "sky", 24: "person", 25: "rider", 26: "car"},
     **{27: "truck", 28: "bus", 31: "train", 32: "motorcycle", 33: "bicycle"},
 }
-_VOC = MaskSpec("Pascal VOC", _VOC_CLASSES.split(), void=255)
+VOC = MaskSpec("Pascal VOC", _VOC_CLASSES.split(), void=255)
 _CITYSCAPES = {
     "labelIds": MaskSpec("Cityscapes", [*_CITYSCAPES_CLASSES.values()], ids=[*_CITYSCAPES_CLASSES]),
     "labelTrainIds": MaskSpec("Cityscapes", [*_CITYSCAPES_CLASSES.values()], void=255),
@@ -41,10 +41,10 @@ def open_folder(folder: Path, masks: Sequence[Path], *, by_class: bool, split: s
         layout, dataset = "Pascal VOC", _voc(inner, masks, split)
     elif {"leftimg8bit", "gtfine"} <= inner.keys():
         splits = _folders_in(inner["leftimg8bit"])
-        images = splits[_one_split(folder, splits, split)]
+        images = splits[one_split(folder, splits, split)]
         layout, dataset = "Cityscapes", _with_masks(images, masks or [inner["gtfine"] / images.name])
     elif described and not _metadata(folder):
-        chosen = described[_one_split(folder, described, split)]
+        chosen = described[one_split(folder, described, split)]
         return open_folder(chosen, masks, by_class=by_class, split=None)
     elif roots and (split or "").lower() not in inner:  # VOCdevkit, or MVTec AD's categories
         if len(roots) > 1:
@@ -59,11 +59,11 @@ def open_folder(folder: Path, masks: Sequence[Path], *, by_class: bool, split: s
         dataset.columns["label"] = Text(dataset.source, [str(name != "good") for name in defects])
     elif split is not None and split.lower() not in inner and len(pictures) == 1:  # images/val, masks/val
         splits = _folders_in(pictures[0])
-        images = splits[_one_split(pictures[0], splits, split)]
+        images = splits[one_split(pictures[0], splits, split)]
         inner = {key: path / images.name for key, path in inner.items()}
         layout, dataset = _plain(images, inner, masks, by_class)
     elif split is not None:
-        images, labels = inner[_one_split(folder, inner, split)], inner.get(f"{split.lower()}_labels")
+        images, labels = inner[one_split(folder, inner, split)], inner.get(f"{split.lower()}_labels")
         if not (by_class and labels and list_images(labels)[0]):
             return open_folder(images, masks, by_class=by_class, split=None)
         layout, dataset = "CamVid", _with_masks(images, [labels])
@@ -103,7 +103,7 @@ def masks_of(images: Files, folder: Path) -> Files:
     if (folder / f"{stems[0]}_L.png").is_file() and not (folder / f"{stems[0]}.png").exists():  # CamVid
         return match_masks(images, folder, [f"{name}_L" for name in stems])
     masks = match_masks(images, folder)
-    masks.spec = _VOC if folder.resolve().name.startswith("SegmentationClass") else None
+    masks.spec = VOC if folder.resolve().name.startswith("SegmentationClass") else None
     return masks
 
 
@@ -113,7 +113,7 @@ def _metadata(folder: Path) -> Path | None:
     return next((file for file in files if "file_name" in read_text(file).partition("\n")[0]), None)
 
 
-def _one_split(folder: Path, splits: Iterable[str], wanted: str | None) -> str:
+def one_split(folder: Path, splits: Iterable[str], wanted: str | None) -> str:
     names = sorted(splits)
     if wanted is not None and wanted.lower() not in names:
         raise ValueError(f"{folder} has no split {wanted!r}. {suggestion(wanted, names)}")
@@ -128,7 +128,7 @@ def _voc(inner: dict[str, Path], masks: Sequence[Path], split: str | None) -> Da
     lists = {path.stem.lower(): path for path in folder.glob("*.txt")}
     if not lists and split is None:
         return _with_masks(images, masks)
-    listing = lists[_one_split(images.parent, lists, split)]
+    listing = lists[one_split(images.parent, lists, split)]
     wanted = dict.fromkeys(line.strip() for line in read_text(listing).splitlines() if line.strip())
     found = {stem(name): name for name in list_images(images)[0]}
     if missing := next((name for name in wanted if name not in found), None):

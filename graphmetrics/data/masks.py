@@ -24,7 +24,7 @@ from graphmetrics.data.text import (
 ORIENTATIONS = ("upright", "stored")
 
 # What each EXIF tag asks for: whether to transpose, then the steps down and across.
-_TURNS = {
+TURNS = {
     2: (0, 1, -1),
     3: (0, -1, -1),
     4: (0, -1, 1),
@@ -53,7 +53,7 @@ def read_mask(
         has_tag = decoded.image.info[ORIENTATION] != 1
     if frame is None or frame.orientation == 1 or has_tag:
         return mask
-    transposes, down, across = _TURNS[frame.orientation]
+    transposes, down, across = TURNS[frame.orientation]
     turned = (mask.T if transposes else mask)[::down, ::across]
     if orientation is not None:
         return mask if orientation == "upright" else turned

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphmetrics.data.columns import Array, Column, Files, Values, digest
 from graphmetrics.data.dataset import Dataset
-from graphmetrics.data.masks import _TURNS
+from graphmetrics.data.masks import TURNS
 from graphmetrics.data.preprocessing import Frame
 
 MAX_OBJECTS = 20_000  # in one image
@@ -166,7 +166,7 @@ def turn_upright(
     """
     sizes, rows = dataset.columns["size"].read(start, start + len(rows)).tolist(), rows.copy()
     for at, (size, frame) in enumerate(zip(map(tuple, sizes), frames, strict=True)):
-        transposes, down, across = _TURNS.get(frame.orientation, (0, 1, 1))
+        transposes, down, across = TURNS.get(frame.orientation, (0, 1, 1))
         forms = {"upright": frame.source}
         if frame.orientation != 1 and not objects_of(dataset).is_upright:
             forms["stored"] = frame.source[::-1] if transposes else frame.source

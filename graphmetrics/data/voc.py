@@ -9,7 +9,7 @@ from graphmetrics.data.classes import read_names
 from graphmetrics.data.columns import Files
 from graphmetrics.data.dataset import Dataset
 from graphmetrics.data.folders import list_images, stem
-from graphmetrics.data.layouts import _VOC, _one_split
+from graphmetrics.data.layouts import VOC, one_split
 from graphmetrics.data.objects import MAX_LABEL_BYTES, Categories, ids_from_names, require_size, truths
 from graphmetrics.data.spelling import commonest_spellings, fold
 from graphmetrics.data.text import read_text
@@ -81,7 +81,7 @@ def _listing(root: Path, split: str | None) -> Path | None:
     lists = {path.stem.lower(): path for path in (root / "ImageSets" / "Main").glob("*.txt")}
     # "cat_val" is for classifying one class.
     splits = [name for name in lists if "_" not in name or name.rpartition("_")[2] not in lists]
-    return lists[_one_split(root, splits, split)] if lists or split else None
+    return lists[one_split(root, splits, split)] if lists or split else None
 
 
 def _categories(root: Path, annotations: Path, used: list[str]) -> Categories:
@@ -91,7 +91,7 @@ def _categories(root: Path, annotations: Path, used: list[str]) -> Categories:
     if not names:
         raise ValueError(f"the files in {annotations} hold no objects")
     # A few of VOC's names, such as "cat" and "dog", do not show that the other classes exist.
-    return Categories(tuple(names), is_ordered=names == _VOC.classes[1:])
+    return Categories(tuple(names), is_ordered=names == VOC.classes[1:])
 
 
 def _read(path: Path) -> tuple[list[int], list[Found]]:

@@ -12,7 +12,7 @@ from graphmetrics.data.columns import Files
 from graphmetrics.data.dataset import Dataset
 from graphmetrics.data.folders import list_images, stem
 from graphmetrics.data.images import upright_size
-from graphmetrics.data.layouts import _one_split
+from graphmetrics.data.layouts import one_split
 from graphmetrics.data.objects import (
     MAX_LABEL_BYTES,
     Categories,
@@ -50,7 +50,7 @@ def open_yolo_config(
     """Ultralytics' `data.yaml`. Its key `download` is never read."""
     splits = {key.replace("valid", "val"): config[key] for key in SPLITS if config.get(key) not in _NOTHING}
     wanted = (split or "").lower().replace("valid", "val") or ("val" if "val" in splits else None)
-    chosen = _one_split(path, splits, wanted)
+    chosen = one_split(path, splits, wanted)
     pairs = []
     for part in splits[chosen] if isinstance(splits[chosen], list) else [splits[chosen]]:
         found = _find(path, str(config.get("path") or ""), str(part))

@@ -7,7 +7,6 @@ prior, which makes a recall's interval Jeffreys': 10 right out of 10 is not take
 from collections.abc import Mapping, Sequence
 from functools import partial
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
@@ -171,9 +170,7 @@ class Bootstrap:
                 )
         return found
 
-    def _of_classes(
-        self, estimator: Estimator, models: Sequence[Array], weights: Array
-    ) -> Estimates:
+    def _of_classes(self, estimator: Estimator, models: Sequence[Array], weights: Array) -> Estimates:
         exact, drawn = [estimator.figures(rows.sum(0)[None]) for rows in models], []
         for rows in models:
             sums = np.tensordot(weights, rows, 1)

@@ -59,7 +59,8 @@ def read_metrics(paths: Sequence[Path]) -> tuple[Ledger, Json]:
         "metrics_provider": None,
         "batch_size": None,
     }
-    sums = Sums(Groups(rows.blocks, 1), totals=rows.totals)
+    members = [] if rows.keys is None else [np.stack([rows.keys] * 2, 1)]
+    sums = Sums(Groups(rows.blocks, 1, members), totals=rows.totals)
     ledger = Ledger(
         {"models": [{"provider": None, "preprocessing": []}]},
         [model],

@@ -343,7 +343,12 @@ class Metric(Measure, StateHolder):
     def require_same(self, other: Metric, key: str) -> None:
         """Refuses a metric whose state or values mean something else."""
         mine, theirs = ({"metric": type(m).__name__, **m.config()["options"]} for m in (self, other))
-        harmless = {"class_axis", "validate_args", other._size_option if other.waits_for_shape else None}
+        harmless = {
+            "class_axis",
+            "box_format",
+            "validate_args",
+            other._size_option if other.waits_for_shape else None,
+        }
         if not self.statistic.scale_matters:
             harmless.add("scores")
         for name, value in mine.items():

@@ -11,6 +11,7 @@ from graphmetrics.metrics.regression import RegressionMetric, VectorMetric
 from graphmetrics.metrics.rows import FN, TP, decision_counts
 from graphmetrics.statistics.reading import Reading
 from graphmetrics.tasks.classification.task import Classification
+from graphmetrics.tasks.detection.task import of_saved_metric
 from graphmetrics.tasks.rows import Json, Rows
 from graphmetrics.tasks.task import Task
 
@@ -20,6 +21,8 @@ def implied_by(measure: Measure) -> dict[str, Any]:
     metrics = list(measure.members.values())
     if all(isinstance(metric, RegressionMetric | VectorMetric) for metric in metrics):
         return {"task": "regression"}
+    if kinds := {metric.iou_type for metric in metrics if hasattr(metric, "iou_type")}:
+        return {"task": "detection"} | ({"iou_type": kinds.pop()} if len(kinds) == 1 else {})
     classifiers = [metric for metric in metrics if isinstance(metric, ClassifierMetric)]
     found: dict[str, set[Any]] = {
         "task": {each.task for each in classifiers} - {None},
@@ -41,6 +44,9 @@ def task_of(suite: MetricCollection) -> tuple[Task, Rows, Json]:
         "labelled": True,
         "labelling": {},
     }
+    if hasattr(members[0], "iou_type"):
+        detection, rows = of_saved_metric(*next(iter(suite.members.items())), fields)
+        return detection, rows, known | {"task": "detection"}
     for metric in classifiers:
         if (counts := decision_counts(metric)) is not None:
             names = list(metric.classes or map(str, range(len(counts))))
@@ -60,7 +66,7 @@ def task_of(suite: MetricCollection) -> tuple[Task, Rows, Json]:
 def _read_as(metric: Metric) -> Iterator[tuple[str, object, str]]:
     statistic, given = metric.statistic, "the state's options"
     if not isinstance(reading := statistic.inputs, Reading):
-        yield "task", "custom", given
+        yield "task", "detection" if hasattr(metric, "iou_type") else "custom", given
         return
     yield "task", "regression" if reading.target == "real" else reading.task, given
     if reading.target == "real":

@@ -17,6 +17,7 @@ from graphmetrics.data.sources import is_path
 from graphmetrics.data.spans import Span
 from graphmetrics.model import Model
 from graphmetrics.tasks.binding import Binding
+from graphmetrics.tasks.detection.saved import SavedResults, detections
 from graphmetrics.tasks.labels import label_columns
 from graphmetrics.tasks.masks import Target
 from graphmetrics.tasks.options import HeadOptions, Settings
@@ -88,8 +89,6 @@ class DetectionBinding(Binding):
 
     @classmethod
     def open_saved(cls, reference: Any, settings: Settings, **_: bool) -> Source:
-        from graphmetrics.tasks.detection.saved import SavedResults
-
         return SavedResults(reference, settings)
 
     def _candidates(self, dataset: Dataset) -> list[Column]:
@@ -244,14 +243,6 @@ class DetectionBinding(Binding):
 def _unique(places: Array, marks: Array | int) -> Array:
     """Ids in the order of `places`, by which ties go. The marks keep merged data sets apart."""
     return np.asarray(places << 31 | marks & (2**31 - 1))
-
-
-def detections(count: int | None, read_as: ReadAs, names: Sequence[str]) -> Output:
-    usual = {
-        "class axis": ("none", "each detection has a class"),
-        "scores": ("confidences", "average precision takes only their order"),
-    }
-    return Output("detections", np.zeros(1), count, "detection", "confidences", False, usual | read_as, names)
 
 
 def _cautions(source: Source, detector: "Detector | None") -> list[str]:

@@ -23,7 +23,7 @@ RIGHT, IGNORED = map(KINDS.index, ("right", "ignored"))
 _MOST_BOXES, _MOST_NAMES = 30, 4
 
 
-class Matches(NamedTuple):
+class Matching(NamedTuple):
     """One model's, for a batch of images."""
 
     detections: Array
@@ -55,7 +55,9 @@ class Matches(NamedTuple):
     def boxes(self, row: int, threshold: float, missed: Array, name: Callable[[int], str]) -> list[Json]:
         """Those to draw on an image: the `missed` truths, and the best of its confident detections."""
         truths, found, kinds = self.truths[row], self.detections[row], self.kinds[row]
-        drawn: list[tuple[Any, Json]] = [(each, {"kind": "missed"}) for each in truths[missed[row]][:_MOST_BOXES]]
+        drawn: list[tuple[Any, Json]] = [
+            (each, {"kind": "missed"}) for each in truths[missed[row]][:_MOST_BOXES]
+        ]
         confident = np.flatnonzero((found["scores"] >= threshold) & (kinds >= 0) & (kinds != IGNORED))
         for at in confident[np.argsort(-found["scores"][confident], kind="stable")[:_MOST_BOXES]]:
             drawn.append(

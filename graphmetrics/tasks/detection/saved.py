@@ -1,17 +1,26 @@
 """Detections that were saved earlier in COCO's format, scored with no model."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from graphmetrics.data.annotations import is_results
 from graphmetrics.data.columns import Array, Column
-from graphmetrics.data.dataset import Dataset
-from graphmetrics.data.results import open_results
+from graphmetrics.data.dataset import Dataset, ReadAs
 from graphmetrics.data.sources import is_path
 from graphmetrics.runtime.digests import file_sha256
-from graphmetrics.tasks.detection.binding import detections
 from graphmetrics.tasks.options import HeadOptions, Settings
 from graphmetrics.tasks.source import Frames, Output, Predictions, Source
+
+
+def detections(count: int | None, read_as: ReadAs, names: Sequence[str]) -> Output:
+    usual = {
+        "class axis": ("none", "each detection has a class"),
+        "scores": ("confidences", "average precision takes only their order"),
+    }
+    return Output("detections", np.zeros(1), count, "detection", "confidences", False, usual | read_as, names)
 
 
 class SavedResults(Source):
@@ -26,6 +35,8 @@ class SavedResults(Source):
     def prepare(self, dataset: Dataset) -> None:
         if "objects" not in dataset.columns:
             raise ValueError(f"{self.name} names its images and classes by id, so DATA must be their labels")
+        from graphmetrics.data.results import open_results
+
         options = self._options
         names = options.classes if isinstance(options.classes, list) else None
         self._results = open_results(self._reference, dataset, names=names, offset=options.label_offset)

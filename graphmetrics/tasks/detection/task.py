@@ -13,7 +13,7 @@ from graphmetrics.graphs import KINDS
 from graphmetrics.metrics.catalogue import from_config
 from graphmetrics.metrics.collection import MetricCollection
 from graphmetrics.metrics.figures import Figure
-from graphmetrics.metrics.metric import Metric
+from graphmetrics.metrics.metric import Measure, Metric
 from graphmetrics.metrics.rows import FN, TP, RowCounter
 from graphmetrics.runtime.session import Device
 from graphmetrics.tasks.binding import Binding
@@ -23,7 +23,7 @@ from graphmetrics.tasks.detection.rows import (
     IGNORED,
     RATIOS,
     THRESHOLDS,
-    Matches,
+    Matching,
     at_best_threshold,
     by_class,
     in_words,
@@ -108,7 +108,10 @@ class Detection(Task):
             raise ValueError(f"the metric {key} does not score detections by {self.iou_type}; see --iou-type")
         if metric.classes not in (None, self.classes):
             raise ValueError(f"the metric {key} has other classes than the labels; leave its classes out")
-        return replace(metric, box_format="xywh")  # type: ignore[call-arg]
+        return replace(metric, box_format="xywh", classes=self.classes)  # type: ignore[call-arg]
+
+    def fit(self, metrics: Measure, side: int) -> None:
+        metrics.adopt(names=self.classes)
 
     # A row for each image.
 
@@ -136,7 +139,7 @@ class Detection(Task):
         metrics = from_config([self.closeness()[_ALIKE]])
         return metrics, RowCounter(metrics, None, details=True)
 
-    def _match(self, detections: Array, truths: Array, target: Target) -> Matches:
+    def _match(self, detections: Array, truths: Array, target: Target) -> Matching:
         """With no metric to count it."""
         metrics, counter = self._scratch
         found = counter.update(_keyed(detections), _keyed(truths, target.samples))
@@ -185,7 +188,7 @@ class Detection(Task):
         if self.classes:
             rows.totals[block], rows.totals[f"{block}.holders"] = by_class(labels, counted, len(self.classes))
 
-    def _ranking(self, matches: Matches, sizes: Array, **marked: Array) -> Ranking:
+    def _ranking(self, matches: Matching, sizes: Array, **marked: Array) -> Ranking:
         """The first of `marked` are the truths to draw. "false" and "added" mark detections."""
         missed = next(iter(marked.values()))
         labels = {
@@ -247,21 +250,15 @@ class Detection(Task):
     def _resampled(self, names: dict[str, str], metric: Any, *weighting: Array) -> Resampled:
         found = metric.resampled(*weighting)
 
-        def spread(values: Array, absent: float) -> Array:
-            """Over all classes, of which a metric without names knows only those that occur."""
-            every = np.full((*values.shape[:-1], len(self.classes)), absent)
-            every[..., found["classes"]] = values
-            return every
-
         whole = {name: np.append(found["exact"][own], found[own][1:]) for own, name in names.items()}
         if not self.classes or metric.average != "macro":
             return Resampled(whole, {}, found["objects"])
         each = {
-            names[own]: spread(np.vstack([found["exact"][key], found[key][1:]]), np.nan)
+            names[own]: np.vstack([found["exact"][key], found[key][1:]])
             for own in _BY_CLASS
             if own in names and (key := f"{own}_per_class")
         }
-        return Resampled(whole, each, spread(found["objects"], 0))
+        return Resampled(whole, each, found["objects"])
 
     @property
     def lists(self) -> tuple[str, ...]:
@@ -357,11 +354,21 @@ class Detection(Task):
         return found
 
 
+def of_saved_metric(key: str, metric: Any, fields: Json) -> tuple[Detection, Rows]:
+    state = metric.snapshot()
+    ids = np.union1d(state["truths.image"], state["detections.image"])
+    found = metric.resampled(ids, np.zeros_like(ids), np.ones((1, 1)))
+    names = metric.classes or [*map(str, found["classes"])]
+    totals = {f"0.{key}": found["objects"], f"0.{key}.holders": found["images"]}
+    task = Detection("detection", **fields, classes=names, iou_type=metric.iou_type)
+    return task, Rows(totals=totals, keys=ids)
+
+
 def _keyed(*arrays: Array | None) -> dict[str, Array]:
     return {key: each[key] for each in arrays if each is not None for key in each.dtype.names or ()}
 
 
-def _matches(detections: Array, truths: Array, found: Arrays) -> Matches:
+def _matches(detections: Array, truths: Array, found: Arrays) -> Matching:
     """The metric pads a batch with no objects to one."""
     kinds, scores = found["kinds"], found["matched_scores"]
-    return Matches(detections, truths, kinds[:, : detections.shape[1]], scores[:, : truths.shape[1]])
+    return Matching(detections, truths, kinds[:, : detections.shape[1]], scores[:, : truths.shape[1]])
