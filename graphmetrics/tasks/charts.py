@@ -138,13 +138,13 @@ def detection_charts(
         detailed = replace(metric, extended_summary=True, classes=classes or None)
         detailed.restore(metric.snapshot())
         precision = detailed.compute()["precision"][metric.matches.reference, :, :, 0].T
-        recall = np.where(precision > 0, metric.recalls, np.nan)
+        recall = np.broadcast_to(metric.recalls, precision.shape)
         curves[role] = (
             (recall, precision) if metric.average == "macro" and classes else (recall[0], precision[0])
         )
     least = metric.matches.thresholds[metric.matches.reference]
     title = f"Precision and recall at an overlap of {least:g}"
-    none = "There is no curve: too few such objects were found."
+    none = "There is no curve: no image holds such an object."
     charts = [{"title": title, **_axes("recall", "precision"), **_curves(curves, none)}]
     shown = (thresholds >= 0) & (thresholds <= 1)
     found = {role: each[None, shown] for role, each in counts.items() if each is not None}

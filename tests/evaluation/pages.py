@@ -1,5 +1,9 @@
 """A report of each kind, with what makes a page hard to lay out: long names, tiny errors, absent classes."""
 
+import tempfile
+from pathlib import Path
+
+import detectors
 import numpy as np
 import toys
 
@@ -90,6 +94,15 @@ def equal_models():
     return gm.compare(scores, scores, labels)
 
 
+def detection():
+    folder = tempfile.TemporaryDirectory()
+    root, shifts = Path(folder.name), {"float.onnx": 0.0, "moved.onnx": 7.0}
+    models = [detectors.write_detector(root / name, shift=shift) for name, shift in shifts.items()]
+    report = gm.compare(*models, detectors.write_yolo(root), letterbox=True)
+    report.folder = folder  # the page reads the pictures later
+    return report
+
+
 KINDS = {
     make.__name__: make
     for make in (
@@ -102,5 +115,6 @@ KINDS = {
         many_classes,
         compare,
         equal_models,
+        detection,
     )
 }
