@@ -1,6 +1,7 @@
 """What users pass to `update`, as arrays that onnxruntime can read."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -44,54 +45,107 @@ def as_tensor(name: str, values: Any) -> Tensor:
 
 def keyed_ports(statistics: Iterable[LinkedStatistic]) -> list[InputPort]:
     """The statistics' ports; or none, if they take `preds` and `target` as plain tensors."""
-    ports = {port.name: port for statistic in statistics for port in statistic.inputs.ports}
+    every = [port for statistic in statistics for port in statistic.inputs.ports]
+    ports = {port.name: port for port in every} | {port.name: port for port in every if not port.optional}
     return [] if ports.keys() <= {"preds", "target"} else list(ports.values())
 
 
 def of_ports(ports: Sequence[InputPort], preds: Any, target: Any) -> Arrays:
     """An argument with keys is a dict of batched tensors, or a list with a dict for each sample."""
     batch: Arrays = {}
-    parts: list[tuple[list[InputPort], list[Arrays]]] = []
     for side, given in ("preds", preds), ("target", target):
-        if not (own := [port for port in ports if port.name.startswith(f"{side}.")]):
+        if not (own := [port for port in ports if port.side == side and port.key]):
             batch[side] = as_array(side, given)
-        elif isinstance(given, list | tuple):
-            parts.append((own, [_keyed(own, sample, batched=False) for sample in given]))
+        elif not isinstance(given, list | tuple):
+            batch |= _completed(own, _keyed(own, given, 1))
+        elif len(given) == 1:
+            batch |= _completed(own, {name: each[None] for name, each in _keyed(own, given[0], 0).items()})
         else:
-            parts.append((own, [_keyed(own, given, batched=True)]))
-    most: dict[int | str, int] = {}
-    for own, each in parts:
-        for part in each:
-            for axis, size in free_sizes(own, {name: array.shape for name, array in part.items()}).items():
-                most[axis] = max(size, most.get(axis, 1))  # never 0, which many operators refuse
-    return {port.name: _padded(port, each, most) for own, each in parts for port in own} | batch
+            batch |= stacked(own, [_keyed(own, sample, 0) for sample in given])
+    return batch
 
 
-def _keyed(ports: Sequence[InputPort], given: Any, *, batched: bool) -> Arrays:
-    found = {}
+def _keyed(ports: Sequence[InputPort], given: Any, batch_axes: int) -> Arrays:
+    found, keys = {}, given if isinstance(given, dict | Mapping) else ()
     for port in ports:
-        side, _, key = port.name.partition(".")
-        if isinstance(given, Mapping) and key in given:
-            array = as_array(port.name, given[key])
-            if not batched and not array.size:  # `[]` is no boxes
+        if port.key in keys:
+            array = given[port.key]
+            if port.dtype == "object":
+                array = _objects(port.name, array, batch_axes + 1)
+            elif type(array) is not np.ndarray or array.dtype not in ELEMENT_TYPES:
+                array = as_array(port.name, array)
+            if not batch_axes and not array.size:  # `[]` is no boxes
                 array = np.zeros([0 if isinstance(size, str) else size for size in port.shape], port.dtype)
-            found[port.name] = array if batched or (not port.shape and array.size == 1) else array[None]
+            found[port.name] = array if batch_axes or port.shape or array.size != 1 else array.reshape(())
         elif not port.optional:
-            raise ValueError(f"{side} must be a dict with the key {key!r}, or a list of them, one a sample")
+            raise ValueError(
+                f"{port.side} must be a dict with the key {port.key!r}, or a list of them, one a sample"
+            )
     return found
 
 
-def _padded(port: InputPort, parts: Sequence[Arrays], most: Mapping[int | str, int]) -> Array:
-    """The dtype holds what was given, so that the checks see it."""
-    ends = np.cumsum([0, *(max(map(len, part.values()), default=1) for part in parts)])
-    given = {start: part[port.name] for start, part in zip(ends, parts, strict=False) if port.name in part}
-    shape = [most.get(size, 1) if isinstance(size, str) else size for size in port.shape]
-    whole = np.full(
-        (ends[-1], *shape), port.padding, np.result_type(port.dtype, *{a.dtype for a in given.values()})
-    )
-    for start, array in given.items():
-        whole[start:][tuple(map(slice, array.shape))] = array
-    return whole
+def _objects(name: str, given: Any, rank: int) -> Array:
+    """An array of the things that lie `rank` levels deep, each left whole."""
+    if hasattr(given, "detach"):
+        given = _convert(name, given)
+    if isinstance(given, np.ndarray) and given.dtype == object and given.ndim == rank:
+        return given
+    if isinstance(given, Mapping | str) or not np.iterable(given):
+        raise ValueError(f"{name} must be a list or an array, with an entry for each object")
+    if rank == 1:
+        return np.fromiter(
+            (_convert(name, e) if hasattr(e, "detach") else e for e in given), object, len(given)
+        )
+    return np.stack([_objects(name, row, 1) for row in given]) if len(given) else np.zeros((0, 0), object)
+
+
+def _completed(ports: Sequence[InputPort], batch: Arrays) -> Arrays:
+    """With the optional ports too, and with no free size of 0, which many operators refuse."""
+    sizes, shapes = _fitting(tuple(ports), tuple((name, each.shape) for name, each in batch.items()))
+    empty = 0 in sizes
+    return {
+        port.name: batch[port.name]
+        if port.name in batch and not empty
+        else _padded(port, shape, batch.get(port.name))
+        for port, shape in zip(ports, shapes, strict=True)
+    }
+
+
+@lru_cache(maxsize=1024)
+def _fitting(ports: tuple[InputPort, ...], shapes: tuple[tuple[str, Dims], ...]) -> tuple[Dims, list[Dims]]:
+    """The free sizes, and the shape of each port."""
+    sizes = free_sizes(ports, dict(shapes))
+    count = sizes.pop("batch", 1)
+    wanted = [
+        (count, *(sizes.get(n) or 1 if isinstance(n, str) else n for n in port.shape)) for port in ports
+    ]
+    return tuple(sizes.values()), wanted
+
+
+def _padded(port: InputPort, shape: Dims, given: Array | None) -> Array:
+    return given if given is not None and given.size else np.full(shape, port.padding, port.dtype)
+
+
+def stacked(ports: Sequence[InputPort], samples: Sequence[Arrays]) -> Arrays:
+    """A padded batch. Its dtypes hold what was given, so that the checks see it."""
+    batch, lengths = {}, dict[str, list[int]]()
+    for port in sorted(ports, key=lambda port: port.optional):
+        free = port.shape[0] if port.shape and isinstance(port.shape[0], str) else None
+        rows = [row for row, sample in enumerate(samples) if port.name in sample]
+        arrays = [samples[row][port.name] if free else samples[row][port.name][None] for row in rows]
+        own, fixed = [len(each) if each.ndim else -1 for each in arrays], port.shape[bool(free) :]
+        counts = lengths.setdefault(free, own) if free else [1] * len(samples)
+        if own != [counts[row] for row in rows] or {each.shape[1:] for each in arrays} - {fixed} or -1 in own:
+            for sample in samples:
+                free_sizes(ports, {name: (1, *each.shape) for name, each in sample.items()})
+        flat = np.concatenate([np.zeros((0, *fixed), port.dtype), *arrays])  # type: ignore[arg-type]
+        held = np.zeros((len(samples), max([1, *counts])), bool)
+        held[rows] = np.arange(held.shape[1]) < np.array(own)[:, None]
+        if len(flat) < held.size:
+            given, flat = flat, np.full((held.size, *flat.shape[1:]), port.padding, flat.dtype)
+            flat[held.reshape(-1)] = given
+        batch[port.name] = flat.reshape(*held.shape[: 1 + bool(free)], *flat.shape[1:])
+    return {port.name: batch[port.name] for port in ports}
 
 
 def weighed(form: Form, batch: Mapping[str, Tensor], given: Any) -> tuple[Form, Array]:

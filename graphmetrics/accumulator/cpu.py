@@ -55,7 +55,7 @@ class CpuAccumulator(Accumulator):
     def update(self, preds: Any, target: Any, given_weight: Any, rows: GatheredRows | None = None) -> None:
         wanted = rows.wanted if rows else None
         if ports := keyed_ports(wanted.statistics) if wanted else self._ports:
-            batch = of_ports(ports, preds, target)
+            batch = {name: ascontiguousarray(each) for name, each in of_ports(ports, preds, target).items()}
             key: tuple[Any, ...] = wanted, *((each.shape, each.dtype) for each in batch.values())
         else:
             if not type(preds) is type(target) is np.ndarray:

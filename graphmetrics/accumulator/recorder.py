@@ -2,18 +2,18 @@
 
 import logging
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphmetrics.accumulator.arrays import keyed_ports, of_ports
+from graphmetrics.accumulator.arrays import keyed_ports, of_ports, stacked
 from graphmetrics.accumulator.base import Accumulator
 from graphmetrics.accumulator.placement import Placement
 from graphmetrics.accumulator.threads import side_by_side
 from graphmetrics.accumulator.updater import complain
 from graphmetrics.runtime.buffers import VERDICT, Arrays
-from graphmetrics.runtime.session import Device, shared_session
+from graphmetrics.runtime.session import CPU, Device, open_session, ort
 from graphmetrics.statistics.programs import Form, form_of
 from graphmetrics.statistics.records import SAMPLES, Recorded, recorded, records_graph
 from graphmetrics.statistics.rows import ROWS, GatheredRows
@@ -22,12 +22,22 @@ from graphmetrics.statistics.statistic import LinkedStatistic
 log = logging.getLogger("graphmetrics")
 
 # The entries of the first port in one run, so that its tensors stay in the CPU's cache.
-PIECE = 2**13
+PIECE = 2**14
 
 _WHY_ON_CPU = "its update has a loop, and sizes that depend on the values"
 
 
+class _Waiting(NamedTuple):
+    """A checked sample. It is the `count`-th in a row, of which the `widest` has that many entries."""
+
+    sample: Arrays
+    count: int
+    widest: int
+
+
 class Recorder(Accumulator):
+    """For speed, a lone sample is checked at once, but recorded together with those that follow."""
+
     def __init__(
         self,
         statistics: Sequence[LinkedStatistic],
@@ -39,15 +49,19 @@ class Recorder(Accumulator):
         super().__init__()
         self._statistics, self._device, self._batches = recorded(statistics), device, batches
         self._ports = keyed_ports(statistics)
-        # For the states so far, and then for each batch: the tensors of each statistic.
-        self._parts = [list(states)]
-        self._sessions: dict[tuple[Any, ...], tuple[Form, Any]] = {}
+        self._may_wait = all(port.dtype != "object" for port in self._ports)
+        # The tensors of each statistic: for its state so far, and then for each piece. Last come those that
+        # wait. Each change of this list is one operation, which no interrupt can split.
+        self._parts: list[Any] = [list(states)]
+        self._checks: dict[tuple[Any, ...], ort.InferenceSession] = {}
 
     def state(self, index: int) -> Arrays:
         if len(self._parts) > 1:
+            self._catch_up()
             each = zip(self._statistics, zip(*self._parts, strict=True), strict=True)
             self._parts = [[statistic.joined(parts) for statistic, parts in each]]
-        return self._parts[0][index]
+        state: Arrays = self._parts[0][index]
+        return state
 
     def placement(self, index: int) -> Placement:
         if self._device.is_cpu:
@@ -59,33 +73,58 @@ class Recorder(Accumulator):
             raise ValueError("a metric that keeps records takes no sample_weight")
         read = recorded(rows.wanted.statistics) if rows else self._statistics
         batch = of_ports(keyed_ports(read) if rows else self._ports, preds, target)
-        if not any(map(len, batch.values())):
-            return
-        parts = self._record(batch, read, rows)
-        if not self._batches and self._statistics and not self._device.is_cpu:
+        samples = max(map(len, batch.values()))
+        if samples == 1 and not rows and self._may_wait:
+            self._put_off(batch)
+        elif samples:
+            self._catch_up()
+            self._parts.extend(self._record(batch, read, rows))
+        if samples and not self._batches and self._statistics and not self._device.is_cpu:
             log.warning("counted a batch on the CPU, not on %s: %s", self._device.name, _WHY_ON_CPU)
-        self._batches += 1
-        self._parts.extend(parts)
+        self._batches += samples > 0
+
+    def _put_off(self, batch: Arrays) -> None:
+        key = tuple([(each.shape, each.dtype) for each in batch.values()])
+        if (session := self._checks.get(key)) is None:
+            if len(self._checks) > 10_000:
+                self._checks.clear()
+            session = self._checks[key] = _opened((), _form(self._statistics, batch), None)
+        if not session.run([VERDICT], batch)[0]:
+            _refuse(_form(self._statistics, batch), batch)
+        widest, last = max([shape[1] for shape, _ in key if len(shape) > 1]), self._parts[-1]
+        if isinstance(last, _Waiting) and (last.count + 1) * max(widest, last.widest) > PIECE:
+            self._catch_up()
+        _, count, before = last if isinstance(last := self._parts[-1], _Waiting) else (None, 0, 0)
+        sample = {name: each[0, ...].copy() for name, each in batch.items()}
+        self._parts.append(_Waiting(sample, count + 1, max(widest, before)))
+
+    def _catch_up(self) -> None:
+        if isinstance(last := self._parts[-1], _Waiting):
+            batch = stacked(self._ports, [each.sample for each in self._parts[-last.count :]])
+            self._parts[-last.count :] = self._record(batch, self._statistics, None)
 
     def _record(
         self, batch: Arrays, read: tuple[Recorded, ...], rows: GatheredRows | None
     ) -> list[list[Arrays]]:
-        detailed = read[0] if rows and rows.wanted.details else None
-        form, session = self._opened(batch, read, detailed)
-        names, first = [port.name for port in session.get_outputs()], next(iter(batch.values()))
+        _form(read, batch)
+        detailed, first = read[0] if rows and rows.wanted.details else None, next(iter(batch.values()))
         count = min(len(first), -(-first.size // PIECE))
         ends = [len(first) * n // count for n in range(count + 1)]
         found: list[Arrays] = [{}] * count
 
         def run(number: int) -> None:
             piece = {name: each[ends[number] : ends[number + 1]] for name, each in batch.items()}
+            for inputs in dict.fromkeys(statistic.inputs for statistic in read):
+                piece |= inputs.decoded(piece, ends[number])
+            piece = {name: np.ascontiguousarray(each) for name, each in piece.items() if each.dtype != object}
+            session = _opened(self._statistics, form := form_of(read, piece), detailed)
+            names = [port.name for port in session.get_outputs()]
             found[number] = dict(zip(names, session.run(names, piece), strict=True))
+            if not found[number][VERDICT]:
+                _refuse(form, piece, ends[number])
 
         threads = min(self._device.cores, count) if count > 1 else 1
         side_by_side([[partial(run, n) for n in range(start, count, threads)] for start in range(threads)])
-        if not all(each[VERDICT] for each in found):
-            complain(form, batch)
-            raise RuntimeError("the update graph refused a batch in which no check finds a fault")
         for take, each in zip(rows.takers(len(first), count) if rows else [], found, strict=False):
             take({name: array for name, array in each.items() if name.startswith(ROWS)})
         return [
@@ -96,15 +135,19 @@ class Recorder(Accumulator):
             for each, size in zip(found, np.diff(ends)[:, None], strict=True)
         ]
 
-    def _opened(
-        self, batch: Arrays, read: tuple[Recorded, ...], detailed: Recorded | None
-    ) -> tuple[Form, Any]:
-        key = read, detailed, *((each.shape, each.dtype) for each in batch.values())
-        if key not in self._sessions:
-            for statistic in read:
-                statistic.inputs.require_bounded({name: each.shape for name, each in batch.items()})
-            if len(self._sessions) > 1000:
-                self._sessions.clear()
-            form = form_of(read, batch)
-            self._sessions[key] = form, shared_session(records_graph(self._statistics, form, detailed))
-        return self._sessions[key]
+
+def _form(statistics: Sequence[Recorded], batch: Arrays) -> Form:
+    """Raises `ValueError` for shapes that do not fit, or are past a limit."""
+    for statistic in statistics:
+        statistic.inputs.require_bounded({name: each.shape for name, each in batch.items()})
+    return form_of(statistics, batch)
+
+
+@lru_cache(maxsize=64)
+def _opened(statistics: tuple[Recorded, ...], form: Form, detailed: Recorded | None) -> ort.InferenceSession:
+    return open_session(records_graph(statistics, form, detailed), CPU)
+
+
+def _refuse(form: Form, batch: Arrays, start: int = 0) -> None:
+    complain(form, batch, start)
+    raise RuntimeError("the update graph refused a batch in which no check finds a fault")

@@ -206,8 +206,8 @@ def _explain(error: RuntimeError, form: Form, batch: Arrays) -> None:
         ) from None
 
 
-def complain(form: Form, batch: Arrays) -> None:
-    """Raises for the first bad value, if there is one."""
+def complain(form: Form, batch: Arrays, start: int = 0) -> None:
+    """Raises for the first bad value, if there is one. The batch may be a piece, from sample `start` on."""
     for check, graph in check_graphs(form):
         good, values = shared_session(graph, seldom=True).run(None, batch)
         if not good.all():
@@ -216,7 +216,7 @@ def complain(form: Form, batch: Arrays) -> None:
             shown = ", ".join(
                 str(each).removesuffix(".0").replace("nan", "NaN") for each in np.ravel(held)[:60]
             )
-            complaint = check.complaint.replace("{}", f"[{shown}]" if np.ndim(held) else shown)
+            complaint = check.complaint.replace("{}", f"[{shown}]" if np.size(held) > 1 else shown)
             for axis, index in enumerate(place):
-                complaint = complaint.replace(f"{{{axis}}}", str(index))
+                complaint = complaint.replace(f"{{{axis}}}", str(index + start * (axis == 0)))
             raise ValueError(complaint) from None

@@ -88,6 +88,8 @@ def graph(
             "detection has a loop and sizes that depend on the values, so it has no npu profile, and it "
             "takes no weights. Leave those options out, and run the graph on the CPU beside the model"
         )
+    if any(port.dtype == "object" for port in ports):
+        raise ValueError("masks are turned into run lengths in Python, so only boxes and keypoints export")
     if capacity is not None and not records:
         raise ValueError("capacity is for detection. These metrics have a state of a fixed size")
     reals = {"preds": dtype, "target": target_dtype or dtype}

@@ -13,11 +13,18 @@ from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.metrics import resampling
 from graphmetrics.metrics.figures import Figure
 from graphmetrics.metrics.metric import Metric, log
-from graphmetrics.options import numbers, one_of, whole_number
+from graphmetrics.options import number, numbers, one_of, whole_number
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.session import shared_session
+from graphmetrics.statistics.instances import (
+    COCO_SIGMAS,
+    MASK_PORTS,
+    KeypointInputs,
+    MaskInputs,
+    keypoint_ports,
+)
 from graphmetrics.statistics.matches import RANGES_OF_AREAS, MatchRecords
-from graphmetrics.statistics.objects import BOX_PORTS, Objects
+from graphmetrics.statistics.objects import BOX_PORTS, ObjectInputs
 from graphmetrics.statistics.programs import Held
 from graphmetrics.statistics.ranking import Mean, RankedRecords
 from graphmetrics.statistics.records import OVERFLOW
@@ -42,6 +49,8 @@ class MeanAveragePrecision(Metric):
         extended_summary: Adds `classes`, `precision` `[thresholds, recalls, classes, areas]` and `recall`
             `[thresholds, classes, areas, limits]`.
         average: "micro" takes all objects for one class.
+        sigmas: How far off each keypoint may be, as a share of the object's size; by default COCO's 17.
+        area_factor: For keypoints, a truth with no `area` has that of its box times this.
         classes: Names. Labels are then indices into them; otherwise, any whole numbers from 0.
     """
 
@@ -53,12 +62,14 @@ class MeanAveragePrecision(Metric):
     class_metrics: bool = False
     extended_summary: bool = False
     average: str = "macro"
+    sigmas: Sequence[float] | None = None
+    area_factor: float = 1
 
     value_range: ClassVar[tuple[float, float]] = 0, 1
 
     def _configure(self) -> MatchRecords:
         one_of("box_format", self.box_format, "xyxy", "xywh", "cxcywh")
-        one_of("iou_type", self.iou_type, "bbox")
+        one_of("iou_type", self.iou_type, "bbox", "segm", "keypoints")
         one_of("average", self.average, "macro", "micro")
         if self.average == "micro" and self.class_metrics:
             raise ValueError("average='micro' has no classes. For class_metrics too, collect two metrics")
@@ -67,22 +78,34 @@ class MeanAveragePrecision(Metric):
         )
         self.recalls = _grid("rec_thresholds", self.rec_thresholds, np.linspace(0, 1, 101), _MOST_RECALLS)
         limits = self.max_detection_thresholds
-        for limit in limits if isinstance(limits, list) else [] if limits is None else [limits]:
-            whole_number("each of max_detection_thresholds", limit, 1, 2**31)
-        self.limits = tuple(
-            map(int, _grid("max_detection_thresholds", limits, [1, 10, 100], _MOST_LIMITS, 2**31))
-        )
-        inputs = Objects(
-            ports=BOX_PORTS,
-            box_format=self.box_format,
-            limit=self.limits[-1],
-            count=len(self.classes) if self.classes else None,
+        if limits is None:
+            limits = [20] if self.iou_type == "keypoints" else [1, 10, 100]
+        for limit in limits if isinstance(limits, list) else [limits]:
+            whole_number("each of max_detection_thresholds", limit, 1, 2**30)
+        self.limits = tuple(map(int, _grid("max_detection_thresholds", limits, (), _MOST_LIMITS, 2**30)))
+        inputs = self._inputs(
+            box_format=self.box_format, limit=self.limits[-1], count=len(self.classes or ()) or None
         )
         self.matches = MatchRecords(
             inputs, thresholds=thresholds, limit=inputs.limit, by_class=self.average == "macro"
         )
         self._by_image: resampling.ByImage | None = None
         return self.matches
+
+    def _inputs(self, **shared: Any) -> ObjectInputs:
+        if self.iou_type == "keypoints":
+            sigmas = numbers(
+                "sigmas", COCO_SIGMAS.tolist() if self.sigmas is None else self.sigmas, 1e-9, 1e9
+            )
+            factor = number("area_factor", self.area_factor, 1e-9, 1e9)
+            return KeypointInputs(
+                ports=keypoint_ports(len(sigmas)), sigmas=sigmas, area_factor=factor, **shared
+            )
+        if self.sigmas is not None or self.area_factor != 1:
+            raise ValueError('sigmas and area_factor are for iou_type="keypoints"')
+        if self.iou_type == "segm":
+            return MaskInputs(ports=MASK_PORTS, **shared)
+        return ObjectInputs(ports=BOX_PORTS, **shared)
 
     @property
     def areas(self) -> list[int]:
@@ -99,8 +122,8 @@ class MeanAveragePrecision(Metric):
             "map": Mean(0, every),
             **{f"map_{n}": Mean(0, found) for n, found in at.items()},
             **{f"map_{name}": Mean(area, every) for name, area in sizes.items()},
-            **{f"mar_{n}": Mean(0, found, last) for n, found in at.items() if self.iou_type == "keypoints"},
             **{f"mar_{limit}": Mean(0, every, limit) for limit in self.limits},
+            **{f"mar_{n}": Mean(0, found, last) for n, found in at.items() if self.iou_type == "keypoints"},
             **{f"mar_{name}": Mean(area, every, last) for name, area in sizes.items()},
         }
 

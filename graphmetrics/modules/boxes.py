@@ -82,6 +82,20 @@ class OrPadding(Step):
         return unflatten(good, labels) | (labels < 0)
 
 
+class OrAbsent(Step):
+    example = "b[N] f64[N,4]"
+
+    def forward(self, good: Tensor, boxes: Tensor) -> Tensor:
+        return good | ((boxes == boxes).float().sum(1) == 0)
+
+
+class Either(Step):
+    example = "b[N] b[N]"
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        return first | second
+
+
 class Measured(NamedTuple):
     area: Tensor
     good: Tensor

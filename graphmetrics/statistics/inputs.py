@@ -1,7 +1,8 @@
 """What a statistic takes: named ports, their padding, and what their shapes and values must be."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 Dims = tuple[int, ...]
@@ -16,10 +17,11 @@ class InputPort:
 
     Attributes:
         name: An argument of `update`, "preds" or "target"; or one of its keys, as in "preds.boxes".
-        shape: That of one sample. A name is a free size: equal wherever it stands, and padded.
+        shape: That of one sample. Its first may be a name, a free size: equal wherever it stands, and padded.
         padding: What fills a free size, and an `optional` port that is not given.
         classes: Makes the values whole numbers below this, or else the padding of a free size.
         range: The least and the greatest value of a floating port.
+        hint: Follows a complaint about its shape.
     """
 
     name: str
@@ -29,6 +31,18 @@ class InputPort:
     classes: int | None = None
     range: tuple[float, float] | None = None
     optional: bool = False
+    hint: str = ""
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    @cached_property
+    def side(self) -> str:
+        return self.name.partition(".")[0]
+
+    @cached_property
+    def key(self) -> str:
+        return self.name.partition(".")[2]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,12 +57,16 @@ class Inputs:
     def require_bounded(self, shapes: Mapping[str, Dims]) -> None:
         """Raises `ValueError` for sizes past a limit."""
 
+    def decoded(self, piece: dict[str, Any], start: int) -> dict[str, Any]:
+        """What a graph gets for the samples from `start` on. Ports of objects become numbers here."""
+        return piece
+
     def layout(self, shapes: Mapping[str, Dims]) -> Any:
         """What a graph needs to know of a batch's shapes, or None. Raises `ValueError` if they do not fit."""
         free_sizes(self.ports, shapes)
 
 
-def free_sizes(ports: Iterable[InputPort], shapes: Mapping[str, Dims]) -> dict[str, int]:
+def free_sizes(ports: Sequence[InputPort], shapes: Mapping[str, Dims]) -> dict[str, int]:
     """The size of each named axis, and of "batch", in the ports that have a shape."""
     wanted = {port.name: ("batch", *port.shape) for port in ports if port.name in shapes}
     sizes: dict[str, int] = {}
@@ -61,6 +79,7 @@ def free_sizes(ports: Iterable[InputPort], shapes: Mapping[str, Dims]) -> dict[s
         given = " and ".join(f"{name} of shape {shown(shapes[name])}" for name in wanted)
         raise ValueError(
             f"{given} do not fit this metric: expected {' and '.join(map(shown, filled.values()))}"
+            + "".join({f". {port.hint}" for port in ports if port.hint})
         )
     return sizes
 

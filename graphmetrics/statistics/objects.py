@@ -26,7 +26,9 @@ class ObjectBatch(Screened):
     A subclass reads the objects' shapes, gives their `areas`, and tells how alike two are.
     """
 
-    def __init__(self, graph: Graph, inputs: "Objects", layout: bool, feed: Feed, given: Mapping[str, Value]):
+    def __init__(
+        self, graph: Graph, inputs: "ObjectInputs", layout: bool, feed: Feed, given: Mapping[str, Value]
+    ):
         super().__init__(graph, feed)
         if feed.weight:
             raise ValueError("detections take no sample_weight")
@@ -137,7 +139,7 @@ class BoxBatch(ObjectBatch):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Objects(Inputs):
+class ObjectInputs(Inputs):
     """`limit` is the most detections of one class that count in an image, and `count` that of the classes."""
 
     box_format: str

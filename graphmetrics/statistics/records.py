@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial, reduce
+from functools import partial, reduce
 from typing import Any, ClassVar
 
 from graphmetrics.graphs.link import Graph
@@ -43,7 +43,6 @@ class Recorded(LinkedStatistic):
         return columns | dict.fromkeys((SAMPLES, OVERFLOW), Slot((1,), "integers"))
 
 
-@lru_cache(maxsize=64)
 def records_graph(statistics: tuple[Recorded, ...], form: Form, detailed: Recorded | None) -> bytes:
     """The verdict on a batch, its records as `<index>.<column>`, and the details of one statistic."""
     batches = form.link(graph := Graph()).batches

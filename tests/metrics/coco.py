@@ -44,7 +44,15 @@ def padded(samples):
             batch[key] = np.array([each[key] for each in samples])
             continue
         first = np.asarray(samples[0][key])
-        fill = -1 if key == "labels" else np.nan if first.dtype.kind == "f" else 7
+        fill = (
+            None
+            if first.dtype == object
+            else -1
+            if key == "labels"
+            else np.nan
+            if first.dtype.kind == "f"
+            else 7
+        )
         batch[key] = np.full((len(samples), most, *first.shape[1:]), fill, first.dtype)
         for row, each in zip(batch[key], samples, strict=True):
             row[: len(each[key])] = each[key]

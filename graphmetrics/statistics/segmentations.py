@@ -1,0 +1,188 @@
+"""Masks in any of their forms, as run lengths: arrays, COCO's run lengths compressed or not, and polygons.
+
+Pixels are counted down the columns. A mask is pairs of runs, background and then foreground.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+MOST_PIXELS = 2**31 - 1
+
+
+class BadMask(ValueError):
+    """Its arguments are the mask's index and what is wrong with it."""
+
+
+class Runs(NamedTuple):
+    """`pairs` is int32 `[spans, 2]`, and each mask has `counts` of them."""
+
+    pairs: Array
+    counts: Array
+
+
+def size_of(mask: Any) -> Sequence[int]:
+    """Its height and width; zeros for polygons, and for what is no mask."""
+    size = mask.get("size") if isinstance(mask, Mapping) else getattr(mask, "shape", None)
+    return size if isinstance(size, list | tuple | np.ndarray) and len(size) == 2 else (0, 0)
+
+
+def run_lengths(masks: Sequence[Any], sizes: Array) -> tuple[Array, Array, Array]:
+    """All pairs of runs between two rows of zeros; and each mask's first row, and its count of them."""
+    forms: dict[Callable[[list[Any], Array], Runs], tuple[list[int], list[Any]]] = {}
+    for index, mask in enumerate(masks):
+        if isinstance(mask, Mapping):
+            mask = mask.get("counts")
+            read = _compressed if isinstance(mask, str | bytes) else _listed
+        else:
+            read = _polygons if isinstance(mask, list | tuple) else _pixels
+        indices, own = forms.setdefault(read, ([], []))
+        indices.append(index)
+        own.append(mask)
+    parts, first, counts = [np.zeros((1, 2), np.int32)], np.zeros(len(masks), int), np.zeros(len(masks), int)
+    for read, (indices, own) in forms.items():
+        found = _blaming(read, own, sizes[indices], indices)
+        first[indices], counts[indices] = sum(map(len, parts)) + _starts(found.counts), found.counts
+        parts.append(found.pairs)
+    return np.concatenate([*parts, parts[0]]), first, counts
+
+
+def _blaming(
+    read: Callable[[list[Any], Array], Runs], masks: list[Any], sizes: Array, indices: list[int]
+) -> Runs:
+    """Masks are read many at a time. After a failure, halving them finds the one to name."""
+    try:
+        if not ((sizes > 0).all() and (sizes.prod(1, float) <= MOST_PIXELS).all()):
+            raise ValueError(
+                f"it needs a height and width of up to {MOST_PIXELS:,} pixels, its own or the target's size"
+            )
+        return read(masks, sizes)
+    except (ValueError, TypeError, OverflowError) as error:
+        for half in (slice(len(masks) // 2), slice(len(masks) // 2, None)) if len(masks) > 1 else ():
+            _blaming(read, masks[half], sizes[half], indices[half])
+        raise BadMask(indices[0], str(error)) from None
+
+
+def _starts(counts: Array) -> Array:
+    return np.cumsum(counts) - counts  # type: ignore[no-any-return]
+
+
+def _paired(numbers: Array, lengths: Array) -> Runs:
+    """A 0 follows each mask's odd last run."""
+    odd = np.cumsum(lengths)[lengths % 2 == 1]
+    return Runs(np.insert(numbers, odd, 0).reshape(-1, 2), (lengths + 1) // 2)
+
+
+def _whole(runs: Runs, sizes: Array) -> Runs:
+    totals = np.add.reduceat(runs.pairs.reshape(-1), 2 * _starts(runs.counts), dtype=np.int64)
+    if runs.pairs.min() < 0 or (totals != sizes.prod(1)).any():
+        raise ValueError("its run lengths do not add up to its height times its width")
+    return runs
+
+
+def _listed(masks: list[Any], sizes: Array) -> Runs:
+    if not all(mask is not None and len(mask) for mask in masks):
+        raise ValueError("it has no counts")
+    given = np.array(list(chain.from_iterable(masks)), float)
+    if not (np.clip(given, 0, MOST_PIXELS).round() == given).all():
+        raise ValueError("its counts must be whole numbers, and not negative")
+    return _whole(_paired(given.astype(np.int32), np.array([len(mask) for mask in masks])), sizes)
+
+
+def _compressed(masks: list[Any], sizes: Array) -> Runs:
+    """A number is five bits a character from "0", lowest first. The bit 32 says that more follow."""
+    texts = [mask.encode() if isinstance(mask, str) else mask for mask in masks]
+    codes, ends = np.frombuffer(b"".join(texts), np.uint8) - 48, np.cumsum(list(map(len, texts)))
+    if not all(texts) or codes.max() > 63 or codes[ends - 1].max() > 31:
+        raise ValueError("its counts are not in COCO's compressed form")
+    last = codes < 32
+    numbers = ((codes[last] << 3).view(np.int8) >> 3).astype(np.int32)  # the last character has the sign
+    more = np.flatnonzero(~last)
+    at = more[last[more + 1]]
+    index = at - np.flatnonzero(last[more + 1])
+    for _ in range(7):
+        numbers[index] = numbers[index] << 5 | codes[at] & 31
+        goes_on = ~last[at - 1]
+        at, index = at[goes_on] - 1, index[goes_on]
+    lengths = np.diff(ends - np.searchsorted(more, ends), prepend=0)
+    # From the fourth on, a number is the difference from the one two places before it.
+    pairs, counts = _paired(numbers, lengths)
+    first = _starts(counts)
+    pairs[first[counts > 1] + 1, 0] -= pairs[first[counts > 1], 0]
+    pairs[first[1:]] -= np.add.reduceat(pairs, first, dtype=np.int32)[:-1]
+    np.cumsum(pairs, 0, out=pairs)
+    pairs[(first + counts - 1)[lengths % 2 == 1], 1] = 0
+    return _whole(Runs(pairs, counts), sizes)
+
+
+def _pixels(masks: list[Any], sizes: Array) -> Runs:
+    found = []
+    for mask in masks:
+        if np.ndim(mask) != 2:
+            raise ValueError("it must be an array [height, width], COCO's run lengths, or a list of polygons")
+        if mask.dtype.kind == "f" and not ((mask == 0) | (mask == 1)).all():
+            raise ValueError("it holds other values than 0 and 1. Compare a mask of scores with a threshold")
+        mask, (height, width) = mask.astype(bool, copy=False), mask.shape
+        rows, columns = np.divmod(np.flatnonzero(mask[1:] != mask[:-1]), width)
+        ends = np.flatnonzero(mask[0]) * height, (np.flatnonzero(mask[-1]) + 1) * height
+        edges = np.sort(np.concatenate([[0], columns * height + rows + 1, *ends]))
+        found.append(np.diff(edges).astype(np.int32))
+    return Runs(np.concatenate(found).reshape(-1, 2), np.array([len(each) // 2 for each in found]))
+
+
+def _polygons(masks: list[Any], sizes: Array) -> Runs:
+    """Each mask is the union of its polygons, with the very pixels that pycocotools gives them."""
+    polygons = list(chain.from_iterable(masks))
+    if not all(masks) or not all(np.iterable(each) and len(each) and len(each) % 2 == 0 for each in polygons):
+        raise ValueError("it must be a list of polygons, each a list x, y, x, y, ...")
+    points = np.array(list(chain.from_iterable(polygons)), float)
+    if points.ndim != 1 or not (np.abs(points) < 1e8).all():
+        raise ValueError("its polygons must hold finite coordinates, in pixels")
+    owners = np.repeat(np.arange(len(masks)), list(map(len, masks)))
+    corners = np.array([len(each) // 2 for each in polygons])
+    polygon = np.repeat(np.arange(len(polygons)), corners)
+    edge, position = _crossings(points.reshape(-1, 2), corners, sizes[owners[polygon]])
+    # Down each column, a polygon's crossings are where it starts and ends in turn.
+    keys = np.sort(polygon[edge] << 32 | position)
+    spans = (owners[keys >> 32] << 32 | keys & 2**32 - 1).reshape(-1, 2)
+    spans = spans[np.argsort(spans[:, 0], kind="stable")]
+    edges = np.maximum.accumulate(spans.reshape(-1))
+    before = np.maximum(np.append(0, edges[:-1]), edges >> 32 << 32)[: len(edges)]
+    return Runs(
+        (edges - before).astype(np.int32).reshape(-1, 2), np.bincount(spans[:, 0] >> 32, minlength=len(masks))
+    )
+
+
+def _crossings(points: Array, corners: Array, sizes: Array) -> tuple[Array, Array]:
+    """Where the edges cross the middles of the columns: each crossing's edge, and its pixel.
+
+    pycocotools walks along an edge on a grid five times as fine, a step at a time along its longer axis.
+    """
+    start, following = (points * 5 + 0.5).astype(np.int64), np.arange(1, len(points) + 1)
+    following[np.cumsum(corners) - 1] = _starts(corners)
+    end = start[following]
+    steep = np.abs(end - start).argmax(1) == 1
+    flipped = np.where(steep, start[:, 1] > end[:, 1], start[:, 0] > end[:, 0])[:, None]
+    (x, y), (to_x, to_y) = np.where(flipped, end, start).T, np.where(flipped, start, end).T
+    slope = np.where(steep, to_x - x, to_y - y) / np.maximum(np.where(steep, to_y - y, to_x - x), 1)
+    first, last = (np.clip((each(x, to_x) + 2) // 5, 0, sizes[:, 1]) for each in (np.minimum, np.maximum))
+    edges, positions = [], []
+    for is_steep in False, True:
+        counts = (last - first) * (steep == is_steep)
+        edge = np.repeat(np.arange(len(points)), counts)
+        column = np.arange(len(edge)) + (first - _starts(counts))[edge]
+        middle, x0, y0, rate, height = column * 5 + 2, x[edge], y[edge], slope[edge], sizes[edge, 0]
+        if is_steep:  # the last step on this side of the middle, which rounding may move by one
+            step = np.floor((middle + 0.5 - x0) / rate)
+            stays = ((np.floor(x0 + rate * each + 0.5) > middle) == (rate < 0) for each in (step, step + 1))
+            top = y0 + step - 1 + next(stays) + next(stays)
+        else:
+            top = y0 + rate * (middle - x0 + (rate < 0)) + 0.5
+        edges.append(edge)
+        positions.append(column * height + np.clip((top.astype(np.int64) + 2) // 5, 0, height))
+    return np.concatenate(edges), np.concatenate(positions)
