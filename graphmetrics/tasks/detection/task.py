@@ -13,7 +13,7 @@ from graphmetrics.graphs import KINDS
 from graphmetrics.metrics.catalogue import from_config
 from graphmetrics.metrics.collection import MetricCollection
 from graphmetrics.metrics.figures import Figure
-from graphmetrics.metrics.metric import Metric
+from graphmetrics.metrics.metric import Measure, Metric
 from graphmetrics.metrics.rows import FN, TP, RowCounter
 from graphmetrics.runtime.session import Device
 from graphmetrics.tasks.binding import Binding
@@ -23,7 +23,7 @@ from graphmetrics.tasks.detection.rows import (
     IGNORED,
     RATIOS,
     THRESHOLDS,
-    Matches,
+    Matching,
     at_best_threshold,
     by_class,
     in_words,
@@ -97,19 +97,26 @@ class Detection(Task):
     def metric_options(self) -> Json:
         most = self.max_detections
         limits = most and [each for each in (1, 10) if each < most and self.iou_type != "keypoints"] + [most]
-        return {"iou_type": self.iou_type, "classes": self.classes or None, "max_detection_thresholds": limits}
+        return {
+            "iou_type": self.iou_type,
+            "classes": self.classes or None,
+            "max_detection_thresholds": limits,
+        }
 
     def fed(self, key: str, metric: Metric) -> Metric:
         if getattr(metric, "iou_type", None) != self.iou_type:
             raise ValueError(f"the metric {key} does not score detections by {self.iou_type}; see --iou-type")
         if metric.classes not in (None, self.classes):
             raise ValueError(f"the metric {key} has other classes than the labels; leave its classes out")
-        return replace(metric, box_format="xywh")  # type: ignore[call-arg]
+        return replace(metric, box_format="xywh", classes=self.classes)  # type: ignore[call-arg]
+
+    def fit(self, metrics: Measure, side: int) -> None:
+        metrics.adopt(names=self.classes)
 
     # A row for each image.
 
     def counter(self, side: int, suite: Suite) -> RowCounter | None:
-        return suite and RowCounter(suite, None, details=True)
+        return None if suite is None else RowCounter(suite, None, details=True)
 
     def ports(self, side: int, suite: Suite, preds: Array, target: Target) -> Iterator[tuple[Any, Any]]:
         if target.labels is not None:
@@ -132,7 +139,7 @@ class Detection(Task):
         metrics = from_config([self.closeness()[_ALIKE]])
         return metrics, RowCounter(metrics, None, details=True)
 
-    def _match(self, detections: Array, truths: Array, target: Target) -> Matches:
+    def _match(self, detections: Array, truths: Array, target: Target) -> Matching:
         """With no metric to count it."""
         metrics, counter = self._scratch
         found = counter.update(_keyed(detections), _keyed(truths, target.samples))
@@ -146,10 +153,10 @@ class Detection(Task):
             pseudo = self._as_truths(preds[0])
             self._count_classes(rows, _ALIKE, pseudo["labels"], pseudo["labels"] >= 0)
             if suite is None:
-                now = self._match(preds[1], pseudo, target)
-                lost, added = now.missed(least), now.false(least)
+                own = self._match(preds[1], pseudo, target)
+                lost, added = own.missed(least), own.false(least)
                 rows.totals["changed"] = np.array([np.count_nonzero(lost.any(1) | added.any(1))])
-                rows.lists["worse"] = self._ranking(now, lost.sum(1) + added.sum(1), lost=lost, added=added)
+                rows.lists["worse"] = self._ranking(own, lost.sum(1) + added.sum(1), lost=lost, added=added)
         if suite is None or target.labels is None:
             return rows
         key, metric = next(iter(suite.members.items()))
@@ -181,15 +188,18 @@ class Detection(Task):
         if self.classes:
             rows.totals[block], rows.totals[f"{block}.holders"] = by_class(labels, counted, len(self.classes))
 
-    def _ranking(self, matches: Matches, sizes: Array, **marked: Array) -> Ranking:
+    def _ranking(self, matches: Matching, sizes: Array, **marked: Array) -> Ranking:
         """The first of `marked` are the truths to draw. "false" and "added" mark detections."""
         missed = next(iter(marked.values()))
         labels = {
-            what: (matches.detections if what in ("false", "added") else matches.truths)["labels"] for what in marked
+            what: (matches.detections if what in ("false", "added") else matches.truths)["labels"]
+            for what in marked
         }
 
         def describe(row: int) -> Json:
-            words = {what: in_words(labels[what][row][each[row]], self._name) for what, each in marked.items()}
+            words = {
+                what: in_words(labels[what][row][each[row]], self._name) for what, each in marked.items()
+            }
             return words | {"boxes": matches.boxes(row, self._confident, missed, self._name)}
 
         def classes(rows: Array) -> Array:
@@ -225,7 +235,9 @@ class Detection(Task):
 
     def class_estimators(self, suite: Suite) -> Estimators:
         members = [*suite.members.items()][:1] if suite else ()
-        return [self._resampler(key, each) for key, each in members if getattr(each, "average", "") == "macro"]
+        return [
+            self._resampler(key, each) for key, each in members if getattr(each, "average", "") == "macro"
+        ]
 
     def _resampler(self, key: str, metric: Any) -> Resampler:
         names = dict(zip(metric.means, (figure.name for figure in metric.figures(key)), strict=True))
@@ -238,21 +250,15 @@ class Detection(Task):
     def _resampled(self, names: dict[str, str], metric: Any, *weighting: Array) -> Resampled:
         found = metric.resampled(*weighting)
 
-        def spread(values: Array, absent: float) -> Array:
-            """Over all classes, of which a metric without names knows only those that occur."""
-            every = np.full((*values.shape[:-1], len(self.classes)), absent)
-            every[..., found["classes"]] = values
-            return every
-
         whole = {name: np.append(found["exact"][own], found[own][1:]) for own, name in names.items()}
         if not self.classes or metric.average != "macro":
             return Resampled(whole, {}, found["objects"])
         each = {
-            names[own]: spread(np.vstack([found["exact"][key], found[key][1:]]), np.nan)
+            names[own]: np.vstack([found["exact"][key], found[key][1:]])
             for own in _BY_CLASS
             if own in names and (key := f"{own}_per_class")
         }
-        return Resampled(whole, each, spread(found["objects"], 0))
+        return Resampled(whole, each, found["objects"])
 
     @property
     def lists(self) -> tuple[str, ...]:
@@ -283,7 +289,9 @@ class Detection(Task):
         return {"objects": {key: totals.count(key) for key in ("lost", "gained")} | {"from": self._confident}}
 
     def class_rows(self, totals: Totals, block: str, enough: int) -> dict[int, Json]:
-        counts = zip(self.classes, totals.sums[block].tolist(), totals.sums[f"{block}.holders"].tolist(), strict=True)
+        counts = zip(
+            self.classes, totals.sums[block].tolist(), totals.sums[f"{block}.holders"].tolist(), strict=True
+        )
         return {
             at: {"name": name, "support": support, "samples": images, "low_support": images < enough}
             for at, (name, support, images) in enumerate(counts)
@@ -306,9 +314,18 @@ class Detection(Task):
         asked = self.labelling["detections"][side]["min_score"] or 0
         if self.threshold is None and not above[0]:
             yield "There are no detections at all. Check the preprocessing, --head and --min-score."
-        elif report["counted"] >= 10 and report["correct"] < 0.02 * report["counted"] and self.threshold is None:
+        elif (
+            report["counted"] >= 10
+            and report["correct"] < 0.02 * report["counted"]
+            and self.threshold is None
+        ):
             yield "Hardly any object is found. Check the preprocessing, the classes' order and --head."
-        elif self.threshold is None and above[0] >= 100 and max(0.1, asked + 0.01) <= lowest <= 1 and not cautions:
+        elif (
+            self.threshold is None
+            and above[0] >= 100
+            and max(0.1, asked + 0.01) <= lowest <= 1
+            and not cautions
+        ):
             yield (
                 f"No score is below {lowest:g}, so the detections seem to have been cut there, which lowers "
                 "AP. Published figures keep them down to 0.001."
@@ -327,18 +344,31 @@ class Detection(Task):
         found["size scored at"] = "the image's", "boxes go back through the transform that the image took"
         found["threshold"] = f"{self._confident:g}", "given"
         if self.threshold is None and not self.labelled:
-            found["threshold"] = f"{CONFIDENT:g}", "the baseline's detections from there up stand for the labels"
+            found["threshold"] = (
+                f"{CONFIDENT:g}",
+                "the baseline's detections from there up stand for the labels",
+            )
         elif self.threshold is None:
             why = f"for precision, recall and the mistakes; images are listed and drawn at {CONFIDENT:g}"
             found["threshold"] = "that of the best F1", why
         return found
 
 
+def of_saved_metric(key: str, metric: Any, fields: Json) -> tuple[Detection, Rows]:
+    state = metric.snapshot()
+    ids = np.union1d(state["truths.image"], state["detections.image"])
+    found = metric.resampled(ids, np.zeros_like(ids), np.ones((1, 1)))
+    names = metric.classes or [*map(str, found["classes"])]
+    totals = {f"0.{key}": found["objects"], f"0.{key}.holders": found["images"]}
+    task = Detection("detection", **fields, classes=names, iou_type=metric.iou_type)
+    return task, Rows(totals=totals, keys=ids)
+
+
 def _keyed(*arrays: Array | None) -> dict[str, Array]:
     return {key: each[key] for each in arrays if each is not None for key in each.dtype.names or ()}
 
 
-def _matches(detections: Array, truths: Array, found: Arrays) -> Matches:
+def _matches(detections: Array, truths: Array, found: Arrays) -> Matching:
     """The metric pads a batch with no objects to one."""
     kinds, scores = found["kinds"], found["matched_scores"]
-    return Matches(detections, truths, kinds[:, : detections.shape[1]], scores[:, : truths.shape[1]])
+    return Matching(detections, truths, kinds[:, : detections.shape[1]], scores[:, : truths.shape[1]])
