@@ -5,7 +5,7 @@ import warnings
 
 import click
 
-NAMES = "update", "goals", "catalogue", "attached", "evaluation"
+NAMES = "update", "goals", "catalogue", "attached", "evaluation", "detection"
 
 
 @click.command()

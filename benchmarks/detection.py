@@ -1,6 +1,29 @@
-"""COCO's evaluation from arrays, against the Rust evaluators: `python -m benchmarks detection`."""
+"""COCO's evaluation from arrays, against the Rust evaluators: `python -m benchmarks detection`.
+
+It times those of them that are installed: `pip install hotcoco ultrafast-pycocotools`.
+"""
+
+import gc
+import os
+import sys
+import time
+from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
 
 import numpy as np
+from pycocotools import mask as coco_mask
+
+import graphmetrics as gm
+from benchmarks.timing import duration, heading, row
+from graphmetrics.metrics import contract
+from graphmetrics.runtime.session import CPU, open_session
+
+PEERS = "hotcoco", "ultrafast_pycocotools"
 
 
 def workload(rng, images, classes, truths, detections=100):
@@ -33,3 +56,152 @@ def workload(rng, images, classes, truths, detections=100):
     }
     target["labels"][np.arange(counts.max()) >= counts[:, None]] = -1
     return preds, target | {"image_id": np.arange(images)}
+
+
+def with_masks(side):
+    """The ellipse within each box, as COCO's compressed run lengths."""
+    angles = np.linspace(0, 2 * np.pi, 12, endpoint=False)
+    unit, masks = (np.stack([np.cos(angles), np.sin(angles)], 1) + 1) / 2, []
+    for boxes in side["boxes"]:
+        outlines = (boxes[:, None, :2] + unit * boxes[:, None, 2:]).reshape(len(boxes), -1)
+        masks.append(coco_mask.frPyObjects(outlines.tolist(), 480, 640))
+    return {key: each for key, each in side.items() if key != "boxes"} | {"masks": np.array(masks, object)}
+
+
+def as_coco(preds, target):
+    """The same as the peers take it: images, categories, annotations, and results."""
+    count = len(preds["labels"])
+    images = [{"id": n, "height": 480, "width": 640} for n in range(count)]
+    categories = [{"id": n, "name": str(n)} for n in range(preds["labels"].max() + 1)]
+    key, shapes = ("segmentation", "masks") if "masks" in preds else ("bbox", "boxes")
+
+    def entries(side, **keys):
+        present = side["labels"] >= 0
+        columns = {name: side[own][present].tolist() for name, own in {key: shapes, **keys}.items()}
+        columns["image_id"] = present.nonzero()[0].tolist()
+        return [dict(zip(columns, each, strict=True)) for each in zip(*columns.values(), strict=True)]
+
+    truths = entries(target, category_id="labels", iscrowd="iscrowd", area="area")
+    truths = [each | {"id": n + 1} for n, each in enumerate(truths)]
+    results = entries(preds, category_id="labels", score="scores")
+    rows = [[e["image_id"], *e["bbox"], e["score"], e["category_id"]] for e in results if "bbox" in e]
+    return images, categories, truths, np.array(rows) if rows else results
+
+
+def ours(batches, iou_type):
+    metric = gm.MeanAveragePrecision(box_format="xywh", iou_type=iou_type, threads=1)
+    for batch in batches:
+        metric.update(*batch)
+    return metric.compute()["map"]
+
+
+def _summarized(evaluation):
+    evaluation.accumulate()
+    evaluation.summarize()
+    return evaluation.stats[0]
+
+
+def whole(library, iou_type, images, categories, truths, results):
+    if isinstance(results, list):  # they write into the entries
+        results = list(map(dict, results))
+    loaded = library.COCO({"images": images, "categories": categories, "annotations": truths})
+    evaluation = library.COCOeval(loaded, loaded.loadRes(results), iou_type)
+    evaluation.evaluate()
+    return _summarized(evaluation)
+
+
+def streamed(library, categories, batches):
+    stream = library.StreamingEval(categories)
+    for batch in batches:
+        stream.update(*batch)
+    return _summarized(stream.finalize())
+
+
+def listed(side):
+    """torchmetrics' form: a dict for each image, without padding."""
+    return [
+        {key: each[n][labels >= 0] if each.ndim > 1 else each[n] for key, each in side.items()}
+        for n, labels in enumerate(side["labels"])
+    ]
+
+
+def compared(name, calls):
+    """The least CPU time of five turns each. All must give the same AP."""
+    times, values = dict.fromkeys(calls, np.inf), []
+    for _ in range(5):
+        for key, call in calls.items():
+            gc.collect()
+            with quiet():
+                start = time.process_time()
+                values.append(call())
+                times[key] = min(times[key], time.process_time() - start)
+    assert np.ptp(values) < 1e-12, values
+    peers = [times.get(peer) for peer in PEERS]
+    leads = [f"{duration(each)} ({each / times['ours']:.1f}x)" if each else "" for each in peers]
+    row(name, duration(times["ours"]), *leads)
+
+
+@contextmanager
+def quiet():
+    """The peers print from Rust."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+        yield
+        sys.stdout.flush()
+    os.dup2(saved, 1)
+    os.close(saved)
+
+
+def frame(rng):
+    preds, target = workload(rng, 200, 80, 7, 300)
+    feeds = [
+        {
+            f"{side}.{key}": np.array([each], "f4" if each.dtype == float else None)
+            for side, own in zip(("preds", "target"), pair, strict=True)
+            for key, each in own.items()
+        }
+        for pair in zip(listed(preds), listed(target), strict=True)
+    ]
+    session = open_session(contract.graph(gm.MeanAveragePrecision(box_format="xywh")), CPU)
+    names, times = [port.name for port in session.get_outputs()], []
+    state = {p.name: np.zeros(p.shape, p.type[7:-1]) for p in session.get_inputs() if p.name[:6] == "state."}
+    for feed in feeds:
+        start = time.perf_counter()
+        results = dict(zip(names, session.run(names, feed | state), strict=True))
+        state = {name: results[f"next_{name}"] for name in state}
+        times.append(time.perf_counter() - start)
+    row("a frame of 300 detections in the exported graph", duration(np.median(times)), "", "")
+
+
+def main(seed=0, only=""):
+    os.environ["RAYON_NUM_THREADS"] = "1"
+    peers = {name: import_module(name) for name in PEERS if find_spec(name)}
+    rng = np.random.default_rng(seed)
+    heading("COCO's figures from arrays, one thread", "workload", "graphmetrics", *PEERS)
+    for name, sizes in {"val": (5000, 80, 7), "crowd": (500, 1, 60), "masks": (500, 80, 7)}.items():
+        if only not in name:
+            continue
+        data, iou_type = workload(rng, *sizes), "segm" if name == "masks" else "bbox"
+        data = list(map(with_masks, data)) if name == "masks" else data
+        images, categories, truths, results = as_coco(*data)
+        calls = {
+            key: partial(whole, library, iou_type, images, categories, truths, results)
+            for key, library in peers.items()
+        }
+        compared(name, {"ours": partial(ours, [data], iou_type), **calls})
+        if name == "val":
+            lists = list(map(listed, data))
+            compared("val, as lists of dicts", {"ours": partial(ours, [lists], iou_type), **calls})
+            own = {key: list(each) for key, each in groupby(truths, itemgetter("image_id"))}
+            theirs = [([images[n]], own.get(n, []), each) for n, each in enumerate(np.split(results, 5000))]
+            calls = (
+                {"hotcoco": partial(streamed, peers["hotcoco"], categories, theirs)}
+                if "hotcoco" in peers
+                else {}
+            )
+            singly = [([found], [wanted]) for found, wanted in zip(*lists, strict=True)]
+            compared("val, an image at a time", {"ours": partial(ours, singly, iou_type), **calls})
+    if only in "frame":
+        frame(rng)
