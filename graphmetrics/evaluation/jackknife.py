@@ -45,5 +45,7 @@ def _estimate(models: Sequence[Array], support: Array, random: "np.random.Genera
     right, wrong = half_samples(random, 2, _DRAWS, len(models), *ones)
     prior = (right * (1 - values[:-1]) - wrong * values[:-1]) / (support + right + wrong)
     bounds = central(values + noise + np.concatenate([prior, prior[:, -1:] - prior[:, :1]], 1), values)
-    bounds[:-1, ..., 0] -= _BIAS * halved.mean(0)[:-1].clip(0)
+    bias = _BIAS * halved.mean(0)
+    bounds[..., 0] -= bias.clip(0)
+    bounds[-1, ..., 1] -= bias[-1].clip(max=0)  # a change reads low where the baseline's bias is the greater
     return Estimate(values[:-1], bounds[:-1].clip(0, 1), bounds[-1].clip(-1, 1))

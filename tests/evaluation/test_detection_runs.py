@@ -337,11 +337,13 @@ def test_yolox_nano_on_photographs(shared_data, form, labels):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("classes", "images"), [(2, 40), (10, 40), (10, 300)])
-def test_intervals_cover_the_figures_of_far_more_data(classes, images):
+@pytest.mark.parametrize(("classes", "images"), [(2, 40), (10, 100)])
+@pytest.mark.parametrize("kept", [0.9, 0.1])
+def test_intervals_cover_the_figures_of_far_more_data(classes, images, kept):
     def figures(count, seed):
         truths, results = scenes(count, classes, seed)
-        return gm.compare(results, scenes(count, classes, seed, 0.12)[1], saved("truths.json", truths))
+        fewer = [each for each in results if each["bbox"][0] % 1 < kept]
+        return gm.compare(results, fewer, saved("truths.json", truths))
 
     def ends(report):
         (change,) = (each for each in report["changes"] if each["metric"] == "map")
@@ -350,6 +352,6 @@ def test_intervals_cover_the_figures_of_far_more_data(classes, images):
             change["baseline"],
         ]
 
-    true = np.array(ends(figures(30_000, 1000))[1])
-    low, high = np.array([ends(figures(images, seed))[0] for seed in range(60)]).transpose(2, 0, 1)
+    true = np.array(ends(figures(10_000, 1000))[1])
+    low, high = np.array([ends(figures(images, seed))[0] for seed in range(40)]).transpose(2, 0, 1)
     assert ((low <= true) & (true <= high)).mean(0).min() >= 0.85

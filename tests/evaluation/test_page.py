@@ -86,10 +86,9 @@ def test_after_back_the_controls_name_what_is_shown(browser, page, kind, width):
     if fresh["filter"]:
         browser.driver.find_element("css selector", ".filter").send_keys("99")
     chosen = browser.run(CHOSEN)
-    assert (
-        chosen["curves"] is None
-        or chosen["titles"][0] == f"ROC, class {chosen['curves']}" != fresh["titles"][0]
-    )
+    if chosen["curves"] is not None:
+        chart = fresh["titles"][0].partition(", class ")[0]
+        assert chosen["titles"][0] == f"{chart}, class {chosen['curves']}" != fresh["titles"][0]
     Path("elsewhere.html").write_text("<p>Elsewhere</p>")
     browser.open("elsewhere.html", width)
     browser.driver.back()
