@@ -6,12 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from graphmetrics.data.sheets import PackedCells
 from graphmetrics.data.spelling import commonest_spellings
 
 Array = NDArray[Any]
@@ -39,7 +41,10 @@ def is_text(values: "Array | Column") -> bool:
 
 
 def cells(values: Array) -> list[str]:
-    return [cell.decode() if isinstance(cell, bytes) else str(cell) for cell in values.ravel().tolist()]
+    found: list[Any] = values.ravel().tolist()
+    if set(map(type, found)) == {str}:
+        return found
+    return [cell.decode() if isinstance(cell, bytes) else str(cell) for cell in found]
 
 
 class Column(ABC):
@@ -55,7 +60,7 @@ class Column(ABC):
 
     @property
     def row_size(self) -> int:
-        return int(np.prod(self.shape[1:], dtype=object))
+        return prod(self.shape[1:])
 
     def first_rows(self) -> Array:
         """Enough to judge the column by, and the same for every shard."""
@@ -80,8 +85,12 @@ class Column(ABC):
             return digest([self.read(start, stop).tolist()])
         return digest(self.read(row, row + 1).tobytes() for row in probes(start, stop))
 
+    @cached_property
+    def distinct(self) -> set[str]:
+        return {cell for part in self.scan() for cell in cells(part)}
+
     def scan(self) -> Iterator[Array]:
-        rows = max(1, _SCAN_VALUES // max(1, self.row_size))
+        rows = max(1, (_SAMPLE_VALUES if is_text(self) else _SCAN_VALUES) // max(1, self.row_size))
         for start in range(0, len(self), rows):
             yield self.read(start, min(start + rows, len(self)))
 
@@ -96,25 +105,54 @@ class Values(Column):
     def read(self, start: int, stop: int) -> Array:
         return self.values[start:stop]
 
-    def reordered(self, rows: Sequence[int]) -> Column:
-        other = copy.copy(self)
-        other.values = self.values[rows]
-        other.shape = other.values.shape
-        return other
 
+class Text(Column):
+    """Cells of a manifest, or names of folders, row by row. Its `table` shows how it writes numbers."""
 
-class Text(Values):
-    """Cells of a manifest, or names of folders. Its `table` shows how it writes numbers."""
-
-    def __init__(self, source: str, cells: Any, table: Sequence["Text"] = (), separator: str = "") -> None:
-        super().__init__(source, np.array(cells, object))
+    def __init__(
+        self,
+        source: str,
+        cells: Iterable[str],
+        table: Sequence["Text"] = (),
+        separator: str = "",
+        width: int = 1,
+    ) -> None:
+        self.cells = cells if isinstance(cells, PackedCells) else PackedCells(cells)
+        super().__init__(source, (len(self.cells) // width, width)[: 1 + (width > 1)], np.dtype(object))
         self.table, self.separator = table, separator
 
+    def read(self, start: int, stop: int) -> Array:
+        found = self.cells.between(start * self.row_size, stop * self.row_size)
+        return np.fromiter(found, object, len(found)).reshape(-1, *self.shape[1:])
+
+    def reordered(self, rows: Sequence[int]) -> Column:
+        other = copy.copy(self)
+        for cached in ("values", "distinct", "unified"):
+            vars(other).pop(cached, None)
+        other.cells = PackedCells(self.read(0, len(self))[rows].ravel())
+        other.shape = len(rows), *self.shape[1:]
+        return other
+
     @cached_property
-    def unified(self) -> Values:
+    def values(self) -> Array:
+        """All at once, in ten times the room of `cells`."""
+        return self.read(0, len(self))
+
+    @cached_property
+    def distinct(self) -> set[str]:
+        return set(self.cells)
+
+    def repeats(self) -> list[int]:
+        """The rows whose cell stands more than once, and by rare chance others."""
+        hashes = np.fromiter(map(hash, self.cells), np.int64, len(self))
+        ordered = np.sort(hashes)
+        rows: list[int] = np.flatnonzero(np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]])).tolist()
+        return rows
+
+    @cached_property
+    def unified(self) -> "Text":
         """With "North" and "north" as one value."""
-        spellings = commonest_spellings(self.values)
-        return Values(self.source, np.array([spellings[cell] for cell in self.values], object))
+        return Text(self.source, map(commonest_spellings(self.cells).__getitem__, self.cells))
 
 
 @dataclass(frozen=True)
@@ -132,12 +170,12 @@ class Files(Text):
 
     spec: MaskSpec | None = None
 
-    def __init__(self, source: str, folder: Path, cells: list[str]) -> None:
+    def __init__(self, source: str, folder: Path, cells: Iterable[str]) -> None:
         super().__init__(source, cells)
         self.folder = folder
 
     def path(self, row: int) -> Path:
-        return self.folder / str(self.values[row])
+        return self.folder / self.cells[row]
 
     def fingerprint(self, start: int, stop: int) -> str:
         sizes = [

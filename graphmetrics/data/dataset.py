@@ -83,7 +83,7 @@ class Dataset:
     def ids(self) -> Text | None:
         """A table's first column with a different value in every row."""
         columns = (c for title, c in self.columns.items() if isinstance(c, Text) and title != UNNAMED)
-        return next((c for c in columns if len(set(c.values)) == len(c) and not self.is_piece), None)
+        return next((c for c in columns if not self.is_piece and len(set(c.cells)) == len(c)), None)
 
     def inputs(self, names: Sequence[str], labels: Sequence[object] = ()) -> list[Column]:
         """A column for each of a model's inputs. `labels` are what the user has named as labels."""
@@ -104,7 +104,7 @@ class Dataset:
 
     def name(self, row: int) -> str:
         names = self.images or self.names
-        return f"#{self.first + row}" if names is None else str(names.values[row])
+        return f"#{self.first + row}" if names is None else names.cells[row]
 
     def where(self, row: int) -> str:
         """How a message points at a sample."""
@@ -115,5 +115,5 @@ class Dataset:
         """A number for each sample, whatever the batching, the sharding or a manifest's order."""
         if self.images is None:
             return np.arange(self.first + start, self.first + stop, dtype=np.uint64)
-        names = self.images.values[start:stop]
+        names = self.images.cells.between(start, stop)
         return np.array([zlib.crc32(name.encode("utf-8", "replace")) for name in names], np.uint64)

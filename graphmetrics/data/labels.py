@@ -99,8 +99,7 @@ class Labeller:
         if kind is not None:
             self.by_name = kind == "names"
         elif column.row_size == 1 and (is_text(column) or numbered):
-            whole = {cell for part in column.scan() for cell in cells(part)}
-            labels = {_key(label) for cell in whole for label in self._parts(cell)}
+            labels = {_key(label) for cell in column.distinct for label in self._parts(cell)}
             labels -= set() if self.ignore_index is None else {str(self.ignore_index)}
             unused = self._loose_mapping.keys() - set(map(fold, labels))
             labels = {label for label in labels if label and self._renamed(label) is None}
@@ -151,7 +150,9 @@ class Labeller:
                     hot[row] = self.ignored
             return hot
         if is_text(labels):
-            return np.array([self.index(cell) for cell in cells(labels)], np.int32).reshape(labels.shape)
+            texts = cells(labels)
+            known = {cell: self.index(cell) for cell in dict.fromkeys(texts)}
+            return np.fromiter(map(known.__getitem__, texts), np.int32, len(texts)).reshape(labels.shape)
         labels = labels.view(np.uint8) if labels.dtype == bool else labels
         if labels.dtype == np.uint8:
             values, places, table = np.arange(256), labels, self._byte_table
@@ -275,7 +276,7 @@ class Labeller:
 
     def lists_several(self, column: Column) -> bool:
         """Whether any cell names more than one class."""
-        lists = (self._parts(cell) for cell in {cell for part in column.scan() for cell in cells(part)})
+        lists = (self._parts(cell) for cell in column.distinct)
         return any(len(parts) > 1 and None not in map(self._resolve, map(_key, parts)) for parts in lists)
 
     def _complaint(self, label: str) -> str:

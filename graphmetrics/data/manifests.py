@@ -1,20 +1,24 @@
 """A table with one sample a row, as a data set."""
 
+from itertools import islice
 from pathlib import Path
 
 from graphmetrics.data.columns import Column, Files, Text
 from graphmetrics.data.dataset import INPUT_KEYS, LABEL_KEYS, PREDICTION_KEYS, UNNAMED, Dataset
 from graphmetrics.data.images import is_image_name
 from graphmetrics.data.numbers import without_totals
+from graphmetrics.data.sheets import PackedCells, Sheet
 from graphmetrics.data.tables import Table, counts_columns, read_table
 
 
 def open_manifest(path: Path) -> Dataset:
     table = read_table(path, {*INPUT_KEYS, *LABEL_KEYS, *PREDICTION_KEYS})
     dataset = _as_dataset(path, table)
-    first, *below = (row for _, row in table.rows)
-    if not table.header and counts_columns(first) and max(map(len, below), default=0) == len(first):
-        dataset.headed = _as_dataset(path, Table(first, table.rows[1:], table.separator))
+    _, first = next(iter(table.rows))
+    if not table.header and counts_columns(first) and len(first) == len(table.rows.columns):
+        below = Sheet(islice(table.rows, 1, None))
+        if len(below.columns) == len(first):
+            dataset.headed = _as_dataset(path, Table(first, below, table.separator))
     return dataset
 
 
@@ -23,32 +27,27 @@ def _as_dataset(path: Path, table: Table) -> Dataset:
         raise ValueError(f"the data set {path} is empty: it has no rows")
     header, rows, separator = table if table.header else _with_header(path, table)
     assert header is not None
-    for line, row in rows:
-        if any(row[len(header) :]):
-            raise ValueError(
-                f"{path}, line {line}: {len(row)} cells under a header of {len(header)}; "
-                f"put quotes around a cell that holds {separator!r}"
-            )
     rows, notes = without_totals(path, rows)
     columns: dict[str, Column] = {}
     texts: list[Text] = []
     for at, name in enumerate([header[0] or UNNAMED, *header[1:]]):
-        cells = [row[at] if at < len(row) else "" for _, row in rows]
+        cells = rows.columns[at] if at < len(rows.columns) else PackedCells([""] * len(rows))
         if not name or (name == UNNAMED and not any(cells)):
             continue
         if name in columns:
             raise ValueError(f"{path}: two columns are named {name!r}; rename one")
         if is_image_name(next(filter(None, cells), "")):
-            columns[name] = Files(f"{path}:{name}", path.parent, [cell.replace("\\", "/") for cell in cells])
+            cells.blocks = [block.replace("\\", "/") for block in cells.blocks]
+            columns[name] = Files(f"{path}:{name}", path.parent, cells)
         else:
             columns[name] = column = Text(f"{path}:{name}", cells, texts, separator)
             texts.append(column)
     pictured = {name for name, each in columns.items() if isinstance(each, Files)}
     if pictured and {"x", "y"} <= columns.keys() - pictured:
         del columns["x"], columns["y"]  # beside images these are coordinates, not the input and the label
-    dataset = Dataset(str(path), columns, lines=[line for line, _ in rows], notes=notes)
+    dataset = Dataset(str(path), columns, lines=(lines := rows.lines), notes=notes)
     if not table.header and not pictured:
-        dataset.read_as[f"line {rows[0][0]} of {path}"] = "a sample", "nothing shows it to be a header"
+        dataset.read_as[f"line {lines[0]} of {path}"] = "a sample", "nothing shows it to be a header"
     _refuse_second_labels(dataset)
     return dataset
 
@@ -56,8 +55,8 @@ def _as_dataset(path: Path, table: Table) -> Dataset:
 def _with_header(path: Path, table: Table) -> Table:
     """Beside an image's path the rest of a row is its label. Other columns go by their numbers."""
     _, rows, separator = table
-    width = max(len(row) for _, row in rows)
-    if not any(map(is_image_name, rows[0][1])):
+    width = len(rows.columns)
+    if not any(map(is_image_name, next(iter(rows))[1])):
         return Table([f"column {at + 1}" for at in range(width)], rows, separator)
     widths = {sum(map(bool, row)) for _, row in rows}
     if separator != " " and len(widths) == 1 and min(widths) > 2:
@@ -65,7 +64,7 @@ def _with_header(path: Path, table: Table) -> Table:
             f"{path} has {min(widths)} columns and no header, so any may hold the labels; add one "
             "such as 'path,label,fold'. Several labels go in one cell, as cat|dog"
         )
-    pairs = [(line, _path_and_label(row, separator)[:width]) for line, row in rows]
+    pairs = Sheet((line, _path_and_label(row, separator)[:width]) for line, row in rows)
     return Table(["path", "label"][:width], pairs, separator)
 
 
@@ -83,7 +82,8 @@ def _refuse_second_labels(dataset: Dataset) -> None:
     if paths is None or not isinstance(labels, Text):
         return
     seen: dict[str, str] = {}
-    for row, (name, label) in enumerate(zip(paths.values, labels.values, strict=True)):
+    for row in paths.repeats():
+        name, label = paths.cells[row], labels.cells[row]
         if name and seen.setdefault(name, label) != label:
             raise ValueError(
                 f"{dataset.where(row)}: it is labelled {label!r} here and {seen[name]!r} above; "

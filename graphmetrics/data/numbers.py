@@ -3,13 +3,15 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
 from graphmetrics.data.columns import Array, Text
-from graphmetrics.data.text import Row
+from graphmetrics.data.sheets import JOINT, Sheet
 
 DECIMAL_MARKS = {"point": ".", "comma": ","}
 
@@ -51,17 +53,25 @@ def _mark_shown(cells: Iterable[str]) -> str | None:
     return None
 
 
+def _plain(block: str, mark: str) -> list[float] | None:
+    """The values of packed cells, if all are written as programs write numbers."""
+    import msgspec
+
+    if ("," if mark == "." else ".") not in block:
+        text = block.replace(",", ".")
+        with suppress(ValueError, msgspec.DecodeError):  # eight times as fast as `float`
+            return msgspec.json.decode(f"[{text.replace(JOINT, ',')}]", type=list[float]) or None
+        with suppress(ValueError):
+            return [*map(float, text.split(JOINT))] if mark == "." else None
+    return None
+
+
 def as_numbers(column: Text, decimal: str | None) -> Array:
     """Float64 values, shaped as the column. Raises ValueError for a word, or where 1,240 may be either."""
-    cells: list[str] = column.values.ravel().tolist()
-    mark = DECIMAL_MARKS[decimal] if decimal else _mark_shown(cells) or _mark_beside(column, cells)
-    if mark == ".":
-        try:
-            return np.array(cells, np.float64).reshape(column.shape)
-        except ValueError:
-            pass  # it has groups, percent signs or empty cells
-    numbers = []
-    for at, cell in enumerate(cells):
+    cells = column.cells
+    mark = DECIMAL_MARKS[decimal] if decimal else _mark_shown(cells) or _mark_beside(column)
+
+    def parse(at: int, cell: str) -> float:
         if (number := _parse(cell, mark)) is None and not decimal:
             number = _parse(cell, "," if mark == "." else ".")
         if number is None:
@@ -69,16 +79,22 @@ def as_numbers(column: Text, decimal: str | None) -> Array:
                 f"{column.source} holds numbers, but row {at // column.row_size + 1} has {cell!r}; "
                 "correct or remove it"
             )
-        numbers.append(number)
-    return np.reshape(numbers, column.shape)
+        return number
+
+    numbers, done = np.empty(len(cells)), 0
+    for block in cells.blocks:
+        found = _plain(block, mark) or [parse(*each) for each in enumerate(block.split(JOINT), done)]
+        numbers[done : (done := done + len(found))] = found
+    return numbers.reshape(column.shape)
 
 
-def _mark_beside(column: Text, cells: list[str]) -> str:
+def _mark_beside(column: Text) -> str:
     """For a column whose own marks, if it has any, each stand before three digits."""
+    cells = column.cells
     doubtful = next((cell for cell in cells if ("," in cell or "." in cell) and is_number(cell)), None)
     if doubtful is None:
         return "."
-    shown = {_mark_shown(other.values) for other in column.table} - {None}
+    shown = {_mark_shown(other.cells) for other in column.table} - {None}
     if len(shown) == 1 and (mark := shown.pop()):
         return mark
     # Spreadsheets part cells by commas where the decimal mark is a point, and else by semicolons.
@@ -92,44 +108,46 @@ def _mark_beside(column: Text, cells: list[str]) -> str:
     )
 
 
-def without_totals(path: Path, rows: list[Row]) -> tuple[list[Row], list[str]]:
+def without_totals(path: Path, rows: Sheet) -> tuple[Sheet, list[str]]:
     """The rows less those that are named as a total or a mean of the others, and a note for each of those."""
-    named = {cell for _, row in rows[:1] + rows[-4:] for cell in row if _SUMMARY.fullmatch(cell)}
+    named = {cell for row in (next(iter(rows))[1], *rows.last(4)) for cell in row if _SUMMARY.fullmatch(cell)}
     # A class or a site of that name stands in other rows too.
-    named = {cell for cell in named if sum(cell in row for _, row in rows) == 1}
-    samples = [row for row in rows if named.isdisjoint(row[1])] if named else rows
-    notes = []
+    named = {cell for cell in named if sum(cell in row for row in zip(*rows.columns, strict=True)) == 1}
+    samples = Sheet(row for row in rows if named.isdisjoint(row[1])) if named else rows
+    notes, count = [], len(samples)
     for line, row in (each for each in rows if not named.isdisjoint(each[1])) if named else ():
         name = next(cell for cell in row if cell in named)
-        if _sums_up(row, samples, 1) or _sums_up(row, samples, len(samples)):
+        if _sums_up(row, samples, count, 1) or _sums_up(row, samples, count, count):
             notes.append(f"Passed over line {line} of {path}, {name!r}, which sums up the other rows.")
             continue
         others = {each[row.index(name)] for _, each in samples if len(each) >= len(row)}
-        if len(others) < len(samples) or not any(map(is_number, row)):
+        if len(others) < count or not any(map(is_number, row)):
             return rows, []
         raise ValueError(
             f"{path}, line {line}: {name!r} may be a sample or a summary of other rows; rename or remove it"
         )
-    line, last = samples[-1] if len(samples) > 3 else (0, [])
+    last = samples.last(1)[0] if count > 3 else []
     # Small class indices add up by chance.
     telling = [cell for cell in last if is_number(cell) and not (cell.isdecimal() and int(cell) < 10)]
-    if len(telling) > 1 and _sums_up(last, samples[:-1], 1):
+    if len(telling) > 1 and _sums_up(last, samples, count - 1, 1):
         raise ValueError(
-            f"{path}, line {line}: each number is the sum of those above it, so the row may be a sample "
-            "or a total; remove it, or if it is a sample, move it up"
+            f"{path}, line {samples.lines[-1]}: each number is the sum of those above it, so the row may be "
+            "a sample or a total; remove it, or if it is a sample, move it up"
         )
     return samples, notes
 
 
-def _sums_up(summary: list[str], rows: Sequence[Row], divisor: int) -> bool:
-    """Whether each number in `summary` is its column's sum over `divisor`, to the digits that it shows."""
+def _sums_up(summary: list[str], rows: Sheet, count: int, divisor: int) -> bool:
+    """Whether each number in `summary` is the sum of `count` rows over `divisor`, to the digits it shows."""
 
     def fits(column: int, cell: str, mark: str) -> bool:
-        values = [_parse(row[column], mark) if column < len(row) else None for _, row in rows]
-        shown, total = _parse(cell, mark), math.fsum(each for each in values if each and math.isfinite(each))
-        rounding = (mark in cell) * math.sqrt(len(rows)) / divisor  # the other rows are rounded too
+        blocks = rows.columns[column].blocks if column < len(rows.columns) else []
+        parts = (_plain(each, mark) or [_parse(c, mark) for c in each.split(JOINT)] for each in blocks)
+        total = math.fsum(filter(math.isfinite, filter(None, islice(chain.from_iterable(parts), count))))
+        rounding = (mark in cell) * math.sqrt(count) / divisor  # the other rows are rounded too
         slack = 10.0 ** -len(cell.partition(mark)[2]) * (0.5 + rounding)
-        return shown is not None and total != 0 and abs(total / divisor - shown) <= slack
+        return total != 0 and abs(total / divisor - (_parse(cell, mark) or 0)) <= slack
 
     numbers = [(column, cell) for column, cell in enumerate(summary) if is_number(cell)]
-    return bool(numbers and rows) and any(all(fits(*each, mark) for each in numbers) for mark in ".,")
+    marks = [mark for mark in ".," if all(_parse(cell, mark) is not None for _, cell in numbers)]
+    return bool(numbers and count) and any(all(fits(*each, mark) for each in numbers) for mark in marks)

@@ -4,32 +4,35 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphmetrics.data.images import is_image_name
 from graphmetrics.data.numbers import is_number
+from graphmetrics.data.sheets import Sheet
 from graphmetrics.data.spelling import fold
-from graphmetrics.data.text import HEAD_LINES, SEPARATORS, Row, read_text, split_rows
+from graphmetrics.data.text import SEPARATORS, Row, read_pieces, read_text, split_piece, split_rows
 
 JSON_LINES = (".jsonl", ".ndjson")
 SUFFIXES = (".csv", ".tsv", ".txt", *JSON_LINES)
 
 _NO_SEPARATOR = "\x1f"
+_BLANKS = " \t\v\f\x1c\x1d\x1e\x1f"  # what `strip` takes off, of ASCII
 
 
 class Table(NamedTuple):
     header: list[str] | None
-    rows: list[Row]
+    rows: Sheet
     separator: str = ""
 
 
 def read_table(path: Path, titles: Collection[str]) -> Table:
     """`titles` are the folded names of columns that show a row to be the header."""
-    text = read_text(path)
     if path.suffix.lower() in JSON_LINES:
-        return _from_json_lines(path, text)
-    head = "\n".join(text.split("\n", HEAD_LINES)[:HEAD_LINES])
+        return _from_json_lines(path, read_text(path))
+    pieces = read_pieces(path)
+    head = next(pieces)
     found = []
     for separator in (*SEPARATORS, " ", _NO_SEPARATOR):
         rows = split_rows(path, head, separator)
@@ -41,11 +44,46 @@ def read_table(path: Path, titles: Collection[str]) -> Table:
     if not found:
         raise ValueError(f"the data set {path} is empty")
     _, separator, line, has_header = max(found, key=lambda entry: entry[0])
-    rows = [row for row in split_rows(path, text, separator) if row[0] >= line]
-    header = rows[0][1] if has_header else None
+    rows, done = split_piece(path, chain([head], pieces), separator, 0)
+    rows = [row for row in rows if row[0] >= line]
+    table = Table(rows[0][1] if has_header else None, Sheet(), separator)
+    _add_rows(path, table, rows[has_header:])
+    for piece in pieces:
+        if columns := _plain_columns(piece, table):
+            table.rows.add_columns(range(done + 1, (done := done + len(columns[0])) + 1), columns)
+        else:
+            rows, done = split_piece(path, chain([piece], pieces), separator, done)
+            _add_rows(path, table, rows)
+    return table
+
+
+def _add_rows(path: Path, table: Table, rows: list[Row]) -> None:
+    header = table.header
+    if header and any(len(row) > len(header) for _, row in rows):
+        for line, row in rows:
+            if any(row[len(header) :]):
+                raise ValueError(
+                    f"{path}, line {line}: {len(row)} cells under a header of {len(header)}; "
+                    f"put quotes around a cell that holds {table.separator!r}"
+                )
     # Files that were joined repeat their header, but a row such as 0,1 may well be a sample further down.
-    repeated = None if counts_columns(rows[0][1]) else header
-    return Table(header, [row for row in rows[has_header:] if row[1] != repeated], separator)
+    repeated = None if counts_columns(header or []) else header
+    table.rows.add_rows([row for row in rows if row[1] != repeated])
+
+
+def _plain_columns(piece: str, table: Table) -> list[list[str]] | None:
+    """Splits a piece at once, if it has no quotes and each of its lines is a full row."""
+    separator, width = table.separator, len(table.header or table.rows.columns)
+    if '"' in piece or not piece.endswith("\n") or (separator == " " and "  " in piece):
+        return None
+    cells, count = piece.replace("\n", f"{separator}\n{separator}").split(separator), piece.count("\n")
+    if len(cells) != count * (width + 1) + 1 or cells[width :: width + 1].count("\n") != count:
+        return None
+    columns = [cells[at : -1 : width + 1] for at in range(width)]
+    if not piece.isascii() or any(blank in piece for blank in _BLANKS if blank != separator):
+        columns = [[*map(str.strip, column)] for column in columns]
+    is_empty = not all(columns[0])
+    return None if is_empty or (table.header and table.header[0] in columns[0]) else columns
 
 
 def _find_start(rows: list[Row], titles: Collection[str], separator: str) -> tuple[int, bool, int] | None:
@@ -117,7 +155,7 @@ def _from_json_lines(path: Path, text: str) -> Table:
             raise ValueError(f'{path}, line {line}: expected an object such as {{"label": 1, "score": 0.9}}')
         records += [(line, record)] if record else []
     header = list(dict.fromkeys(key for _, record in records for key in record))
-    return Table(header, [(line, [_cell(record.get(key)) for key in header]) for line, record in records])
+    return Table(header, Sheet((line, [_cell(each.get(key)) for key in header]) for line, each in records))
 
 
 def _cell(value: Any) -> str:

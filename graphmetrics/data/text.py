@@ -4,8 +4,9 @@ import csv
 import io
 import json
 import re
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -22,26 +23,48 @@ _EXPONENT_FORM = re.compile(r"-?\d\.\d+e\+\d\d")
 Row = tuple[int, list[str]]  # a line's number, and its cells
 
 
+def read_pieces(path: Path) -> Iterator[str]:
+    """A file's text in pieces of whole lines. The first is its head."""
+    with suppress(UnicodeDecodeError), path.open(encoding="utf-8-sig") as file:
+        piece = "".join(islice(file, HEAD_LINES))
+        size = min(max(len(piece) * 8, 1 << 16), 1 << 22)
+        while "\0" not in piece:
+            yield piece
+            if not (piece := file.read(size) + file.readline()):
+                return
+    raise ValueError(f'{path} is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as "CSV UTF-8")')
+
+
 def read_text(path: Path) -> str:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise ValueError(f'{path} is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as "CSV UTF-8")')
-    return text
+    return "".join(read_pieces(path))
 
 
 def split_rows(path: Path, text: str, separator: str) -> list[Row]:
     """The rows that hold anything, each with its line number. Cells are stripped."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    return split_piece(path, iter([text]), separator, 0)[0]
+
+
+def split_piece(path: Path, pieces: Iterator[str], separator: str, done: int) -> tuple[list[Row], int]:
+    """Those of the next piece, and of more if it ends inside quotes. Also gives the new count of lines."""
+    lines: list[str] = []
+
+    def unfold(piece: str) -> list[str]:
+        lines.extend(own := io.StringIO(piece).readlines())
+        return own
+
+    reader = csv.reader(chain.from_iterable(map(unfold, pieces)), delimiter=separator, skipinitialspace=True)
+    rows = []
     try:
-        rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
-        return [(line, row) for line, row in rows if any(row)]
+        for row in reader:
+            if any(row := [*map(str.strip, row)]):
+                rows.append((done + reader.line_num, row))
+            if reader.line_num == len(lines):
+                break
     except csv.Error as error:
         raise ValueError(
-            f"{path}, line {reader.line_num}: {error}; look for a quote that is not closed"
+            f"{path}, line {done + reader.line_num}: {error}; look for a quote that is not closed"
         ) from None
+    return rows, done + len(lines)
 
 
 def titled_rows(path: Path, text: str, *wanted: Sequence[str]) -> list[dict[str, str]] | None:

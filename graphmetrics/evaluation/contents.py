@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphmetrics.data.columns import Array, Column, Files, Values, cells, is_text
+from graphmetrics.data.columns import Array, Column, Files, Text, cells, is_text
 from graphmetrics.data.spans import Span
 from graphmetrics.evaluation.sums import scramble
 
@@ -53,7 +53,7 @@ def contents_of(span: Span, inputs: Sequence[Column], others: Sequence[Column]) 
     if all(column.dtype.kind == "f" for column in inputs):
         unplaced = int(content.sum())
     else:
-        unplaced = 0 if ids is None else int(_joined(content, [Values("", ids.values)], span).sum())
+        unplaced = 0 if ids is None else int(_joined(content, [Text("", ids.cells)], span).sum())
     whole = int(_joined(placed, others, span).sum())
     return Contents(whole, int(placed.sum()), np.sort(telling)[:_SKETCH].tolist(), unplaced)
 

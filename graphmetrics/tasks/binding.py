@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -77,10 +78,9 @@ class Binding:
                 f"{column.source} would be both the predictions and the labels; name each of them"
             )
         if isinstance(column, Files) and (images := dataset.images) and column.folder == images.folder:
-            for row in np.flatnonzero(column.values == images.values) if len(column) == len(images) else ():
-                raise ValueError(
-                    f"{dataset.where(int(row))}: the image is its own mask; name the mask's file"
-                )
+            same = map(str.__eq__, column.cells, images.cells) if len(column) == len(images) else ()
+            for row in compress(range(len(column)), same):
+                raise ValueError(f"{dataset.where(row)}: the image is its own mask; name the mask's file")
         self.scores = [
             output.scores if output.scores == "labels" else own.scores or output.scores
             for output, own in zip(outputs, self.sides, strict=True)
@@ -219,7 +219,7 @@ class Binding:
     def _sample(self, column: Column) -> Array | None:
         """A few labels, whose shape is evidence of the output's."""
         if isinstance(column, Files):
-            drawn = next((row for row, name in enumerate(column.values) if name), 0)
+            drawn = next((row for row, name in enumerate(column.cells) if name), 0)
             with suppress(ValueError):  # the run names a bad mask when it comes to it
                 colors = self.options.mask_colors and list(self.options.mask_colors)
                 return read_mask(column.path(drawn), None, colors=colors, orientation=None)[None]

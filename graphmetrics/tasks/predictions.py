@@ -1,11 +1,12 @@
 """Which column of a file holds saved predictions, and what its cells are."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, filterfalse
 
 import numpy as np
 
-from graphmetrics.data.columns import Column, Files, Text, Values, cells
+from graphmetrics.data.columns import Column, Files, Text, Values
 from graphmetrics.data.dataset import DECISION_KEYS, LABEL_KEYS, SCORE_KEYS, Dataset
 from graphmetrics.data.labels import Labeller
 from graphmetrics.data.numbers import as_numbers, is_number
@@ -79,10 +80,10 @@ def class_scores(
     numeric = {
         title: column
         for title, column in file.columns.items()
-        if isinstance(column, Text) and not isinstance(column, Files) and is_number(column.values[0])
+        if isinstance(column, Text) and not isinstance(column, Files) and is_number(column.cells[0])
         if fold(title) not in LABEL_KEYS and column is not labels
     }
-    used = sorted(set(labels.values)) if isinstance(labels, Text) and not isinstance(labels, Files) else []
+    used = sorted(labels.distinct) if isinstance(labels, Text) and not isinstance(labels, Files) else []
     known = [name for name in classes or used if name and as_integer(name) is None]
     matches = (_TITLES.fullmatch(title) for title in numeric)
     patterns = {(match[1] or "", match[3] or match[6] or "") for match in matches if match}
@@ -122,18 +123,20 @@ def _side_by_side(
         names = [
             name
             for name in members
-            if not bare or as_integer(members[name].values[0]) is None or fold(name) in map(fold, known)
+            if not bare or as_integer(members[name].cells[0]) is None or fold(name) in map(fold, known)
         ]
     if len(names) < 2:
         return None
-    first, values = members[names[0]], np.stack([members[name].values for name in names], 1)
-    scores = ClassScores(source, values, first.table, first.separator)
+    first, rows = members[names[0]], zip(*(members[name].cells for name in names), strict=True)
+    scores = ClassScores(source, chain.from_iterable(rows), first.table, first.separator, len(names))
     scores.names = None if counts else names
     if counts or classes or (known and has_known and (not bare or len(known) == len(names))):
         return scores
     # Else score_old and score_new would be two classes.
     try:
-        sums = as_numbers(Text(source, values[:100], first.table, first.separator), None).sum(1)
+        sums = as_numbers(
+            Text(source, scores.read(0, 100).flat, first.table, first.separator, len(names)), None
+        ).sum(1)
     except ValueError:
         return None
     return scores if np.allclose(sums, 1, atol=0.02) else None
@@ -145,23 +148,33 @@ def as_values(column: Column, decimal: str | None, *, real: bool) -> Column:
         return column
     if (rows := as_rows(column, real=real)) is not column:
         return rows
-    texts = cells(column.values)
-    if not real and None not in (integers := [as_integer(text) for text in texts]):
-        return Values(column.source, np.reshape(np.array(integers), column.shape))
-    distinct = set(texts) - {""}
-    fractions = (is_number(text) and as_integer(text) is None and not is_missing(text) for text in distinct)
-    if real or column.row_size > 1 or all(map(is_number, distinct)) or any(fractions):
+    texts = column.cells
+    fractions = (
+        is_number(text) and as_integer(text) is None and not is_missing(text) for text in _once(texts)
+    )
+    if real or any(fractions):
+        return Values(column.source, as_numbers(column, decimal))
+    if None not in (integers := {text: as_integer(text) for text in column.distinct}).values():
+        return Values(column.source, np.fromiter(map(integers.get, texts), np.int64).reshape(column.shape))
+    if column.row_size > 1 or all(map(is_number, column.distinct - {""})):
         return Values(column.source, as_numbers(column, decimal))
     return column
 
 
+def _once(texts: Iterable[str]) -> Iterator[str]:
+    seen: set[str] = set()
+    for text in filterfalse(seen.__contains__, texts):
+        seen.add(text)
+        yield text
+
+
 def as_rows(column: Text, *, real: bool = False) -> Column:
     """Cells such as "0 1 0" or "[0.1, 0.9]" throughout are rows of marks or scores, not of indices."""
-    if column.row_size > 1 or not all(_ROW.fullmatch(cell) for cell in column.values):
+    if column.row_size > 1 or not all(_ROW.fullmatch(cell) for cell in column.cells):
         return column
-    if all(map(is_number, column.values)):  # 0,5
+    if all(map(is_number, column.cells)):  # 0,5
         return column
-    rows = [re.findall(r"[-+.\de]+", cell) for cell in column.values]
+    rows = [re.findall(r"[-+.\de]+", cell) for cell in column.cells]
     try:
         values = np.array(rows, np.float64)
     except ValueError:

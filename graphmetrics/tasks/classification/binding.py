@@ -11,7 +11,6 @@ from graphmetrics.data.classes import fit_names
 from graphmetrics.data.columns import Array, Column, Files, Text, cells, is_text
 from graphmetrics.data.dataset import ReadAs
 from graphmetrics.data.labels import Labeller
-from graphmetrics.data.spans import Span
 from graphmetrics.tasks.binding import Binding
 from graphmetrics.tasks.labels import classes_in
 from graphmetrics.tasks.masks import Target
@@ -158,7 +157,7 @@ class ClassBinding(Binding):
         if column is None:
             return output.task, output.read_as.get("task", ("", "there are no labels to say otherwise"))[1]
         if is_text(column):
-            if independent and column in texts and any("" in cells(part) for part in column.scan()):
+            if independent and column in texts and "" in column.distinct:
                 return "multilabel", "the model scores each class on its own, and a sample has no label"
         elif (axis := self.class_axis(column.shape)) is not None:
             if independent:
@@ -179,12 +178,15 @@ class ClassBinding(Binding):
     def check_labels(self, rows: range) -> None:
         column = self.column
         if isinstance(column, Text) and not isinstance(column, Files):
-            firsts = dict(zip(column.read(rows.start, rows.stop)[::-1], reversed(rows), strict=True))
-            for row in sorted(firsts.values()):
+            faults = {}
+            for cell in column.distinct:
                 try:
-                    self.read(Span(self.dataset, row, row + 1), [None])
+                    self._encode(np.array([cell], object), on_axis=False)
                 except ValueError as error:
-                    raise ValueError(f"{self.dataset.where(row)}: {error}") from None
+                    faults[cell] = error
+            for row in rows if faults else ():
+                if fault := faults.get(column.cells[row]):
+                    raise ValueError(f"{self.dataset.where(row)}: {fault}")
 
     def _encode(self, values: Array, *, on_axis: bool) -> Array:
         labeller = self.labeller
