@@ -9,12 +9,15 @@ import torch
 from numpy.typing import DTypeLike
 
 from graphmetrics import modules
+from graphmetrics.accumulator.arrays import of_ports
 from graphmetrics.accumulator.updater import empty_state
 from graphmetrics.graphs.link import Fragment, Graph, Operand, Value
 from graphmetrics.metrics.metric import Metric
 from graphmetrics.statistics.arrangement import BULK, Feed
 from graphmetrics.statistics.batch import Batch
 from graphmetrics.statistics.reading import layout_of
+from graphmetrics.statistics.records import OVERFLOW, SAMPLES, Recorded
+from graphmetrics.statistics.statistic import INVALID
 
 Tensors = dict[str, torch.Tensor]
 
@@ -23,6 +26,7 @@ class EagerMetric(torch.nn.Module):
     """The steps of `metric` as pure functions of a state. As in an exported graph, bad samples are dropped.
 
     `forward` is the update, `(state, preds, target[, weight]) -> state`, with one weight for each sample.
+    For detection, `preds` and `target` are those of `update`.
     """
 
     def __init__(self, metric: Metric) -> None:
@@ -33,9 +37,9 @@ class EagerMetric(torch.nn.Module):
         zeros = empty_state(self._statistic, weighted=weighted)
         return {name: torch.as_tensor(array, device=device) for name, array in zeros.items()}
 
-    def forward(
-        self, state: Tensors, preds: torch.Tensor, target: torch.Tensor, weight: torch.Tensor | None = None
-    ) -> Tensors:
+    def forward(self, state: Tensors, preds: Any, target: Any, weight: torch.Tensor | None = None) -> Tensors:
+        if isinstance(self._statistic, Recorded):
+            return self.merge(state, _recorded(self._statistic, preds, target, weight, state[INVALID].device))
         run, reading = _Run(preds.device), self._statistic.reading
         layout = layout_of(reading, tuple(preds.shape), tuple(target.shape))
         feed = Feed(None if weight is None else "sample", bulk=preds.numel() >= BULK.start, masking=True)
@@ -45,6 +49,11 @@ class EagerMetric(torch.nn.Module):
         return state | {name: run.tensor(value).reshape(state[name].shape) for name, value in changed.items()}
 
     def merge(self, first: Tensors, second: Tensors) -> Tensors:
+        if self._statistic.keeps_records:
+            slots = self._statistic.slots().items()
+            return {
+                n: torch.cat([first[n], second[n]]) if s.column else first[n] + second[n] for n, s in slots
+            }
         run = _Run(first["invalid"].device)
         both = self._statistic.merge(run, self._working(run, first), self._working(run, second))
         return {name: run.tensor(value).reshape(first[name].shape) for name, value in both.items()}
@@ -59,6 +68,19 @@ class EagerMetric(torch.nn.Module):
         return {
             n: run.hold(state[n].reshape(slot.working_shape)) for n, slot in self._statistic.slots().items()
         }
+
+
+def _recorded(statistic: Recorded, preds: Any, target: Any, weight: Any, device: torch.device) -> Tensors:
+    """The state that one batch leaves."""
+    run, inputs = _Run(device), statistic.inputs
+    arrays = inputs.decoded(of_ports(inputs.ports, preds, target), 0)
+    layout = inputs.layout({name: each.shape for name, each in arrays.items()})
+    feed = Feed(None if weight is None else "sample", masking=True)
+    batch = inputs.batch(run, inputs, layout, feed, {name: run.value(each) for name, each in arrays.items()})
+    state = {n: run.tensor(run.cast(v, statistic.columns[n])) for n, v in statistic.records(batch).items()}
+    keep = run.tensor(batch.keep)
+    kept, dropped = (each.sum(0, keepdim=True) for each in (keep, ~keep))
+    return state | {SAMPLES: kept, INVALID: dropped, OVERFLOW: torch.zeros_like(kept)}
 
 
 class _Run(Graph):

@@ -65,6 +65,12 @@ METRICS: dict[str, type[Metric]] = {kind.__name__: kind for kind in _PUBLIC}
 
 # Only configurations and stored files name these.
 _LUXONIS = segmentation.DiceCoefficient, segmentation.MIoU
+# luxonis-train's names for each kind of detection, with their defaults.
+_KINDS_OF_MAP: dict[str, dict[str, Any]] = {
+    "meanaverageprecisionbbox": {"iou_type": "bbox"},
+    "meanaverageprecisionsegmentation": {"iou_type": "segm"},
+    "meanaverageprecisionkeypoints": {"iou_type": "keypoints", "area_factor": 0.53},
+}
 
 
 def _named(name: object) -> type[Metric]:
@@ -103,8 +109,10 @@ def from_config(entries: Sequence[Mapping[str, Any] | str], **defaults: Any) -> 
         known = "name", "params", "alias", "is_main_metric", "attached_to"
         for key in entry.keys() - set(known):
             raise ValueError(f"a metric's entry has no key {key!r}. {suggestion(key, known)}")
-        name = entry.get("name")
-        metric = create(name, _own_options(_named(name), entry.get("params") or {}), **defaults)
+        name, params = entry.get("name"), entry.get("params") or {}
+        if own := _KINDS_OF_MAP.get(str(name).lower()):
+            name, params = "MeanAveragePrecision", {**own, **params}
+        metric = create(name, _own_options(_named(name), params), **defaults)
         key = str(entry.get("alias") or type(metric).__name__)
         if key in metrics:
             raise ValueError(f"two metrics are named {key!r}. Give one an alias")
@@ -115,7 +123,13 @@ def from_config(entries: Sequence[Mapping[str, Any] | str], **defaults: Any) -> 
 def _own_options(kind: type[Metric], params: Mapping[str, Any]) -> dict[str, Any]:
     """luxonis-train's predefined models give two parameters to all their metrics, whichever can use them."""
     options, known = dict(params), {option.name for option in fields(kind)}
-    for theirs, ours in ("per_class_metrics", "per_class"), ("torchmetrics_task", "task"):
+    per_class = "per_class"
+    if kind is detection.MeanAveragePrecision:
+        per_class = "class_metrics"
+        options.pop("backend", None)
+        if "max_dets" in options:
+            options["max_detection_thresholds"] = [options.pop("max_dets")]
+    for theirs, ours in ("per_class_metrics", per_class), ("torchmetrics_task", "task"):
         if (value := options.pop(theirs, None)) is None or ours not in known:
             continue
         if ours == "task" and options.get(ours) not in (None, value):

@@ -7,7 +7,6 @@ from typing import Any
 
 from graphmetrics.metrics.catalogue import METRICS
 from graphmetrics.metrics.collection import MetricCollection
-from graphmetrics.metrics.metric import Metric
 
 
 def from_torchmetrics(metric: Any) -> Any:
@@ -17,7 +16,7 @@ def from_torchmetrics(metric: Any) -> Any:
     return _convert(metric)
 
 
-def _convert(metric: Any) -> Metric:
+def _convert(metric: Any) -> Any:
     theirs = type(metric)
     match = re.fullmatch("(Binary|Multiclass|Multilabel)?(.*)", theirs.__name__)
     assert match is not None
@@ -29,10 +28,11 @@ def _convert(metric: Any) -> Metric:
             "Write it as a graphmetrics.modules.LinkedStatistic"
         )
     ours = {option.name for option in fields(METRICS[name])}
+    ours.add("backend")  # which of two equal evaluators does the work
     for option, parameter in inspect.signature(theirs.__init__).parameters.items():
         if option not in ours and getattr(metric, option, parameter.default) != parameter.default:
             raise ValueError(f"{theirs.__name__}'s option {option} has no equivalent in graphmetrics")
-    options = {option: getattr(metric, option) for option in ours if hasattr(metric, option)}
+    options = {option: getattr(metric, option) for option in ours - {"backend"} if hasattr(metric, option)}
     if task:
         options["task"] = task.lower()
     if name == "EER" and options.get("average") == "macro":
@@ -45,6 +45,9 @@ def _convert(metric: Any) -> Metric:
         options["task"] = "binary" if metric.num_classes == 1 else options["task"]
         options.setdefault("aggregation_level", "samplewise")
     try:
+        if name == "MeanAveragePrecision":
+            each = {kind: METRICS[name](**options | {"iou_type": kind}) for kind in metric.iou_type}
+            return MetricCollection(each) if len(each) > 1 else each.popitem()[1]
         return METRICS[name](**options)
     except ValueError as error:
         raise ValueError(f"cannot convert {theirs.__name__}: {error}") from error

@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pytest
 from coco import assert_as_coco, evaluated, padded, scene
+from torchmetrics.detection import mean_ap
 
 import graphmetrics as gm
 from graphmetrics.accumulator import recorder
@@ -142,3 +143,52 @@ def test_a_bad_batch_is_named_and_changes_nothing(side, change, message):
     with pytest.raises(ValueError, match=message):
         metric.update(*batch)
     np.testing.assert_equal(metric.state(), before)
+
+
+def test_a_lone_image_is_checked_at_once_and_copied():
+    metric, found = gm.MeanAveragePrecision(), {key: np.array(each, float) for key, each in FOUND.items()}
+    with pytest.raises(ValueError, match="NaN"):
+        metric.update([FOUND | {"scores": [np.nan]}], [ONE])
+    metric.update([found], [ONE])
+    found["boxes"] += 50
+    metric.update([NOTHING, NOTHING], [NOTHING, NOTHING])
+    assert metric.compute()["map"] == 1
+    assert metric.state()["0.samples"] == 3
+
+
+def test_what_it_cannot_be_combined_with_is_refused():
+    with pytest.raises(ValueError, match="no sample_weight"):
+        gm.MeanAveragePrecision().update([FOUND], [ONE], [2])
+    with pytest.raises(ValueError, match="its box_format"):
+        gm.MeanAveragePrecision().merge(gm.MeanAveragePrecision(box_format="xywh"))
+    with pytest.raises(ValueError, match="a collection of their own"):
+        gm.MetricCollection([gm.MeanAveragePrecision(), gm.MaxError()]).update([FOUND], [ONE])
+
+
+def test_from_torchmetrics(monkeypatch):
+    monkeypatch.setattr(mean_ap, "_TORCHVISION_AVAILABLE", True)  # only its `update` needs that
+    theirs = mean_ap.MeanAveragePrecision("xywh", max_detection_thresholds=[1, 5, 9], extended_summary=True)
+    ours, data = gm.from_torchmetrics(theirs), scene(3)
+    ours.update(*data)
+    grids = {"iouThrs": theirs.iou_thresholds, "recThrs": theirs.rec_thresholds, "maxDets": [1, 5, 9]}
+    assert_as_coco(ours.compute(), evaluated(*data, **grids))
+    both = gm.from_torchmetrics(mean_ap.MeanAveragePrecision(iou_type=("bbox", "segm")))
+    assert [each.iou_type for each in both.members.values()] == list(both) == ["bbox", "segm"]
+
+
+def test_the_names_and_parameters_of_luxonis_train():
+    boxes, poses = gm.from_config(
+        [
+            {"name": "MeanAveragePrecision", "params": {"per_class_metrics": True}, "is_main_metric": True},
+            {
+                "name": "MeanAveragePrecisionKeypoints",
+                "alias": "pose",
+                "params": {"max_dets": 5, "sigmas": [0.1]},
+            },
+        ]
+    ).members.values()
+    assert boxes.class_metrics
+    # An area of 0.53 * 100 * 100, so this is an OKS of exp(-100 / (2 * 0.2**2 * 5300)) = 0.79.
+    truth = {"boxes": [[0, 0, 100, 100]], "labels": [0], "keypoints": [[[50, 50, 2]]]}
+    poses.update([truth | {"keypoints": [[[60, 50, 1]]], "scores": [1]}], [truth])
+    assert poses.compute()["mar_5"] == 0.6

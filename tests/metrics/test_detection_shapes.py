@@ -9,6 +9,7 @@ from coco import assert_as_coco, evaluated, padded, scene
 from pycocotools import mask as coco_mask
 
 import graphmetrics as gm
+from graphmetrics.eager import EagerMetric
 from graphmetrics.statistics.segmentations import run_lengths
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")  # pycocotools' own
@@ -88,6 +89,16 @@ def test_masks_equal_pycocotools(seed):
         pixels = np.array([coco_mask.decode(each) for each in found["masks"]], bool).reshape(-1, *SIZE)
         metric.update([found | {"masks": torch.from_numpy(pixels)}], [truths])
     assert_as_coco(metric.compute(), expected)
+
+
+@pytest.mark.parametrize("iou_type", ["bbox", "segm"])
+def test_eager_torch_equals_the_graphs(iou_type):
+    (preds, target), metric = with_masks(2), gm.MeanAveragePrecision(box_format="xywh", iou_type=iou_type)
+    module = EagerMetric(metric)
+    state = module(module(module.empty(), preds[:1], target[:1]), preds[1:], target[1:])
+    metric.update(preds, target)
+    np.testing.assert_equal({f"0.{name}": each.numpy() for name, each in state.items()}, metric.state())
+    np.testing.assert_allclose(module.summary(state), list(metric.compute().values()))
 
 
 def test_boxes_and_masks_in_one_collection():

@@ -9,7 +9,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:The y_prob values do not sum")
 
 def test_every_metric_and_task_has_a_row():
     wanted = {(name, task) for name, kind in gm.METRICS.items() for task in getattr(kind, "tasks", [None])}
-    assert wanted == {(row.metric, row.task) for row in ROWS}
+    # Detection takes other inputs. test_detection.py holds it to pycocotools, and to the same rules.
+    assert wanted == {(row.metric, row.task) for row in ROWS} | {("MeanAveragePrecision", None)}
 
 
 @pytest.mark.parametrize("row", ROWS, ids=str)

@@ -210,3 +210,13 @@ def test_the_doctor_passes_over_tensorrt_only_where_it_is_absent(
     monkeypatch.setattr(ort, "InferenceSession", session)
     result = CliRunner().invoke(main, ["doctor", *arguments])
     assert (result.exit_code, text in result.output) == (code, True), result.output
+
+
+def test_detection_runs_on_the_cpu_and_says_so(recorder, caplog):
+    metric, truth = gm.MeanAveragePrecision(provider=recorder[0]), {"boxes": [[0, 0, 5, 5]], "labels": [0]}
+    for _ in range(2):
+        metric.update([truth | {"scores": [1]}], [truth])
+    placement = metric.placement()[metric.name]
+    assert (metric.compute()["map"], placement.batches, *placement.on_cpu.values()) == (1, 0, 2)
+    assert "has a loop" in str(placement)
+    assert caplog.text.count("on the CPU") == 1

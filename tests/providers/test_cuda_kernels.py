@@ -62,7 +62,8 @@ def metrics():
     for kind, task, variant in itertools.product(gm.METRICS.values(), [{}, *TASKS], VARIANTS):
         make = partial(kind, **task, **variant)
         try:
-            found.setdefault(make().statistic, make)
+            if not (statistic := make().statistic).keeps_records:  # those stay on the CPU
+                found.setdefault(statistic, make)
         except (TypeError, ValueError):
             continue  # not options of this metric
     return found
