@@ -5,6 +5,7 @@
 Needs the `dev` extra. The first run downloads ResNet-18's weights (47 MB) into .cache/.
 """
 
+import itertools
 import logging
 import sys
 import tempfile
@@ -14,17 +15,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 
 import graphmetrics as gm
 from benchmarks.timing import heading, row
-from graphmetrics.runtime.session import Device, open_session
+from graphmetrics.runtime.session import Device, open_session, ort
 
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "export"))
 import bare
+import detectors
 import resnet18
 import zoo
 
 SECONDS = 2
+DETECTION = Path(__file__).parents[2] / "shared" / "data" / "detection"
 
 
 def stepper(path: Path, **feed: Any) -> Callable[[], object]:
@@ -99,6 +104,68 @@ def attached(folder: Path, random: np.random.Generator) -> None:
         row(name, "binary IoU", f"{alone:.2f}", f"{added:.3f}", target, "yes" if added <= limit else "NO")
 
 
+def hosted(path: Path, frames: list[dict[str, Any]]) -> Callable[[], object]:
+    """A frame a call, as the C host runs it: the columns of records are updated in place."""
+    session = open_session(path, Device(threads=1))
+    state = {name: ort.OrtValue.ortvalue_from_numpy(each) for name, each in bare.zero_state(session).items()}
+    in_place = session.get_modelmeta().custom_metadata_map.get("graphmetrics.in_place", "").split()
+    binding, turns = session.io_binding(), itertools.cycle(frames)
+    taken = [port.name for port in session.get_inputs() if port.name not in state]
+    outputs = [port.name for port in session.get_outputs()]
+    for name, value in state.items():
+        binding.bind_ortvalue_input(name, value)
+    for name in outputs:
+        if (own := name.removeprefix("next_")) in in_place:
+            binding.bind_ortvalue_output(name, state[own])
+    made = [name for name in outputs if name.removeprefix("next_") not in in_place]
+
+    def step() -> None:
+        frame = next(turns)
+        for name in taken:
+            binding.bind_cpu_input(name, frame[name])
+        for name in made:
+            binding.bind_output(name)
+        session.run_with_iobinding(binding)
+        for name, value in zip(made, binding.get_outputs()[len(in_place) :], strict=True):
+            if name.startswith("next_state."):
+                binding.bind_ortvalue_input(name.removeprefix("next_"), value)
+
+    return step
+
+
+def detector(folder: Path, random: np.random.Generator) -> None:
+    model, photos = DETECTION / "models" / "yolox_nano.onnx", DETECTION / "photos"
+    if not model.is_file():
+        print(f"\nThe attached detector is left out: {DETECTION} is absent.")
+        return
+    heading("Attached to YOLOX-nano, one thread", "part", "ms a frame", "target", "met")
+    arrays = detectors.as_a_device_feeds(photos / "instances.json", photos / "images", 416)
+    arrays["images"] = arrays["images"][:, ::-1].copy()
+    frames = [
+        {name: each[at : at + 1] for name, each in arrays.items()} for at in range(len(arrays["frame"]))
+    ]
+    for frame in frames:  # a host feeds no padding
+        truths = max(1, int((frame["target.labels"] >= 0).sum()))
+        frame |= {n: e[:, :truths].copy() for n, e in frame.items() if n.startswith("target.") and e.ndim > 1}
+    metric = gm.MeanAveragePrecision()
+    (whole,) = gm.attach(model, metric, folder / "detector.onnx", capacity=1_000_000)
+    # The same file, cut off before the matching.
+    decoded = onnx.load(whole)
+    ends = [f"graphmetrics/{name}" for name in ("boxes", "scores", "labels")]
+    del decoded.graph.output[1:], decoded.graph.input[2:], decoded.metadata_props[:]
+    last = max(at for at, node in enumerate(decoded.graph.node) if node.output[0] in ends)
+    del decoded.graph.node[last + 1 :]
+    decoded.graph.output.extend(onnx.ValueInfoProto(name=name) for name in ends)
+    onnx.save(decoded, folder / "decoded.onnx")
+    times = take_turns(
+        15 * SECONDS, *(hosted(each, frames) for each in (model, folder / "decoded.onnx", whole))
+    )
+    decoding, matching = np.median(np.diff(times), axis=0)
+    row("the model", f"{np.median(times[:, 0]):.2f}", "", "")
+    row("decoding and NMS", f"{decoding:.2f}", "", "")
+    row("matching", f"{matching:.2f}", "0.3", "yes" if matching < 0.3 else "NO")
+
+
 def exported(folder: Path, random: np.random.Generator) -> None:
     heading(
         "Exported graphs under bare onnxruntime, one thread",
@@ -131,9 +198,9 @@ def exported(folder: Path, random: np.random.Generator) -> None:
 
 
 def main(seed: int = 0, only: str = "") -> None:
-    """`only` is "attached" or "exported". All on one thread."""
+    """`only` is "attached", "detector" or "exported". All on one thread."""
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as folder:
-        for table in (attached, exported):
+        for table in (attached, detector, exported):
             if only in table.__name__:
                 table(Path(folder), np.random.default_rng(seed))

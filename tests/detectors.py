@@ -37,6 +37,7 @@ FORMS = {
     "boxes by class": "boxes",
     "detr": "detr",
     "rtdetr": "detr",
+    "maps": "maps",
 }
 ULTRALYTICS = {"task": "detect", "stride": "32", "imgsz": "[64, 64]", "names": str(dict(enumerate(NAMES)))}
 
@@ -122,6 +123,37 @@ def write_voc(folder, scenes=SCENES):
     return folder
 
 
+def as_a_device_feeds(truths, folder, side=SIDE, centred=False):
+    """For an attached detector, from COCO JSON: RGB pixels from 0 to 255 in a letterbox, and all else."""
+    import cv2
+
+    coco = json.loads(truths.read_text())
+    ids, rows = sorted(each["id"] for each in coco["categories"]), []
+    for image in coco["images"]:
+        pixels = cv2.imread(str(folder / image["file_name"]))[..., ::-1]
+        size = np.array(pixels.shape[1::-1])
+        width, height = (size * min(side / size)).astype(int)
+        left, top = (side - width) // 2 * centred, (side - height) // 2 * centred
+        boxed = np.full((side, side, 3), 114, np.float32)
+        boxed[top : top + height, left : left + width] = cv2.resize(pixels, (width, height))
+        own = np.tile([-1.0, 0, 0, 0, 0, 0, 0], (64, 1))
+        for at, each in enumerate(each for each in coco["annotations"] if each["image_id"] == image["id"]):
+            x, y, w, h = each["bbox"]
+            own[at] = ids.index(each["category_id"]), x, y, x + w, y + h, each["area"], each["iscrowd"]
+        rows.append(
+            {
+                "images": boxed.transpose(2, 0, 1),
+                "frame": np.float32([*size, left, top, width, height]),
+                "target.labels": np.int64(own[:, 0]),
+                "target.boxes": np.float32(own[:, 1:5]),
+                "target.area": np.float32(own[:, 5]),
+                "target.iscrowd": np.int64(own[:, 6]),
+                "target.image_id": np.int64(image["id"]),
+            }
+        )
+    return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+
+
 class Builder:
     def __init__(self):
         self.nodes, self.constants = [], []
@@ -180,6 +212,22 @@ def _dense(g, form, centres, scores):
     return g.join(boxes, root, g("Mul", root, place)), [len(grid), 8]
 
 
+def _maps(g, batch, corners, by_class):
+    """As luxonis-train exports them. Each object is in one cell, of a map of its own."""
+    found = {}
+    for at, step in enumerate((8, 16, 32)):
+        side = SIDE // step
+        place = np.zeros((side * side, 3))
+        place[1, at] = 1
+        centres = np.indices((side, side))[::-1].reshape(2, -1).T + 0.5
+        away = g("Sub", g("Div", g("MatMul", place, corners), step), np.tile(centres, 2))
+        scores = g("MatMul", place, by_class)
+        rows = g.join(g("Mul", away, [-1.0, -1, 1, 1]), g("ReduceMax", scores, axes=[2]), scores)
+        maps = g("Reshape", g("Transpose", rows, perm=[0, 2, 1]), [0, 8, side, side])
+        found[f"output{at + 1}_yolov6r2"] = maps, [batch, 8, side, side]
+    return found
+
+
 def _outputs(g, form, batch, white, shift, cut):
     """By name: the tensor and its shape."""
     corners, scores = _find(g, white)
@@ -190,6 +238,8 @@ def _outputs(g, form, batch, white, shift, cut):
     if form.startswith("yolo"):
         output, shape = _dense(g, form, centres, scores)
         return {"output0": (output, [batch, *shape])}
+    if form == "maps":
+        return _maps(g, batch, corners, by_class)
     if form in ("detr", "rtdetr"):
         shares = g("Div", g("Pad", centres, [0, 0, 0, 0, 7, 0]), SIDE)
         chance = g("Clip", g("Pad", by_class, [0, 0, 0, 0, 7, 0]), 1e-6, 1 - 1e-5)

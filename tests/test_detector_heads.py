@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+from dataclasses import replace
 
 import cv2
 import detectors
@@ -23,10 +24,16 @@ from graphmetrics.evaluation.options import checked
 from graphmetrics.graphs.link import Graph
 from graphmetrics.model import Port, read_model
 from graphmetrics.model.probe import open_plainly
+from graphmetrics.tasks.detection import heads
 from graphmetrics.tasks.detection.detector import frame_values
-from graphmetrics.tasks.detection.heads import could_be_detector, read_detector, stated_preprocessing
+from graphmetrics.tasks.detection.heads import could_be_detector, stated_preprocessing
+from graphmetrics.tasks.options import HeadOptions
 
 LETTERBOX = {"letterbox": True, "pad": 114, "interpolation": "linear"}
+
+
+def read_detector(model, seen, size, head=None, labelled=None, **options):
+    return heads.read_detector(model, seen, size, HeadOptions(head=head, **options), labelled=labelled)
 
 
 @pytest.fixture(scope="module")
@@ -175,7 +182,8 @@ def test_nms_is_by_class_over_every_class_and_keeps_the_best(tmp_path):
     random = np.random.default_rng(0)
     raw = np.concatenate([random.uniform(8, 56, (2, 4, 84)), random.random((2, 3, 84)) ** 4], 1).astype("f")
     model = read_model(write_detector(tmp_path / "m.onnx", batch="B"))
-    detector = read_detector(model, {"output0": raw}, (64, 64), nms_iou=0.5, most=40)
+    detector = read_detector(model, {"output0": raw}, (64, 64), nms_iou=0.5)
+    detector = replace(detector, most=40)
     for values, found in zip(raw, detector.detect({"output0": raw}, [Frame((64, 64))] * 2), strict=True):
         boxes = np.hstack([values[:2].T - values[2:4].T / 2, values[2:4].T]).tolist()
         kept = [
@@ -204,13 +212,16 @@ class Eager(Graph):
     def transpose(self, value, *order):
         return value.transpose(order)
 
+    def concatenate(self, *values, axis):
+        return np.concatenate(values, axis)
 
-@pytest.mark.parametrize("form", ["yolox", "boxes counted", "detr", "rtdetr"])
+
+@pytest.mark.parametrize("form", ["yolox", "maps", "boxes counted", "detr", "rtdetr"])
 def test_the_torch_modules_give_what_their_graphs_do(form, pictures, tmp_path):
     model, [(raw, frames)] = calls(write_detector(tmp_path / "m.onnx", form, batch="B"), pictures, batch=5)
     detector = read_detector(model, raw, (64, 64))
     found = detector.detect(raw, frames)
-    for key, value in detector.link(Eager(), raw, frame_values(frames)).items():
+    for key, value in detector.link(Eager(), raw, frame_values(frames), np.full(2, 64.0)).items():
         np.testing.assert_allclose(value, found[key], atol=1e-4)
 
 

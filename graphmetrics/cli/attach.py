@@ -21,21 +21,31 @@ def command(model: Path, destination: str | None, out: str | None, **flags: Any)
     """Write MODEL and its metrics as one ONNX file, by default <model>.eval.onnx.
 
     The task, the classes and the kind of scores come from the model unless given. The model's own outputs
-    stay the same, bit for bit.
+    stay the same, bit for bit. A detector gains its decoding, NMS and COCO's figures.
 
     \b
     graphmetrics attach model.onnx -m Accuracy -m f1=F1Score:average=none
     """
+    from graphmetrics.export import detectors
     from graphmetrics.export.attach import attach, read_original
 
     if (output := flags["output"] or "").endswith(".onnx"):
         raise ValueError(f"--output names one of the model's outputs; to write that file, pass -o {output}")
     path = file_to_write(destination, out, model.parent / f"{model.stem}.eval.onnx")
     options, form = read_options("attach", flags)
-    form |= {"score_at": options.pop("score_at")} if "score_at" in options else {}
+    if detectors.is_meant(read_original(model), options):
+        options |= detectors.metric_options(options.pop("max_detections", None))
+    # `box_format` is the model's here, and the metrics' own option of that name is not.
+    moved = "score_at", "label_kind", "head", "box_format", "min_score", "nms_iou", "example"
+    form |= {key: options.pop(key) for key in moved if key in options}
     where = {key: options.pop(key, None) for key in ("output", "class_axis", "dequantize")}
     known: dict[str, Any] = {"task": options.get("task"), "names": stated_count(options)}
-    metrics = collect(options, lambda: read_head(read_original(model), **where, **known).count)
+    metrics = collect(
+        options,
+        lambda: (
+            None if known["task"] == "detection" else read_head(read_original(model), **where, **known).count
+        ),
+    )
     paths = attach(model, metrics, path, **where, **form)
     echo(f"Wrote {' and '.join(map(printable, paths))}")
     show_metrics(read_model(next((each for each in paths[1:] if each.suffix == ".onnx"), path)))

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from graphmetrics.evaluation.options import checked, options_of
+from graphmetrics.evaluation.options import OPTIONS, PREPROCESSING, checked, options_of
 from graphmetrics.metrics.catalogue import from_config
 from graphmetrics.metrics.collection import MetricCollection
 
@@ -25,6 +25,7 @@ def read_options(command: str, flags: Mapping[str, Any]) -> tuple[dict[str, Any]
     listed = _configured(given["config"], given.get("output")) if "config" in given else {}
     own = {name: listed.get(name) for name in options if "output" in options[name].about}
     form = {name: options[name].default for name in options.keys() - own.keys() - {"config"}}
+    own["iou_type"] = listed.get("iou_type")
     own, form = (checked({name: given.get(name, each[name]) for name in each}) for each in (own, form))
     return own, form
 
@@ -33,7 +34,7 @@ def _configured(config: str, output: str | None) -> dict[str, Any]:
     """The file's options for one output, over its top level."""
     from graphmetrics.evaluation.config import configured_name, read_config
 
-    listed = read_config(config)
+    listed = read_config(config, output)
     outputs = listed.pop("outputs", {})
     output = output or listed.get("output") or (next(iter(outputs)) if len(outputs) == 1 else None)
     name = output and configured_name(output, outputs)
@@ -42,6 +43,14 @@ def _configured(config: str, output: str | None) -> dict[str, Any]:
     listed |= outputs.get(name, {})
     for key in listed.keys() & {"label_map", "label_offset"}:
         raise ValueError(f"{config} sets {key}, but a graph takes class indices as they are. Remove it")
+    if "training" in listed or any(OPTIONS[key].group == PREPROCESSING for key in listed.keys() & OPTIONS):
+        logging.getLogger("graphmetrics").warning(
+            "%s states a preprocessing, which is not put into the graph: feed the model images that have had "
+            "it, or its figures will differ from those of eval",
+            config,
+        )
+    for note in listed.get("notes", ()):
+        logging.getLogger("graphmetrics").warning(note)
     return listed | {"output": output}
 
 

@@ -1,5 +1,6 @@
 """`graphmetrics inspect`: what a model takes and gives, and what would be inferred from it."""
 
+import json
 import shlex
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,6 +13,7 @@ from graphmetrics.cli.console import echo
 from graphmetrics.cli.options import Command, spelling
 from graphmetrics.data.classes import fit_names
 from graphmetrics.evaluation.options import checked
+from graphmetrics.export import detectors
 from graphmetrics.metrics.loading import load
 from graphmetrics.model import Model, Port, format_shape, read_model
 from graphmetrics.reports.columns import aligned
@@ -35,6 +37,10 @@ def command(path: Path, output: str | None, **flags: Any) -> None:
     if model.has_metrics:
         show_metrics(model)
         return
+    given = [word for key in known for word in (spelling(key), str(flags[key]))]
+    if detectors.is_meant(model, known | {"output": output}):
+        _show_detector(model, known, given)
+        return
 
     heads = []
     for name in [port.name for port in model.outputs] if output is None else [output]:
@@ -48,11 +54,35 @@ def command(path: Path, output: str | None, **flags: Any) -> None:
             _section(f"Output {name!r}", _inferences(heads[-1]))
     if heads:
         head = next((head for head in heads if head.scores != "labels"), heads[0])
-        given = ["--output", head.output] * (len(model.outputs) > 1)
-        given += [word for key in known for word in (spelling(key), str(flags[key]))]
+        given = ["--output", head.output] * (len(model.outputs) > 1) + given
         unknown = ["--num-classes", "N"] * (head.count is None and "classes" not in known)
-        commands = ["eval", str(path), "DATA", *given], ["attach", str(path), *given, *unknown]
-        _section("Try next", [(shlex.join(["graphmetrics", *words]),) for words in commands])
+        _suggest(["eval", str(path), "DATA", *given], ["attach", str(path), *given, *unknown])
+
+
+def _suggest(*commands: list[str]) -> None:
+    _section("Try next", [(shlex.join(["graphmetrics", *words]),) for words in commands])
+
+
+def _show_detector(model: Model, known: dict[str, Any], given: list[str]) -> None:
+    """`eval` reads real images, so it may do without what `attach` has to ask."""
+    pairs = zip(given[::2], given[1::2], strict=True)
+    evaluate = [
+        "eval",
+        str(model.path),
+        "DATA",
+        *(w for pair in pairs if pair[0] != "--example" for w in pair),
+    ]
+    try:
+        reading = detectors.read(model, known)
+    except ValueError as error:
+        _section("Detector", [("open:", str(error))])
+        _suggest(evaluate)
+        return
+    _section("Detector", [(what, value, f"({why})") for what, (value, why) in reading.read_as.items()])
+    if reading.detector.warnings:
+        _section("Warnings", [(each,) for each in reading.detector.warnings])
+    evaluate += ["--preprocess", reading.convention] if reading.convention else []
+    _suggest(evaluate, ["attach", str(model.path), *given])
 
 
 def _read(model: Model, output: str, classes: list[str] | None = None, **known: Any) -> Head:
@@ -69,15 +99,18 @@ def _read(model: Model, output: str, classes: list[str] | None = None, **known: 
 def show_metrics(model: Model) -> None:
     """The metrics in an exported or attached graph, and how to run them."""
     ports = {port.name: port for port in (*model.outputs, *model.inputs)}
-    rows, values = [], []
+    rows, values, objects = [], [], []
     for key, metric in load(model.path).members.items():
         values += [key] if key in ports else [each.name for each in metric.figures(key) if each.name in ports]
         options = {name: value for name, value in metric.options().items() if (name, value) != ("top_k", 1)}
         shown = ("task", "num_classes", "num_labels", "scores", "average", "top_k", "ignore_index")
         details = ", ".join(f"{name}={options[name]}" for name in shown if options.get(name) is not None)
+        objects += [metric] * hasattr(metric, "iou_type")
         rows.append((key, type(metric).__name__, details))
     output = model.metadata.get("graphmetrics.output")
     _section("Metrics" if output is None else f"Metrics of output {output!r}", rows)
+    if read_as := json.loads(model.metadata.get(detectors.READ_AS, "{}")):
+        _section("Detector", [(what, value, f"({why})") for what, (value, why) in read_as.items()])
 
     fed = [port for port in model.inputs if not port.name.startswith(_STATE)]
     state = [port for port in model.inputs if port.name.startswith(_STATE)]
@@ -85,6 +118,7 @@ def show_metrics(model: Model) -> None:
         "To run them",
         [
             ("feed", ", ".join(map(str, fed))),
+            *(detectors.explain_ports(model, objects[0]) if objects else ()),
             ("carry", f"{len(state)} state.* inputs: zeros at first, then each one's next_state.* output"),
             ("read", ", ".join(values) or "nothing: save the state"),
             *(

@@ -25,6 +25,8 @@ def match_classes(
 
     `offset` is added to the labels' numbers. `seen` are classes that a detector of unknown `count` has given.
     """
+    if names is not None and count is None and offset:
+        count = len(names) + offset
     if names is not None and count not in (None, len(names)):
         assert count is not None
         if offset is None or not 0 <= offset <= count - len(names):
@@ -97,8 +99,13 @@ def _by_number(
     if has_gaps and ids[0] > 0 and ids[-1] == _LAST_COCO_ID and count in (ids[-1] + 1, ids[-1] + 2):
         return ids, (as_ids, f"the model has {count} classes, and the ids run to {ids[-1]}")
     if count is None:
-        if ids == indices or (0 in seen and ids[0] > 0):
+        if 0 in seen and (ids == indices or ids[0] > 0):
             return indices, (in_order, "the model's classes count from 0")
+        if ids == indices:
+            raise ValueError(
+                "the model does not show whether its classes count from 0, as the labels' do, or from 1, as "
+                "torchvision's do; pass --label-offset 0 or 1"
+            )
         if size < max(seen, default=0) <= ids[-1] < 1 << 20 and set(seen) <= set(ids):
             return ids, (as_ids, f"the model gives the class {max(seen)}, and the labels have {size}")
         raise ValueError(

@@ -44,12 +44,12 @@ def _flat(section: Any, known: list[str], where: object) -> dict[str, Any]:
     return entries
 
 
-def read_config(path: str | Path) -> dict[str, Any]:
+def read_config(path: str | Path, output: str | None = None) -> dict[str, Any]:
     """A YAML file's options, flat but for "outputs", which maps an output's name to its own options."""
     path = Path(path)
     document = read_yaml(path, text_under=("classes", "label_map", "label-map"))
     if is_luxonis(document):
-        outputs, notes = luxonis_outputs(document["model"], path)
+        outputs, notes = luxonis_outputs(document["model"], path, output)
         return {"outputs": outputs, "training": document, "notes": tuple(notes)}
     config = _flat(document, [*_KEYS, "outputs"], path)
     outputs = config.get("outputs", {})
@@ -76,8 +76,8 @@ def configured_name(output: str, outputs: Collection[str]) -> str | None:
 
 def gather(command: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """A command's keywords, over the options in its `config`, over the defaults; checked and parsed."""
-    taken = options_of(command)
-    listed = read_config(options["config"]) if "config" in taken and options.get("config") else {}
+    taken, file = options_of(command), options.get("config", "")
+    listed = read_config(file, options.get("output")) if "config" in taken and file else {}
     for section in (options, listed, *listed.get("outputs", {}).values()) if command == "eval" else ():
         for key in (key for key in _KEYS if key not in taken and section.get(key) is not None):
             raise ValueError(f"{key} needs a baseline and a candidate; use compare")

@@ -6,6 +6,7 @@ from typing import Any
 
 from graphmetrics.options import suggestion
 
+_MAP = "MeanAveragePrecision"
 # Each predefined model's head, its default metrics, their parameters, and whether it adds a confusion matrix.
 _PREDEFINED: dict[str, tuple[str, list[str], dict[str, Any], bool]] = {
     "ClassificationModel": ("ClassificationHead", ["F1Score", "Accuracy", "Recall"], {}, True),
@@ -16,39 +17,71 @@ _PREDEFINED: dict[str, tuple[str, list[str], dict[str, Any], bool]] = {
         {"task": "multiclass", "num_classes": 2},
         False,
     ),
+    "DetectionModel": ("EfficientBBoxHead", [_MAP], {}, False),
+    "KeypointDetectionModel": ("EfficientKeypointBBoxHead", [_MAP], {}, False),
+    "InstanceSegmentationModel": ("PrecisionSegmentBBoxHead", [_MAP], {}, False),
 }
+# What the heads match that give more than boxes.
+_IOU_TYPES = {"EfficientKeypointBBoxHead": "keypoints", "PrecisionSegmentBBoxHead": "segm"}
 # What the other predefined models give, and the metrics of those kinds of output.
-_OTHER_MODELS = {
-    **dict.fromkeys(
-        ("DetectionModel", "FOMOModel", "KeypointDetectionModel", "InstanceSegmentationModel"), "detections"
-    ),
-    "OCRRecognitionModel": "text",
-    "EmbeddingsModel": "embeddings",
-}
+_OTHER_MODELS = {"FOMOModel": "points", "OCRRecognitionModel": "text", "EmbeddingsModel": "embeddings"}
 _OTHER_METRICS = {
-    **dict.fromkeys(("MeanAveragePrecision", "ObjectKeypointSimilarity"), "detections"),
     **dict.fromkeys(("ClosestIsPositiveAccuracy", "MedianDistances"), "embeddings"),
+    "ObjectKeypointSimilarity": "keypoints but MeanAveragePrecision",
     "OCRAccuracy": "text",
 }
 
 
-def luxonis_outputs(model: Mapping[str, Any], path: Path) -> tuple[dict[str, Any], list[str]]:
-    """Each scored node's options, by the name of its output, and a note for each node that is left out."""
+def luxonis_outputs(
+    model: Mapping[str, Any], path: Path, chosen: str | None = None
+) -> tuple[dict[str, Any], list[str]]:
+    """Each scored node's options, by the name of its output, and notes on what is left out.
+
+    A detector has labels of its own kind, so it is scored if it is `chosen` or the only node.
+    """
     nodes = [node for node in model.get("nodes") or [] if isinstance(node, Mapping)]
     if predefined := model.get("predefined_model"):
         nodes.append(_head_of(predefined, path))
-    outputs, notes = {}, []
+    outputs, detectors, notes = {}, {}, []
     for node in (node for node in nodes if node.get("metrics") and not node.get("remove_on_export")):
-        name = str(node.get("alias") or node.get("name"))
-        listed = [each.get("name") if isinstance(each, Mapping) else each for each in node["metrics"]]
-        if kind := next((_OTHER_METRICS[each] for each in listed if each in _OTHER_METRICS), None):
+        name, listed = str(node.get("alias") or node.get("name")), [*map(_name, node["metrics"])]
+        kind = next((_OTHER_METRICS[each] for each in listed if each in _OTHER_METRICS), None)
+        kind = "points" if node.get("name") == "FOMOHead" else kind
+        if kind != "points" and any(each.startswith(_MAP) for each in listed):
+            detectors[name] = node
+        elif kind:
             notes.append(f"The node {name} of {path} is not scored: there are no metrics for {kind}.")
         else:
             exported = (node.get("params") or {}).get("export_output_names") or [name]
             outputs[str(exported[0])] = {"metrics": node["metrics"]}
+    for name, node in detectors.items():
+        if name == chosen or (len(detectors) == 1 and not outputs):
+            return _detector(name, node, path, notes)
+    notes += [
+        f"The node {name} of {path} is a detector: score it with --output {name}." for name in detectors
+    ]
     if notes and not outputs:
         raise ValueError(" ".join(notes))
     return outputs, notes
+
+
+def _name(metric: Any) -> str:
+    return str(metric.get("name") if isinstance(metric, Mapping) else metric)
+
+
+def _detector(
+    name: str, node: Mapping[str, Any], path: Path, notes: list[str]
+) -> tuple[dict[str, Any], list[str]]:
+    metrics = [each for each in node["metrics"] if _name(each).startswith(_MAP)]
+    if others := [_name(each) for each in node["metrics"] if each not in metrics]:
+        notes.append(f"The node {name} of {path} is scored without {' and '.join(others)}.")
+    params = {"conf_thres": 0.25, "iou_thres": 0.45} | (node.get("params") or {})
+    notes.append(
+        f"luxonis-train's own mAP keeps only each box's best class, and cuts as --min-score "
+        f"{params['conf_thres']} --nms-iou {params['iou_thres']} would. This one does not follow it."
+    )
+    kind = {"iou_type": _IOU_TYPES[node["name"]]} if node.get("name") in _IOU_TYPES else {}
+    return {name: {"task": "detection", "metrics": metrics} | kind}, notes
 
 
 def _head_of(predefined: Mapping[str, Any], path: Path) -> dict[str, Any]:

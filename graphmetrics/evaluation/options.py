@@ -122,7 +122,8 @@ OPTIONS = _group(
     Option("label_map", File | Mapping[Any, Any], "MAP", "Label to class: a file, or '0=0,255=ignore,*=1'.",
            parse="data.labels:read_label_map", file="read"),
     Option("label_offset", int, "N", "Added to each label, as for a background output."),
-    Option("label_kind", str, "KIND", "What integer labels are.", choices=("names", "indices")),
+    Option("label_kind", str, "KIND", "What integer labels are.", choices=("names", "indices"),
+           commands=f"{_RUNS} attach"),
     Option("ignore_index", int, "N", "The label of samples or pixels that do not count.", commands=_ALL),
     commands=_RUNS, about="output",
 ) | _group(
@@ -147,7 +148,7 @@ OPTIONS = _group(
 ) | _group(
     "Detection",
     Option("head", str, "NAME", "How the outputs hold boxes.",
-           choices=("yolov5", "yolov8", "yolox", "rows", "boxes", "detr")),
+           choices=("yolov5", "yolov8", "yolox", "rows", "boxes", "detr", "maps")),
     Option("box_format", str, "FORMAT", "How the model writes a box, where its values leave that open.",
            choices=("xyxy", "yxyx", "xywh", "cxcywh")),
     Option("min_score", float, "P", "Lower scores are dropped; 0.001 by default.", least=0),
@@ -156,7 +157,9 @@ OPTIONS = _group(
            choices="data.annotations:IOU_TYPES", commands=_RUNS, about="output"),
     Option("max_detections", int, "N", "The most that count in an image and class; 100 by default.", least=1,
            about="output"),
-    commands=f"{_RUNS} attach", about="output model",
+    Option("example", File, "FILE.npy", "A real input, to read the outputs by.", file="read",
+           commands="attach inspect", about="output"),
+    commands=_MODELS, about="output model",
 ) | _group(
     PREPROCESSING,
     Option("preprocess", File, "NAME|FILE",

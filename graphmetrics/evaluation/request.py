@@ -54,6 +54,7 @@ def open_inputs(request: Request) -> tuple[Settings, list[Source], Dataset, Iter
     binding = task_named(task).binding
     for runner in filter(None, runners):
         runner.stated_steps = binding.stated_preprocessing(runner.model)
+        runner.supply(binding.side_inputs(runner.model))
     sources = [
         runner or binding.open_saved(model, side, beside_model=any(runners), holds_labels=holds_labels)
         for model, side, runner in zip(models, settings.sides, runners, strict=True)

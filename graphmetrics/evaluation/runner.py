@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter_ns
@@ -68,6 +68,12 @@ class Runner(Source):
         self.unstated: Feeder | None = None  # takes float images, and nothing states their scale
         self.stated_steps: dict[str, Any] = {}  # the preprocessing that the file itself states
         self.decoders = []
+        self._supplied: dict[str, Callable[[Array], Array]] = {}
+
+    def supply(self, inputs: dict[str, Callable[[Array], Array]]) -> None:
+        """These inputs are made from the one that is left, and not taken from the data."""
+        self.feeders = [each for each in self.feeders if each.port.name not in inputs]
+        self._supplied, self._ports = inputs, tuple(each.port for each in self.feeders)
 
     def columns(self, dataset: Dataset) -> list[Column]:
         return dataset.inputs([port.name for port in self._ports], self._settings.labels)
@@ -234,6 +240,7 @@ class Runner(Source):
         run, results = self._session.run, []
         try:
             for feed in map(dict, zip(*batches, strict=True)):
+                feed |= {name: make(feed[self._ports[0].name]) for name, make in self._supplied.items()}
                 began = perf_counter_ns()
                 results.append(run(outputs, feed))
                 times.append(perf_counter_ns() - began)

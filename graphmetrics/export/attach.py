@@ -4,9 +4,12 @@ import logging
 import os
 import shutil
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 
 from graphmetrics.export import opsets
@@ -14,12 +17,14 @@ from graphmetrics.export.join import (
     NameClashError,
     drop_wrong_sizes,
     fix_batch,
+    fix_sizes,
     join,
     modernise,
+    preceded,
     take_raw_output,
 )
 from graphmetrics.export.unchanged import ChangedError, UncheckedError, require_same_bits
-from graphmetrics.graphs.link import OPSET
+from graphmetrics.graphs.link import OPSET, Graph
 from graphmetrics.metrics import contract
 from graphmetrics.metrics.classifier import ClassifierMetric
 from graphmetrics.metrics.metric import Measure
@@ -29,12 +34,21 @@ from graphmetrics.model.file import is_replaceable
 from graphmetrics.options import one_of
 from graphmetrics.tasks import Head, read_head
 from graphmetrics.tasks.masks import SCORE_AT
+from graphmetrics.tasks.options import HeadOptions
 from graphmetrics.tasks.scores import CODES_REMEDY
 
 logger = logging.getLogger("graphmetrics")
 
 # Protobuf cannot hold more than 2 GiB.
 _LARGEST_FILE = 2_000_000_000
+
+
+class _Attachment(NamedTuple):
+    metric: onnx.ModelProto
+    links: dict[str, str]  # the model's tensor for each of the metric's inputs that it feeds
+    batch: int | None
+    adjust: Callable[[onnx.ModelProto], None]  # the model's declarations, to suit the metric
+    head: Head | None = None
 
 
 def attach(
@@ -50,6 +64,13 @@ def attach(
     values: bool = True,
     profile: str | None = None,
     batch_size: int | None = None,
+    label_kind: str | None = None,
+    head: str | None = None,
+    box_format: str | None = None,
+    min_score: float | None = None,
+    nms_iou: float | None = None,
+    example: Any = None,
+    capacity: int | None = None,
 ) -> list[Path]:
     """Writes the model with the metrics behind one of its outputs, and returns the paths written.
 
@@ -60,8 +81,14 @@ def attach(
     nor is a file at `path` that graphmetrics did not make.
 
     A map of scores is resized to its `target`, unless `score_at` is "output" or the profile is "npu".
-    `dequantize` is the scale and zero point of an integer output that carries none.
+    `dequantize` is the scale and zero point of an integer output that carries none. Where a model has
+    integer labels other than 0, 1, ..., `label_kind` says whether `target` holds those "names" or "indices".
+
+    With `MeanAveragePrecision` the model is a detector, and the file decodes its boxes too. `head`,
+    `box_format` (the model's own), `min_score` and `nms_iou` are those of `evaluate`. `example` is a real
+    input, as an array or a .npy file, for a model that shows too little on made-up ones.
     """
+    one_of("label_kind", label_kind, None, "names", "indices")
     one_of("score_at", score_at, *SCORE_AT)
     if not isinstance(metrics, Measure):
         raise ValueError(f"expected a metric or a MetricCollection, got {metrics!r:.80}")
@@ -78,21 +105,24 @@ def attach(
         )
     if not path.parent.is_dir() or path.is_dir():
         raise ValueError(f"cannot write {path}: expected the name of a file in a folder that exists")
-    head = _show(source, metrics, output, class_axis, dequantize)
-    is_map = len(head.shape) - (head.class_axis is not None) == 3 and any(
-        len(p.shape or ()) == 4 for p in source.inputs
-    )
-    options = {"weighted": weighted, "values": values, "profile": profile}
-    metric = _metric_graph(
-        metrics, head, batch_size, options | {"resizes": is_map and score_at == "labels" and not profile}
-    )
+    form: dict[str, Any] = {"weighted": weighted, "values": values, "profile": profile, "capacity": capacity}
+    decoding: dict[str, Any] = {"head": head, "box_format": box_format, "min_score": min_score}
+    decoding["nms_iou"] = nms_iou
+    if any(hasattr(metric, "iou_type") for metric in metrics.members.values()):
+        _refuse("a detector", class_axis=class_axis, dequantize=dequantize, label_kind=label_kind)
+        attachment = _for_detector(source, metrics, HeadOptions(**decoding), example, batch_size, form)
+    else:
+        _refuse("metrics other than MeanAveragePrecision", example=example, **decoding)
+        scored = _show(source, metrics, output, class_axis, dequantize)
+        attachment = _for_output(source, metrics, scored, score_at, label_kind, batch_size, form)
+    metric = attachment.metric
     metric.metadata_props.add(key="graphmetrics.model", value=source.sha256)
 
     # Nothing appears under its final name until all of it is written and checked.
     with tempfile.TemporaryDirectory(prefix=".graphmetrics-", dir=path.parent) as folder:
         staged, obstacle = Path(folder) / path.name, None
         try:
-            _write_joined(source, metric, head, staged, batch_size)
+            _write_joined(source, attachment, staged)
         except (opsets.OpsetError, NameClashError, ChangedError, UncheckedError) as error:
             obstacle = str(error)
             _write_untouched(source, staged)
@@ -103,10 +133,11 @@ def attach(
         for target in reversed(written):
             (Path(folder) / target.name).replace(target)
     if obstacle is not None:
+        named = {"preds": attachment.head.output} if attachment.head else attachment.links
         logger.warning(
-            "%s is the untouched model, and its metrics are in a second file, %s, because %s. "
-            "Feed the model's output %r to that file's input 'preds'.",
-            *(path, written[1], obstacle, head.output),
+            "%s is the untouched model, and its metrics are in a second file, %s, because %s. Feed %s.",
+            *(path, written[1], obstacle),
+            ", ".join(f"the model's {own!r} to that file's input {port!r}" for port, own in named.items()),
         )
     return written
 
@@ -116,6 +147,11 @@ def read_original(model: str | os.PathLike[str]) -> Model:
     if source.has_metrics:
         raise ValueError(f"{source.path} already holds metrics; attach to the original model")
     return source
+
+
+def _refuse(what: str, **options: Any) -> None:
+    for name in (name for name, value in options.items() if value is not None):
+        raise ValueError(f"{name} (--{name.replace('_', '-')}) does not apply to {what}; remove it")
 
 
 def _show(
@@ -164,27 +200,95 @@ def _show(
     return head
 
 
-def _metric_graph(
-    metrics: Measure, head: Head, batch: int | None, options: dict[str, Any]
-) -> onnx.ModelProto:
-    """The metrics alone, with the model's raw output as their `preds`."""
-    if isinstance(head.shape[0], int):
-        if batch not in (None, head.shape[0]):
-            raise ValueError(
-                f"batch_size is {batch}, but the model's batch is fixed at {head.shape[0]}. "
-                "Leave batch_size out, or export the model with that batch"
-            )
-        batch = head.shape[0]
+def _batch(own: int | str | None, given: int | None) -> int | None:
+    if isinstance(own, int) and given not in (None, own):
+        raise ValueError(
+            f"batch_size is {given}, but the model's batch is fixed at {own}. "
+            "Leave batch_size out, or export the model with that batch"
+        )
+    return own if isinstance(own, int) else given
+
+
+def _for_output(
+    source: Model,
+    metrics: Measure,
+    head: Head,
+    score_at: str,
+    label_kind: str | None,
+    batch: int | None,
+    form: dict[str, Any],
+) -> _Attachment:
+    """The metrics, with the model's raw output as their `preds`."""
+    is_map = len(head.shape) - (head.class_axis is not None) == 3 and any(
+        len(p.shape or ()) == 4 for p in source.inputs
+    )
+    form = form | {"batch_size": _batch(head.shape[0], batch)}
+    form["resizes"] = is_map and score_at == "labels" and not form["profile"]
     # The names of free sizes stay out: onnxruntime trusts them, and exporters often get them wrong.
     shape = [size if isinstance(size, int) else None for size in head.shape]
-    graph = contract.graph(metrics, shape=shape, dtype=head.dtype, batch_size=batch, **options)
-    metric = onnx.load_from_string(graph)
+    metric = onnx.load_from_string(contract.graph(metrics, shape=shape, dtype=head.dtype, **form))
     take_raw_output(metric, head)
+    labels = [each for each in head.labels or () if isinstance(each, int)]
+    if labels != [*range(len(labels))] and label_kind != "indices":
+        if label_kind is None:
+            raise ValueError(
+                f"the model's classes are {', '.join(map(str, labels[:4]))}{', ...' * (len(labels) > 4)}, so "
+                "`target` may hold those labels (label_kind='names', --label-kind names) or their indices "
+                "from 0 (label_kind='indices', --label-kind indices); choose one"
+            )
+        metric = _taking_labels(metric, labels, metrics)
     metric.metadata_props.add(key="graphmetrics.output", value=head.output)
-    return metric
+    return _Attachment(metric, {"preds": head.tensor}, batch, partial(drop_wrong_sizes, head=head), head)
 
 
-def _write_joined(source: Model, metric: onnx.ModelProto, head: Head, path: Path, batch: int | None) -> None:
+def _taking_labels(metric: onnx.ModelProto, labels: list[int], metrics: Measure) -> onnx.ModelProto:
+    """Its `target` holds those labels, where it held their indices. Any other makes a sample invalid."""
+    (target,) = (each.type.tensor_type for each in metric.graph.input if each.name == "target")
+    ignored = {getattr(each, "ignore_index", None) for each in metrics.members.values()}
+    void, indices = [each for each in ignored if each is not None], range(len(labels))
+    if (
+        target.elem_type != onnx.TensorProto.INT64
+        or len(target.shape.dim) > 1
+        or ignored & {*labels, *indices}
+    ):
+        raise ValueError(
+            "label_kind='names' needs one int64 label a sample, and an ignore_index that is neither a label "
+            "nor an index; give `target` indices, with label_kind='indices'"
+        )
+    graph, (size,) = Graph(), target.shape.dim
+    tables = (np.array([*each, *void], np.int64) for each in (labels, indices))
+    given = graph.input("target", np.int64, [size.dim_param or size.dim_value])
+    index = graph.step("Translate", given, *tables, np.int64(max([len(labels), *void]) + 1))
+    return preceded(metric, graph.serialize({"graphmetrics/index": index}), "target")
+
+
+def _for_detector(
+    source: Model,
+    metrics: Measure,
+    options: HeadOptions,
+    example: Any,
+    batch: int | None,
+    form: dict[str, Any],
+) -> _Attachment:
+    """The metrics, behind the decoding of the model's raw outputs."""
+    from graphmetrics.export import detectors
+
+    reading = detectors.fit(source, metrics, options, example)
+    for warning in reading.detector.warnings:
+        logger.warning(warning)
+    batch = _batch((reading.port.shape or [None])[0] if reading.detector.is_batched else 1, batch)
+    metric = onnx.load_from_string(contract.graph(metrics, batch_size=batch, **form))
+    graph, links = detectors.decoding(reading, metrics, batch)
+    metric = preceded(metric, graph, "preds.boxes", "preds.scores", "preds.labels")
+    for key, value in detectors.metadata(reading).items():
+        metric.metadata_props.add(key=key, value=value)
+    # A grid is made for one size.
+    sizes = dict(zip(reading.axes, reading.size, strict=True)) if reading.detector.grid else {}
+    return _Attachment(metric, links, batch, partial(fix_sizes, name=reading.port.name, sizes=sizes))
+
+
+def _write_joined(source: Model, attachment: _Attachment, path: Path) -> None:
+    metric, links, batch, adjust, head = attachment
     model = _load(source)
     modernise(model)
     try:
@@ -194,10 +298,10 @@ def _write_joined(source: Model, metric: onnx.ModelProto, head: Head, path: Path
             raise
         opsets.convert_model(model, OPSET)
         metric, converted = opsets.metric_at(metric, OPSET), True
-    drop_wrong_sizes(model, head)
+    adjust(model)
     if batch is not None:
         fix_batch(model, batch)
-    join(model, metric, head.tensor)
+    join(model, metric, links)
     _save(model, source, path)
     del model
     try:

@@ -1,5 +1,6 @@
 """Graph surgery: feed a model's output to a metric graph."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -89,24 +90,40 @@ def fix_batch(model: onnx.ModelProto, size: int) -> None:
         axis.dim_value = size
 
 
+def fix_sizes(model: onnx.ModelProto, name: str, sizes: Mapping[int, int]) -> None:
+    """Of some axes of an input."""
+    (value,) = (each for each in model.graph.input if each.name == name)
+    for axis, size in sizes.items():
+        value.type.tensor_type.shape.dim[axis].dim_value = size
+
+
 def _insulate(graph: onnx.GraphProto, output: str) -> None:
     """Puts an Identity between the model's last node and its output, so that the node keeps one reader.
 
     With the metric's nodes as further readers, onnxruntime copies a final DequantizeLinear and then fuses the
     model differently, with other bits. It also hands the metric a float16 model's scores before rounding.
     """
-    inner = "graphmetrics/model_output"
+    inner = f"graphmetrics/model_output/{output}"
     rename(graph, {output: inner})
     for value in graph.output:
         value.name = output if value.name == inner else value.name
     graph.node.append(helper.make_node("Identity", [inner], [output]))
 
 
-def join(model: onnx.ModelProto, metric: onnx.ModelProto, tensor: str) -> None:
-    """Adds the metric graph, at the model's opset, with `tensor` as its `preds`. Both arguments change."""
+def preceded(metric: onnx.ModelProto, graph: bytes, *ports: str) -> onnx.ModelProto:
+    """The metric graph behind another, whose outputs are those of its inputs, in order."""
+    first = onnx.load_from_string(graph)
+    links = dict(zip(ports, (value.name for value in first.graph.output), strict=True))
+    first.graph.ClearField("output")
+    join(first, metric, links)
+    return first
+
+
+def join(model: onnx.ModelProto, metric: onnx.ModelProto, links: Mapping[str, str]) -> None:
+    """Adds the metric graph, at the model's opset. `links` has tensors for its inputs. Both change."""
     weights = {weight.name for weight in model.graph.initializer}
     public = {value.name for value in (*model.graph.input, *model.graph.output)} - weights
-    ours, theirs = tensor_names(metric.graph) - {"preds"}, tensor_names(model.graph)
+    ours, theirs = tensor_names(metric.graph) - links.keys(), tensor_names(model.graph)
     if clashes := sorted(ours & public):
         raise NameClashError(f"the metrics and the model both have an input or output named {clashes[0]!r}")
     moved = {}
@@ -115,11 +132,12 @@ def join(model: onnx.ModelProto, metric: onnx.ModelProto, tensor: str) -> None:
         while moved[name] in ours or moved[name] in theirs:
             moved[name] += "_"
     rename(model.graph, moved)
-    if tensor in public and any(tensor in node.output for node in model.graph.node):
-        _insulate(model.graph, tensor)
+    for tensor in links.values():
+        if tensor in public and any(tensor in node.output for node in model.graph.node):
+            _insulate(model.graph, tensor)
 
-    model.graph.input.extend(value for value in metric.graph.input if value.name != "preds")
-    rename(metric.graph, {"preds": moved.get(tensor, tensor)})
+    model.graph.input.extend(value for value in metric.graph.input if value.name not in links)
+    rename(metric.graph, {port: moved.get(tensor, tensor) for port, tensor in links.items()})
     for node in metric.graph.node:
         node.ClearField("name")
     for field in ("node", "initializer", "output"):

@@ -21,18 +21,22 @@ class UncheckedError(ValueError):
     """The original model does not run here, so there is nothing to compare with."""
 
 
-def require_same_bits(original: Model, attached: Model, head: Head, *, converted: bool) -> None:
+def require_same_bits(original: Model, attached: Model, head: Head | None, *, converted: bool) -> None:
+    """`head` is the output that `target` is shaped by, if there is one."""
     outputs = [port.name for port in original.outputs]
     _compare(original, attached, head, outputs, [])
     # An index or a mask seldom shows a change in the scores behind it, until real data comes close to a tie.
     origins = [trace(original, name) for name in outputs]
     hidden = [o.node.inputs[0] for o in origins if o.node is not None and (o.is_index or o.decides)]
+    hidden += [name for node in original.nodes("NonMaxSuppression") for name in node.inputs[:2]]
     hidden = [name for name in dict.fromkeys(hidden) if original.source(name) and name not in outputs]
     if converted and hidden:
         _compare(original, attached, head, outputs, hidden)
 
 
-def _compare(original: Model, attached: Model, head: Head, outputs: list[str], hidden: list[str]) -> None:
+def _compare(
+    original: Model, attached: Model, head: Head | None, outputs: list[str], hidden: list[str]
+) -> None:
     def open_(model: Model) -> Any:
         return open_exposing(model, hidden) if hidden else open_plainly(str(model.path))
 
@@ -45,7 +49,9 @@ def _compare(original: Model, attached: Model, head: Head, outputs: list[str], h
         raise UncheckedError(str(error)) from None
     if not runs:
         raise UncheckedError("it did not run on sample inputs")
-    feeds = [_blank_inputs(attached, head, got[names.index(head.output)]) | feed for feed, got in runs]
+    feeds = [
+        _blank_inputs(attached, head, feed | dict(zip(names, got, strict=True))) | feed for feed, got in runs
+    ]
     try:
         session = open_(attached)
         results = [session.run(names, feed) for feed in feeds]
@@ -57,10 +63,10 @@ def _compare(original: Model, attached: Model, head: Head, outputs: list[str], h
                 raise ChangedError(f"the model's {name!r} would change" + " on conversion" * bool(hidden))
 
 
-def _blank_inputs(attached: Model, head: Head, output: Any) -> Feed:
-    """Zeros for the target, the weight and the state."""
-    with_classes = head.preds(output).shape
-    without = tuple(size for axis, size in enumerate(with_classes) if axis != head.class_axis)
+def _blank_inputs(attached: Model, head: Head | None, seen: Feed) -> Feed:
+    """Zeros for the target, the weight and the state. `seen` has the model's inputs, and then its outputs."""
+    with_classes = head.preds(seen[head.output]).shape if head else next(iter(seen.values())).shape[:1]
+    without = tuple(size for axis, size in enumerate(with_classes) if not head or axis != head.class_axis)
     feed = {}
     for port in attached.inputs:
         if port.shape is not None and port.dtype is not None:

@@ -145,7 +145,7 @@ class Graph:
 
     def shaped_as(self, value: Value, like: Value, axes: Sequence[int]) -> Value:
         """`value` as it is, but the run fails unless its shape is that of those axes of `like`."""
-        own, other = (self._add("Shape", [each], ())[0] for each in (value, like))
+        own, other = self.shape(value), self.shape(like)
         wanted = self._add("Gather", [other, self.value(np.array(axes, np.int64))], ())[0]
         equal = self._add("Equal", [own, wanted], ())[0]
         sizes = self._add("Where", [equal, own, self.value(np.int64(-2))], ())[0]
@@ -154,8 +154,11 @@ class Graph:
     def transpose(self, value: Value, *order: int) -> Value:
         return self._add("Transpose", [value], (_attribute("perm", order),))[0]
 
-    def concatenate(self, *values: Value) -> Value:
-        return self._add("Concat", values, (_attribute("axis", 0),))[0]
+    def concatenate(self, *values: Value, axis: int = 0) -> Value:
+        return self._add("Concat", values, (_attribute("axis", axis),))[0]
+
+    def shape(self, value: Value) -> Value:
+        return self._add("Shape", [value], ())[0]
 
     def serialize(
         self,

@@ -48,6 +48,15 @@ class Matches(Step):
         return (first == second).int()
 
 
+class Translate(Step):
+    """The value that stands with each label in `keys`, or `otherwise`."""
+
+    example = "i64[N] i64[C] i64[C] i64[]"
+
+    def forward(self, labels: Tensor, keys: Tensor, values: Tensor, otherwise: Tensor) -> Tensor:
+        return ((labels[:, None] == keys).long() * (values - otherwise)).sum(1) + otherwise
+
+
 class SumPlanes(Step):
     """Each label's sum, in float64. Float32 zeros and ones sum exactly in planes of up to 2^24."""
 

@@ -108,6 +108,15 @@ class DecodeGrid(Step):
         return torch.cat([raw[:, :2] + cells, sizes], 1) * strides
 
 
+class DecodeDistances(Step):
+    """Corners, from how many strides each side lies from the centre of its cell."""
+
+    example = "f32[B,4,N] f32[2,N] f32[N]"
+
+    def forward(self, raw: Tensor, cells: Tensor, strides: Tensor) -> Tensor:
+        return torch.cat([cells + 0.5 - raw[:, :2], cells + 0.5 + raw[:, 2:]], 1) * strides
+
+
 class MixCorners(Step):
     """[B, N, 4]: x1, y1, x2 and y2, each the sum of a box's four numbers times a row of `weights`."""
 
@@ -182,24 +191,33 @@ class KeepBest(Step):
 class BackToImage(Step):
     """x, y, width and height on the image, clipped to it.
 
-    `frame` has four pairs of x and y: the size of the model's input, where its top left corner lies on the
-    image, how much of the image it spans, and the image's size. An image's corners are shares of the input if
-    none passes `unit`, and else its pixels. A confident box that is inverted stays so, to be refused.
+    `frame` has three pairs of x and y: the image's size, where its top left corner lies in the model's input,
+    and its size there. An image's corners are shares of the input's `size` if none passes `unit`, and else
+    its pixels. A confident box that is inverted stays so, to be refused. A frame with no extent gives NaN.
     """
 
-    example = "f64[B,M,4] f32[B,M] f64[B,8] f64[]"
+    example = "f64[B,M,4] f32[B,M] f64[B,6] f64[2] f64[]"
 
-    def forward(self, corners: Tensor, scores: Tensor, frame: Tensor, unit: Tensor) -> Tensor:
-        size, origin, span, image = (frame[:, None, at : at + 2] for at in range(0, 8, 2))
+    def forward(self, corners: Tensor, scores: Tensor, frame: Tensor, size: Tensor, unit: Tensor) -> Tensor:
+        image, origin, span = (frame[:, None, at : at + 2] for at in range(0, 6, 2))
         shares = (corners.amax((1, 2), keepdim=True) <= unit).double()
-        scale = span / (shares + (1 - shares) * size)
+        pixels = shares * size + (1 - shares)
         low, high = (
-            torch.minimum(self.ops.clip(origin + corner * scale, 0, torch.inf), image)
+            torch.minimum(self.ops.clip((corner * pixels - origin) * image / span, 0, torch.inf), image)
             for corner in (corners[..., :2], corners[..., 2:])
         )
         extent = high - low
         kept = (extent > 0) | ((extent < -1) & (scores > _CONFIDENT)[..., None])
-        return torch.cat([low, extent * kept.double()], 2)
+        return torch.cat([low, extent * kept.double() / ((image > 0) & (span > 0)).double()], 2)
+
+
+class Reformat(Step):
+    """Each of a box's new numbers is the sum of its four times a column of `weights`."""
+
+    example = "f64[B,M,4] f64[4,4]"
+
+    def forward(self, boxes: Tensor, weights: Tensor) -> Tensor:
+        return boxes @ weights
 
 
 class FinishBoxes(Step):

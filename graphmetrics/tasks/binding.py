@@ -1,6 +1,6 @@
 """Binds a task to the models and the data: opens each model's output, and finds and reads its labels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -100,6 +100,11 @@ class Binding:
     @classmethod
     def stated_preprocessing(cls, model: Model) -> dict[str, Any]:
         """The steps that the model's own file gives."""
+        return {}
+
+    @classmethod
+    def side_inputs(cls, model: Model) -> dict[str, Callable[[Array], Array]]:
+        """The model's inputs that follow from its images, and how."""
         return {}
 
     @classmethod

@@ -249,7 +249,7 @@ def test_luxonis_trains_predefined_models_have_their_default_metrics(name, param
 
 def test_luxonis_trains_other_heads_are_named():
     data = arrays(x=np.eye(3, dtype="f"), y=[0, 1, 2])
-    assert "detections" in refusal("eval", toys.passthrough(), data, "--config", predefined("DetectionModel"))
+    assert "points" in refusal("eval", toys.passthrough(), data, "--config", predefined("FOMOModel"))
     nodes = "[{name: Boxes, metrics: [{name: MeanAveragePrecision}]}, {name: y, metrics: [{name: Accuracy}]}]"
     report = cli_json(
         "eval", "model.onnx", data, "--config", write("train.yaml", f"model: {{nodes: {nodes}}}")

@@ -37,6 +37,7 @@ def run(path, arrays):
     state, results = zero_state(session), []
     names = [output.name for output in session.get_outputs()]
     for feed in batches(arrays, session):
+        state |= {name: np.ones(1, np.int64) for name in state if name.endswith(".summarize")}
         results.append(dict(zip(names, session.run(None, feed | state), strict=True)))
         state = {name: results[-1][f"next_{name}"] for name in state}
     return results

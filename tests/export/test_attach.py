@@ -172,6 +172,19 @@ def test_a_scikit_learn_classifier_is_scored_as_it_predicts_or_refused(tmp_path,
     assert accuracy == np.mean(output_of(source, {"X": x}) == np.array(labels)[y])
 
 
+@pytest.mark.parametrize("labels", [(1, 2, 3), (-1, 1), (10, 20, 5)])
+def test_integer_labels_are_not_taken_for_indices(tmp_path, labels):
+    model, x, y = zoo.scikit_learn(estimator := LogisticRegression(), labels)
+    source, path, y = zoo.save(model, tmp_path), tmp_path / "out.onnx", np.array(labels)[y]
+    with pytest.raises(ValueError, match=r"--label-kind names.*--label-kind indices"):
+        gm.attach(source, gm.Accuracy(), path)
+    for kind, target in ("indices", estimator.classes_.searchsorted(y)), ("names", y):
+        suite = gm.MetricCollection({"accuracy": gm.Accuracy(ignore_index=255)})
+        gm.attach(source, suite, path, label_kind=kind)
+        found = bare.run(path, {"X": x, "target": np.r_[255, 7, target[2:]]})[-1]
+        assert (found["accuracy"], found["next_state.0.invalid"]) == (estimator.score(x[2:], y[2:]), 1)
+
+
 def test_an_output_that_is_not_as_declared_is_refused(tmp_path):
     text = "(float[N, F] x) => (float[N, 2] y) { y = Exp(x) }"
     with pytest.raises(ValueError, match=r"declared as \[N, 2\], but the model gives \[2, 64\]"):

@@ -1,17 +1,21 @@
 """The hosts in runtime/, built and run. `.ci/setup.d/hosts.sh` installs what they need."""
 
+import json
 import shutil
 import subprocess
 
 import bare
+import detectors
 import numpy as np
 import onnx
 import pytest
 import zoo
+from click.testing import CliRunner
 from safetensors import safe_open
 from sklearn.linear_model import LogisticRegression
 
 import graphmetrics as gm
+from graphmetrics.cli import main
 from graphmetrics.evaluation import merge
 
 SAMPLES = 101
@@ -120,6 +124,31 @@ def test_detections(measure, tmp_path):
     values, loaded = measure(tmp_path / "map.onnx", **arrays)
     assert values["state.0.overflow"] == loaded.overflow > 0
     assert np.isnan(values["map"])
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        pytest.param(form, marks=[pytest.mark.slow] * (form != "yolox"))
+        for form in ("yolox", "boxes", "detr", "maps")
+    ],
+)
+def test_two_devices_with_a_detector_give_the_figures_of_eval(measure, tmp_path, form):
+    model = detectors.write_detector(tmp_path / "model.onnx", form, shift=2)
+    truths, images = detectors.write_coco(tmp_path), tmp_path / "images"
+    steps = {"letterbox": True, "pad": 114, "interpolation": "linear", "scale": 1}
+    wanted = gm.evaluate(model, truths, images=images, **steps)["metrics"]
+    metric = gm.MeanAveragePrecision(classes=detectors.NAMES)
+    (graph,) = gm.attach(model, metric, tmp_path / "out.onnx", box_format="xyxy" if form == "boxes" else None)
+    arrays, states = detectors.as_a_device_feeds(truths, images, centred=True), []
+    for part in slice(2), slice(2, None):
+        measure(graph, **{name: each[part] for name, each in arrays.items()})
+        states.append((tmp_path / "state.safetensors").rename(tmp_path / f"{part.start}.safetensors"))
+    done = CliRunner().invoke(main, ["report", *map(str, states), "--json", "-"])
+    found = json.loads(done.stdout)["metrics"]
+    assert 0.3 < wanted["map"] < 0.9
+    for name in metric.means:
+        np.testing.assert_allclose(np.float64(found[name]), wanted[name], atol=1e-12, err_msg=name)
 
 
 def test_weights_and_masks(measure, tmp_path):

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,8 +27,6 @@ from graphmetrics.tasks.source import Decoder, Frames, Output, Source
 if TYPE_CHECKING:
     from graphmetrics.data.objects import Objects
     from graphmetrics.tasks.detection.detector import Detector
-
-KEPT = 300  # of a model's detections in an image, unless more are to count
 
 _OF_HEADS = "head", "box_format", "nms_iou"
 _OWN = *_OF_HEADS, "min_score", "iou_type", "max_detections"
@@ -88,6 +86,12 @@ class DetectionBinding(Binding):
         return stated_preprocessing(model)
 
     @classmethod
+    def side_inputs(cls, model: Model) -> dict[str, Callable[[Array], Array]]:
+        from graphmetrics.tasks.detection.inputs import side_inputs
+
+        return side_inputs(model)
+
+    @classmethod
     def open_saved(cls, reference: Any, settings: Settings, **_: bool) -> Source:
         return SavedResults(reference, settings)
 
@@ -142,26 +146,16 @@ class DetectionBinding(Binding):
         """The input's size, the detector, and the classes that its labels index."""
         from graphmetrics.data.categories import match_classes
         from graphmetrics.tasks.detection.heads import read_detector
+        from graphmetrics.tasks.detection.inputs import image_axes
 
-        feeder, images = max(zip(source.feeders, inputs, strict=True), key=lambda each: each[1].ndim)
-        if (axis := (feeder.layout or "").find("H")) < 0:
-            raise ValueError(f"a detector takes images, and {source.name} takes {feeder.port}")
-        size = images.shape[axis], images.shape[axis + 1]
+        (images,) = inputs
+        height, width = (images.shape[axis] for axis in image_axes(source.feeders[0].port))
+        size = height, width
         archived = source.archive.heads[0].classes if source.archive and source.archive.heads else None
         names: Sequence[str] | None = options.classes if isinstance(options.classes, list) else archived
         objects = None if self.settings.no_labels else self._objects
-        given = {
-            key: value for key in (*_OF_HEADS, "min_score") if (value := getattr(options, key)) is not None
-        }
-        detector = read_detector(
-            model,
-            source.outputs_for(inputs),
-            size,
-            count=len(names) if names and options.label_offset is None else None,
-            labelled=None if objects is None else len(objects.names),
-            most=max(KEPT, options.max_detections or 0),
-            **given,
-        )
+        labelled = None if objects is None else len(objects.names)
+        detector = read_detector(model, source.outputs_for(inputs), size, options, names, labelled=labelled)
         names = names or detector.names
         if objects is None:
             return size, detector, names or [*map(str, range(detector.count or 0))]

@@ -1,11 +1,15 @@
 """Heads that score every class of every box: the YOLO family's, and DETR's."""
 
+import re
+
 import numpy as np
 
 from graphmetrics.data.columns import Array
 from graphmetrics.model import format_shape
 from graphmetrics.tasks.detection.detector import Detector, OutputPart
-from graphmetrics.tasks.detection.evidence import Clues, anchors_a_cell, find_grid, is_ultralytics
+from graphmetrics.tasks.detection.evidence import Clues, anchors_a_cell, find_grid, grid_of, is_ultralytics
+
+MAP_NAME = re.compile(r"output\d_yolov(6r2|8)")  # in luxonis-train's exports
 
 _RAW_LIMIT = 12  # offsets and logarithms of sizes stay below this, and pixels do not
 
@@ -41,7 +45,7 @@ def read_yolo(clues: Clues, name: str) -> Detector:
             f"{clues.size[0]}x{clues.size[1]}; export the model with its boxes decoded"
         )
     in_shares: bool | None
-    if is_raw and head == "yolox":
+    if is_raw := is_raw and head == "yolox":
         form, in_shares = "cxcywh", False
         clues.read_as["boxes"] = "offsets on grids", "they are small, and do not follow their cells"
     else:
@@ -55,7 +59,7 @@ def read_yolo(clues: Clues, name: str) -> Detector:
         in_shares,
         count,
         objectness=OutputPart(output, [4]) if first == 5 else None,
-        grid=grid if is_raw and head == "yolox" else None,
+        grid=grid if is_raw else None,
     )
 
 
@@ -106,6 +110,29 @@ def _infer_head(clues: Clues, name: str, width: int, boxes: int, boxes_last: boo
         )
     clues.read_as["head"] = head, reason
     return head
+
+
+def read_maps(clues: Clues) -> Detector | None:
+    """A map for each stride, [B, 5 + C, H, W]: distances to a box's sides, its best score, and all scores."""
+    shapes = {name: each.shape for name, each in clues.seen.items() if each.ndim == 4 and each.shape[1] > 5}
+
+    def repeats_best(name: str) -> bool:
+        values = clues.values(name)
+        return clues.are_scores(name, values[:, 4:]) and np.array_equal(values[:, 4], values[:, 5:].max(1))
+
+    named = [*filter(MAP_NAME.fullmatch, shapes)]
+    names = named or [*filter(repeats_best, shapes)]
+    strides = [round(clues.size[0] / shapes[name][2]) for name in names]
+    if len(set(strides)) < max(2, len(names)) or len({shapes[name][1] for name in names}) > 1:
+        return None
+    why = "they have luxonis-train's names" if named else "in each, channel 4 is the best of those after it"
+    clues.read_as.setdefault("head", ("maps", f"{len(names)} outputs, one for each stride; {why}"))
+    clues.read_as["boxes"] = "distances from cells", "the head's own"
+    width = shapes[names[0]][1]
+    first, *further = (clues.output(name, width, boxes_last=True) for name in names)
+    parts = (OutputPart(first, columns, further) for columns in (range(4), range(5, width)))
+    grid = grid_of([shapes[name][2:] for name in names], strides)
+    return Detector("maps", next(parts), next(parts), "xyxy", False, width - 5, grid=grid)
 
 
 def read_by_class(clues: Clues, boxes: str, scores: str) -> Detector:

@@ -14,6 +14,7 @@ from graphmetrics.graphs.link import Graph, Operand, Value
 from graphmetrics.model import Shape, format_shape
 from graphmetrics.runtime.session import Device, open_session
 
+HEADS = "yolov5", "yolov8", "yolox", "rows", "boxes", "detr", "maps"
 # How each format's four numbers give x1, y1, x2 and y2.
 BOX_FORMATS = {
     "xyxy": np.eye(4),
@@ -48,25 +49,27 @@ class RawOutput(NamedTuple):
 
 
 class OutputPart(NamedTuple):
-    """Some columns of an output."""
+    """Some columns of an output, whose boxes may go on in `further` ones."""
 
     output: RawOutput
     columns: Sequence[int]
+    further: Sequence[RawOutput] = ()
 
     def link(self, graph: Graph, raw: Mapping[str, Value]) -> Value:
-        value = self.output.link(graph, raw[self.output.name])
+        value, *others = (each.link(graph, raw[each.name]) for each in (self.output, *self.further))
+        value = graph.concatenate(value, *others, axis=2) if others else value
         if len(self.columns) == self.output.width:
             return value
         return graph.step("PickColumns", value, np.array(self.columns, np.int64))
 
 
 def frame_values(frames: Sequence[Frame]) -> Array:
-    """[B, 8] in float64, as the step BackToImage takes them."""
+    """[B, 6]: each image's width and height, and its left, top, width and height in the model's input."""
     rows = []
     for frame in frames:
-        (height, width), (top, left, bottom, right) = frame.source, frame.window
-        spans = (right - left) * width, (bottom - top) * height
-        rows.append([*(frame.size or frame.source)[::-1], left * width, top * height, *spans, width, height])
+        (height, width), (top, left, bottom, right) = frame.size or frame.source, frame.window
+        height, width = round(height / (bottom - top)), round(width / (right - left))
+        rows.append([*frame.source[::-1], round(-left * width), round(-top * height), width, height])
     return np.array(rows, np.float64)
 
 
@@ -88,7 +91,6 @@ class Detector:
     seen: frozenset[int] = frozenset()  # the classes that it listed in its first run
     read_as: ReadAs = field(default_factory=dict)
     names: tuple[str, ...] | None = None
-    preprocessing: Mapping[str, Any] = field(default_factory=dict)  # what the file states, as a recipe
     cut: float | None = None  # the score at or below which the model's own NMS drops a box
     score_step: float = 0.0  # between two quantized scores
     min_score: float = 0.001
@@ -99,7 +101,7 @@ class Detector:
     @property
     def outputs(self) -> list[RawOutput]:
         parts = self.boxes, self.scores, self.objectness, self.labels, self.filled
-        return list({part.output.name: part.output for part in parts if part}.values())
+        return list({each.name: each for p in parts if p for each in (p.output, *p.further)}.values())
 
     @property
     def output_names(self) -> list[str]:
@@ -136,14 +138,15 @@ class Detector:
         """One whose labels are `table[class]`, as `match_classes` gives it. Classes at -1 are left out."""
         return replace(self, classes=np.asarray(table, np.int32))
 
-    def link(self, graph: Graph, raw: Mapping[str, Value], frame: Operand) -> dict[str, Value]:
+    def link(self, graph: Graph, raw: Mapping[str, Value], frame: Operand, size: Operand) -> dict[str, Value]:
         """`boxes` (xywh), `scores` and `labels`, [B, most] and padded with the label -1.
 
-        `frame` is as `frame_values` gives it; one row may stand for all. Faulty outputs give NaN scores.
+        `frame` is as `frame_values` gives it, and `size` the input's width and height. Faulty outputs give
+        NaN scores.
         """
         boxes, scores = self.boxes.link(graph, raw), self.scores.link(graph, raw)
         if self.grid:
-            boxes = graph.step("DecodeGrid", boxes, *self.grid)
+            boxes = graph.step("DecodeDistances" if self.head == "maps" else "DecodeGrid", boxes, *self.grid)
         corners = graph.step("MixCorners", boxes, BOX_FORMATS[self.box_format].astype(np.float32))
         if self.objectness:
             scores = graph.step("Multiply", scores, self.objectness.link(graph, raw))
@@ -164,9 +167,8 @@ class Detector:
             proposals = graph.steps("Suppress", corners, scores, *limits)
         best = graph.steps("KeepBest", corners, *proposals.values(), np.zeros(self.most, np.float32))
         unit = np.float64({True: np.inf, False: -np.inf, None: LARGEST_SHARE}[self.in_shares])
-        boxes = graph.step(
-            "BackToImage", graph.cast(best["corners"], np.float64), best["scores"], frame, unit
-        )
+        corners = graph.cast(best["corners"], np.float64)
+        boxes = graph.step("BackToImage", corners, best["scores"], frame, size, unit)
         sound: Operand = np.zeros((1, 1), np.float32)
         for output in (each for each in self.outputs if each.dtype.kind == "f"):
             flat = graph.reshape(graph.cast(raw[output.name], np.float32), 0 if output.batched else 1, -1)
@@ -189,12 +191,13 @@ class Detector:
         for at, output in enumerate(self.outputs):
             free: Shape = (None,) * len(output.shape)
             raw[output.name] = graph.input(f"raw{at}", output.dtype, free)
-        ports = self.link(graph, raw, graph.input("frame", np.float64, (None, 8)))
+        ports = self.link(graph, raw, graph.input("frame", float, (None, 6)), graph.input("size", float, [2]))
         return open_session(graph.serialize(ports), Device(threads=1))
 
     def detect(self, raw: Mapping[str, Array], frames: Sequence[Frame]) -> Array:
         """[B, most] of `DETECTIONS`, from the outputs of one call. Rows past `frames` are cut."""
-        feed = {"frame": frame_values(frames)}
+        size = frames[0].size or frames[0].source
+        feed = {"frame": frame_values(frames), "size": np.array(size[::-1], float)}
         for at, output in enumerate(self.outputs):
             value = np.asarray(raw[output.name])
             if not output.batched and len(frames) > 1:

@@ -1,6 +1,6 @@
 """What a detector's file and first outputs show: its grid, how it writes boxes, and what its own NMS does."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,6 +36,7 @@ class Clues:
     count: int | None  # of the model's classes
     labelled: int | None  # how many classes the labels have, which the model need not share
     box_format: str | None
+    made_up: bool = False  # the input was, so few or odd boxes show nothing
     read_as: ReadAs = field(default_factory=dict)
 
     def output(self, name: str, width: int, *, boxes_last: bool = False, batched: bool = True) -> RawOutput:
@@ -61,11 +62,16 @@ class Clues:
 
     def read_boxes(self, boxes: Array, usual: str) -> tuple[str, bool | None]:
         """The format of boxes [N, 4], and whether they are shares. `usual` is the head's own format."""
-        boxes = boxes[(boxes != boxes[:, :1]).any(1)]  # without padding
+        boxes = boxes[(boxes[:, :2] != boxes[:, 2:]).any(1)]  # without padding
         in_shares = bool(np.quantile(boxes.max(1), 0.9) <= LARGEST_SHARE) if len(boxes) else None
         form, reason = self.box_format, "given"
         if form is None:
-            form, reason = _box_format(boxes / (1 if in_shares else np.tile(self.size[::-1], 2)), usual)
+            shares = boxes / (1 if in_shares else np.tile(self.size[::-1], 2))
+            form, reason = _box_format(shares, usual)
+            if self.made_up and not (is_ultralytics(self.model) or _shows(shares, form)):
+                raise ValueError(
+                    f"its boxes may be written as {usual} or in another way; choose with --box-format"
+                )
         unit = {True: " in shares of the input", False: " in pixels", None: ""}[in_shares]
         self.read_as["boxes"] = form + unit, reason
         return form, in_shares
@@ -97,14 +103,25 @@ def _box_format(shares: Array, usual: str) -> tuple[str, str]:
     return fitting[0], "in no other format do the boxes lie within the input"
 
 
+def _shows(shares: Array, form: str) -> bool:
+    """Large boxes fit every format. Sizes show by being small, and corners by being too large for sizes."""
+    near, far = shares[:, :2], shares[:, 2:]
+    telling = far < near if form.endswith("wh") else near + far / 2 > 1.1
+    return bool(telling.any(1).sum() > 0.02 * len(shares))
+
+
+def grid_of(shapes: Sequence[Sequence[int]], strides: Sequence[int]) -> tuple[Array, Array]:
+    """The cells [2, N] and strides [N] of maps of those heights and widths."""
+    cells = np.concatenate([np.indices(shape)[::-1].reshape(2, -1) for shape in shapes], 1)
+    return cells.astype(np.float32), np.repeat(strides, np.prod(shapes, 1)).astype(np.float32)
+
+
 def find_grid(size: Size, boxes: int) -> tuple[Array, Array] | None:
-    """The cells [2, N] and strides [N] of the feature pyramid that has that many cells."""
+    """The grid of the feature pyramid that has that many cells."""
     for strides in _STRIDES:
         shapes = [(-(-size[0] // stride), -(-size[1] // stride)) for stride in strides]
-        counts = [height * width for height, width in shapes]
-        if sum(counts) == boxes:
-            cells = np.concatenate([np.indices(shape)[::-1].reshape(2, -1) for shape in shapes], 1)
-            return cells.astype(np.float32), np.repeat(strides, counts).astype(np.float32)
+        if np.prod(shapes, 1).sum() == boxes:
+            return grid_of(shapes, strides)
     return None
 
 

@@ -1,6 +1,6 @@
 """Which head a detector has, from its metadata, its graph, and the shapes and values of its outputs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,8 +9,8 @@ import numpy as np
 from graphmetrics.data.preprocessing import Feeder, Preprocessing, Size
 from graphmetrics.model import Model
 from graphmetrics.model.names import distinct, listed_names, parse_literal
-from graphmetrics.tasks.detection.dense import read_by_class, read_yolo
-from graphmetrics.tasks.detection.detector import BOX_FORMATS, Detector
+from graphmetrics.tasks.detection.dense import MAP_NAME, read_by_class, read_maps, read_yolo
+from graphmetrics.tasks.detection.detector import Detector
 from graphmetrics.tasks.detection.evidence import (
     NMS,
     Clues,
@@ -21,23 +21,23 @@ from graphmetrics.tasks.detection.evidence import (
     quantization_step,
     stated_preprocessing,
 )
+from graphmetrics.tasks.detection.inputs import image_port
 from graphmetrics.tasks.detection.listed import fits_rows, read_listed, read_rows
+from graphmetrics.tasks.options import HeadOptions
 
-__all__ = ["HEADS", "Detector", "could_be_detector", "read_detector", "stated_preprocessing"]
+__all__ = ["Detector", "could_be_detector", "read_detector", "stated_preprocessing"]
 
-HEADS = ("yolov5", "yolov8", "yolox", "rows", "boxes", "detr")
+_KEPT = 300  # of a model's detections in an image, unless more are to count
 
 
 def could_be_detector(model: Model) -> bool:
     """From the file alone: it takes images, and its metadata, operators or declared shapes suggest boxes."""
-    if is_ultralytics(model):
+    if is_ultralytics(model) or any(MAP_NAME.fullmatch(port.name) for port in model.outputs):
         return True
-    images = [port for port in model.inputs if len(port.shape or ()) in (3, 4)]
-    if not images or NMS in model.operators:
-        return bool(images)
-    if len(images[0].shape or ()) != 4:
-        return False
-    size, several = Feeder(images[0], Preprocessing()).size, len(model.outputs) > 1
+    rank = max((len(port.shape or ()) for port in model.inputs), default=0)
+    if NMS in model.operators or rank != 4:
+        return NMS in model.operators and rank in (3, 4)
+    size, several = Feeder(image_port(model), Preprocessing()).size, len(model.outputs) > 1
     for port in model.outputs:
         shape = port.shape or ()
         if several and shape[-1:] == (4,) and (len(shape) == 3 or "box" in port.name.lower()):
@@ -53,22 +53,18 @@ def read_detector(
     model: Model,
     seen: Mapping[str, Any],
     size: Size,
-    head: str | None = None,
-    count: int | None = None,
-    min_score: float = 0.001,
-    nms_iou: float = 0.7,
+    options: HeadOptions,
+    names: Sequence[str] | None = None,
     *,
     labelled: int | None = None,
-    box_format: str | None = None,
-    most: int = 300,
+    made_up: bool = False,
 ) -> Detector:
     """`seen` are all outputs of one call, on an input of `size`. Raises ValueError where they leave a choice.
 
-    `count` is the number of the model's classes, if the user has named them, and `labelled` the labels'.
+    `names` are those that the user gives the model's classes, and `labelled` is the number of the labels'.
     """
-    for option, value, known in (("head", head, HEADS), ("box-format", box_format, BOX_FORMATS)):
-        if value is not None and value not in known:
-            raise ValueError(f"--{option} must be one of {', '.join(known)}, not {value!r}")
+    min_score = 0.001 if options.min_score is None else options.min_score
+    nms_iou = 0.7 if options.nms_iou is None else options.nms_iou
     if not (0 <= min_score < 1 and 0 <= nms_iou <= 1):
         raise ValueError(f"--min-score and --nms-iou lie between 0 and 1; got {min_score} and {nms_iou}")
     if is_ultralytics(model) and model.metadata.get("task") == "obb":
@@ -81,23 +77,23 @@ def read_detector(
             raise ValueError(
                 f"the model's output {name!r} holds {'NaN' if np.isnan(value).any() else 'infinity'}"
             )
-    names, key = next(listed_names(model.metadata), (None, ""))
-    clues = Clues(model, seen, size, head, len(names) if names else count, labelled, box_format)
-    if head:
-        clues.read_as["head"] = head, "given"
+    own, key = next(listed_names(model.metadata), (None, ""))
+    count = len(own or (names if options.label_offset is None else None) or ()) or None
+    clues = Clues(model, seen, size, options.head, count, labelled, options.box_format, made_up)
+    if options.head:
+        clues.read_as["head"] = options.head, "given"
     detector = _read(clues)
-    if names and detector.count in (None, len(names)):
-        clues.read_as["class names"] = f"{len(names):,}", f"metadata {key!r}"
-        detector = replace(detector, names=distinct(names), count=len(names))
+    if own and detector.count in (None, len(own)):
+        clues.read_as["class names"] = f"{len(own):,}", f"metadata {key!r}"
+        detector = replace(detector, names=distinct(own), count=len(own))
     return replace(
         detector,
         read_as={"head": clues.read_as["head"]} | clues.read_as,
-        preprocessing=stated_preprocessing(model),
         cut=own_cut(model),
         score_step=0.0 if detector.logits else quantization_step(model, detector.scores.output.name),
         min_score=min_score,
         nms_iou=nms_iou,
-        most=most,
+        most=max(_KEPT, options.max_detections or 0),
     )
 
 
@@ -113,6 +109,8 @@ def _read(clues: Clues) -> Detector:
             if is_rtdetr(model):
                 clues.read_as["head"] = "detr", "Ultralytics' metadata"
             return replace(detector, head=clues.read_as["head"][0])
+    if head in (None, "maps") and (maps := read_maps(clues)):
+        return maps
     if head in (None, "boxes", "detr"):
         boxes = [name for name, value in seen.items() if value.ndim > 1 and value.shape[-1] in (4, 5)]
         for name in sorted(boxes, key=lambda name: ("box" not in name.lower(), seen[name].shape[-1])):
@@ -125,9 +123,9 @@ def _read(clues: Clues) -> Detector:
             scores = [each for each in scores if "logit" in each or "score" in each] or scores
             if len(scores) == 1 and shape[2:] in ((4,), (1, 4)):
                 return read_by_class(clues, name, scores[0])
-    # YOLOv5 may give its raw grids beside the decoded boxes.
-    lone = [name for name, value in seen.items() if value.ndim == 3] if len(seen) > 1 else list(seen)
-    if len(lone) == 1 and head not in ("boxes", "detr"):
+    # YOLOv5 may give its raw grids beside the decoded boxes, and PaddleDetection a count beside its rows.
+    lone = [name for name in seen if seen[name].ndim == 3] or [name for name in seen if seen[name].ndim > 1]
+    if len(lone) == 1 and head not in ("boxes", "detr", "maps"):
         shape = seen[lone[0]].shape
         is_dense = len(shape) == 3 and any(anchors_a_cell(clues.size, side) for side in shape[1:])
         selects = bool(model.operators & {NMS, "TopK"})
@@ -137,7 +135,7 @@ def _read(clues: Clues) -> Detector:
         if len(shape) == 3 and max(shape[1:]) > 4:
             return read_yolo(clues, lone[0])
     raise ValueError(
-        f"the outputs of {model.path} do not fit {head or 'any of ' + ', '.join(HEADS)}: "
+        f"the outputs of {model.path} do not fit {head or 'any known head'}: "
         f"{', '.join(map(str, model.outputs))}; name another head with --head, or export the model with its "
         "boxes decoded"
     )

@@ -58,11 +58,12 @@ def read_rows(clues: Clues, name: str) -> Detector:
     usual, *_ = _ORDERS
     # A scale that suits the boxes leaves nothing of the other columns to go by.
     fitting = [usual] if stated or quantization_step(clues.model, name) > 0.1 else _orders(clues, name, rows)
-    if not fitting or (len(fitting) > 1 and (usual not in fitting or (skipped and not rows.any()))):
+    unshown = (skipped and not rows.any()) or (clues.made_up and clues.head is None)
+    if not fitting or (len(fitting) > 1 and (usual not in fitting or unshown)):
         raise ValueError(
             f"the output {name!r} does not show which of its columns hold a score from 0 to 1 and a class"
             + (f": they may be {' or '.join(map(repr, fitting))}" if fitting else "")
-            + f"; export it as {usual!r}, or name another head with --head"
+            + f"; export it as {usual!r} and pass --head rows, or name another head"
         )
     box, score, label = _ORDERS[fitting[0]]
     clues.read_as["columns"] = (

@@ -95,12 +95,10 @@ class Detection(Task):
         return {_ALIKE: {"name": MAP, "params": options}} if self.iou_type == "bbox" else {}
 
     def metric_options(self) -> Json:
-        most = self.max_detections
-        limits = most and [each for each in (1, 10) if each < most and self.iou_type != "keypoints"] + [most]
         return {
             "iou_type": self.iou_type,
             "classes": self.classes or None,
-            "max_detection_thresholds": limits,
+            "max_detection_thresholds": limits_up_to(self.max_detections, self.iou_type),
         }
 
     def fed(self, key: str, metric: Metric) -> Metric:
@@ -352,6 +350,10 @@ class Detection(Task):
             why = f"for precision, recall and the mistakes; images are listed and drawn at {CONFIDENT:g}"
             found["threshold"] = "that of the best F1", why
         return found
+
+
+def limits_up_to(most: int | None, iou_type: str = "bbox") -> list[int] | None:
+    return [each for each in (1, 10) if each < most and iou_type != "keypoints"] + [most] if most else None
 
 
 def of_saved_metric(key: str, metric: Any, fields: Json) -> tuple[Detection, Rows]:
