@@ -14,6 +14,11 @@ from detectors import FORMS, NAMES, ULTRALYTICS, write_detector
 
 import graphmetrics as gm
 from graphmetrics.cli import main
+from graphmetrics.data.images import read_image
+from graphmetrics.data.preprocessing import Feeder, Preprocessing
+from graphmetrics.data.recipes import read_recipe
+from graphmetrics.evaluation.options import checked
+from graphmetrics.model import Port
 
 LETTERBOX = "--images images --letterbox --pad 114 --interpolation linear --scale 1"
 slow = pytest.mark.slow
@@ -244,7 +249,12 @@ def test_yolox_nano(form, shared_data, tmp_path, oldest):
     model, photos = shared_data / f"detection/models/yolox_nano{form}.onnx", shared_data / "detection/photos"
     (path,) = gm.attach(model, gm.MeanAveragePrecision(), tmp_path / "out.onnx", nms_iou=0.65)
     arrays = detectors.as_a_device_feeds(photos / "instances.json", photos / "images", 416)
-    arrays["images"] = arrays["images"][:, ::-1].copy()
+    # The very pixels of eval: OpenCV's may differ by 1.
+    steps = Preprocessing(**checked(read_recipe("yolox", (416, 416), classifies=False)))
+    feeder = Feeder(Port("images", "float32", (1, 3, 416, 416)), steps)
+    files = [each["file_name"] for each in json.loads((photos / "instances.json").read_text())["images"]]
+    pixels = [feeder.pixels(read_image(photos / "images" / each))[0] for each in files]
+    arrays["images"] = feeder.from_pixels(np.stack(pixels))
     results = bare.run(path, arrays)[-1]
     wanted = figures(
         f"{model} {photos}/instances.json --images {photos}/images --preprocess yolox --nms-iou 0.65"
