@@ -37,6 +37,7 @@ SHIPPED = built_in(Path(graphs.__file__).parent)
 # ScatterND is absent on purpose: with a reduction, onnxruntime loses counts on several threads.
 ALLOWED = """
     NonMaxSuppression TopK
+    BitwiseAnd BitwiseOr Floor Identity Relu Unique
     Abs Add And ArgMax ArgMin Cast CastLike Ceil Clip Concat ConstantOfShape CumSum Div Equal Exp Expand
     Gather GatherElements Greater GreaterOrEqual Less LessOrEqual Log MatMul Max Min Mul Neg NonZero Not Or
     Pow Range Reciprocal ReduceL1 ReduceMax ReduceMean ReduceMin ReduceSum Reshape Resize ScatterElements

@@ -90,7 +90,7 @@ def _objects(name: str, given: Any, rank: int) -> Array:
         given = _convert(name, given)
     if isinstance(given, np.ndarray) and given.dtype == object and given.ndim == rank:
         return given
-    if isinstance(given, Mapping | str) or not np.iterable(given):
+    if isinstance(given, str) or not isinstance(given, Sequence | np.ndarray):
         raise ValueError(f"{name} must be a list or an array, with an entry for each object")
     if rank == 1:
         return np.fromiter(
@@ -138,7 +138,7 @@ def stacked(ports: Sequence[InputPort], samples: Sequence[Arrays]) -> Arrays:
         if own != [counts[row] for row in rows] or {each.shape[1:] for each in arrays} - {fixed} or -1 in own:
             for sample in samples:
                 free_sizes(ports, {name: (1, *each.shape) for name, each in sample.items()})
-        flat = np.concatenate([np.zeros((0, *fixed), port.dtype), *arrays])  # type: ignore[arg-type]
+        flat = np.concatenate([np.zeros((0, *map(int, fixed)), port.dtype), *arrays])
         held = np.zeros((len(samples), max([1, *counts])), bool)
         held[rows] = np.arange(held.shape[1]) < np.array(own)[:, None]
         if len(flat) < held.size:
@@ -189,6 +189,8 @@ def _widened(tensor: Any) -> Any:
 
 
 def _convert(name: str, values: Any) -> Array:
+    if isinstance(values, np.generic | int):
+        return np.asarray(values)
     if hasattr(values, "detach"):
         return _widened(values).numpy(force=True)  # type: ignore[no-any-return]
     if isinstance(values, Resident | ort.OrtValue):

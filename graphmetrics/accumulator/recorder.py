@@ -28,10 +28,10 @@ _WHY_ON_CPU = "its update has a loop, and sizes that depend on the values"
 
 
 class _Waiting(NamedTuple):
-    """A checked sample. It is the `count`-th in a row, of which the `widest` has that many entries."""
+    """A checked sample. It is the `number`-th in a row, of which the `widest` has that many entries."""
 
     sample: Arrays
-    count: int
+    number: int
     widest: int
 
 
@@ -92,7 +92,7 @@ class Recorder(Accumulator):
         if not session.run([VERDICT], batch)[0]:
             _refuse(_form(self._statistics, batch), batch)
         widest, last = max([shape[1] for shape, _ in key if len(shape) > 1]), self._parts[-1]
-        if isinstance(last, _Waiting) and (last.count + 1) * max(widest, last.widest) > PIECE:
+        if isinstance(last, _Waiting) and (last.number + 1) * max(widest, last.widest) > PIECE:
             self._catch_up()
         _, count, before = last if isinstance(last := self._parts[-1], _Waiting) else (None, 0, 0)
         sample = {name: each[0, ...].copy() for name, each in batch.items()}
@@ -100,8 +100,8 @@ class Recorder(Accumulator):
 
     def _catch_up(self) -> None:
         if isinstance(last := self._parts[-1], _Waiting):
-            batch = stacked(self._ports, [each.sample for each in self._parts[-last.count :]])
-            self._parts[-last.count :] = self._record(batch, self._statistics, None)
+            batch = stacked(self._ports, [each.sample for each in self._parts[-last.number :]])
+            self._parts[-last.number :] = self._record(batch, self._statistics, None)
 
     def _record(
         self, batch: Arrays, read: tuple[Recorded, ...], rows: GatheredRows | None

@@ -57,7 +57,10 @@ def _translations() -> dict[Callable[..., Any], Callable[..., Any]]:
         ours.order.default: lambda keys, descending: op.TopK(
             keys, op.Shape(keys, start=-1), largest=int(descending)
         )[1],
-        ours.where_true.default: lambda mask: op.Reshape(op.NonZero(op.Reshape(mask, flat())), flat()),
+        ours.where_true.default: lambda mask: op.Reshape(
+            op.NonZero(mask if len(mask.shape) == 1 else op.Reshape(mask, flat())), flat()
+        ),
+        ours.size.default: lambda values, axis: op.Shape(values, start=axis, end=axis + 1),
         ours.distinct.default: lambda values: op.Unique(values)[::2],
         ours.zeros.default: lambda count, like: op.Expand(like, count),
         ours.unflatten.default: lambda values, like: op.Reshape(values, op.Shape(like), allowzero=1),

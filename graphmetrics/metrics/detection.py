@@ -26,7 +26,7 @@ from graphmetrics.statistics.instances import (
 from graphmetrics.statistics.matches import RANGES_OF_AREAS, MatchRecords
 from graphmetrics.statistics.objects import BOX_PORTS, ObjectInputs
 from graphmetrics.statistics.programs import Held
-from graphmetrics.statistics.ranking import Mean, RankedRecords
+from graphmetrics.statistics.ranking import CocoFigure, RankedRecords
 from graphmetrics.statistics.records import OVERFLOW
 from graphmetrics.statistics.statistic import State
 
@@ -113,18 +113,22 @@ class MeanAveragePrecision(Metric):
         return [0, 2, 3] if self.iou_type == "keypoints" else [0, 1, 2, 3]
 
     @property
-    def means(self) -> dict[str, Mean]:
+    def means(self) -> dict[str, CocoFigure]:
         thresholds, last = self.matches.thresholds, self.limits[-1]
         every = tuple(range(len(thresholds)))
         at = {n: tuple(t for t in every if isclose(thresholds[t], n / 100, abs_tol=1e-6)) for n in (50, 75)}
         sizes = {RANGES_OF_AREAS[area]: area for area in self.areas[1:]}
         return {
-            "map": Mean(0, every),
-            **{f"map_{n}": Mean(0, found) for n, found in at.items()},
-            **{f"map_{name}": Mean(area, every) for name, area in sizes.items()},
-            **{f"mar_{limit}": Mean(0, every, limit) for limit in self.limits},
-            **{f"mar_{n}": Mean(0, found, last) for n, found in at.items() if self.iou_type == "keypoints"},
-            **{f"mar_{name}": Mean(area, every, last) for name, area in sizes.items()},
+            "map": CocoFigure(0, every),
+            **{f"map_{n}": CocoFigure(0, found) for n, found in at.items()},
+            **{f"map_{name}": CocoFigure(area, every) for name, area in sizes.items()},
+            **{f"mar_{limit}": CocoFigure(0, every, limit) for limit in self.limits},
+            **{
+                f"mar_{n}": CocoFigure(0, found, last)
+                for n, found in at.items()
+                if self.iou_type == "keypoints"
+            },
+            **{f"mar_{name}": CocoFigure(area, every, last) for name, area in sizes.items()},
         }
 
     def figure(self, name: str) -> None:

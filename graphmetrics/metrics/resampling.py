@@ -11,7 +11,7 @@ from graphmetrics.graphs import NO_SIZE
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.statistics.matches import IN_RANGE, WORD
-from graphmetrics.statistics.ranking import Mean, RankedRecords, envelope
+from graphmetrics.statistics.ranking import CocoFigure, RankedRecords, envelope
 from graphmetrics.statistics.statistic import State
 
 # A figure for one size of object draws its spread from this many thresholds.
@@ -77,7 +77,7 @@ def images_by_class(state: Arrays, labels: Array) -> Array:
     return np.bincount(np.searchsorted(labels, held), minlength=len(labels))
 
 
-def draws(graph: Graph, ranked: RankedRecords, means: Mapping[str, Mean], exact: Value) -> State:
+def draws(graph: Graph, ranked: RankedRecords, means: Mapping[str, CocoFigure], exact: Value) -> State:
     """For each figure `draws.<name>`, `[draws]`, and `each.<name>`. `exact` is `[figures, classes]`."""
     weights = graph.input("weights", np.float32, ["groups", "draws"])
     groups = {table: graph.input(f"groups.{table}", np.int64, [table]) for table in ("detections", "truths")}
@@ -92,7 +92,7 @@ def draws(graph: Graph, ranked: RankedRecords, means: Mapping[str, Mean], exact:
             "Weigh", graph.step("SumByGroup", labels, groups, values, ranked.classes, weights), weights
         )
 
-    def precision(mean: Mean, total: Value) -> Value:
+    def precision(mean: CocoFigure, total: Value) -> Value:
         counted = pooled["detections"], groups["detections"], in_range("detections", mean.area, np.int32)
         strays = graph.step("SumByGroup", *counted, pooled["owners"], weights)
         parts = np.array_split(mean.thresholds, min(_FOR_A_SIZE, len(mean.thresholds)) or 1)
@@ -106,7 +106,7 @@ def draws(graph: Graph, ranked: RankedRecords, means: Mapping[str, Mean], exact:
             total = graph.step("AreaByClass", total, envelope(graph, peaks, ends), gains, labels, count)
         return total
 
-    def recall(mean: Mean) -> Value:
+    def recall(mean: CocoFigure) -> Value:
         shares = []
         for word in range(len(ranked.statistic.words)):
             bits = [each % WORD for each in mean.thresholds if each // WORD == word]
@@ -116,7 +116,7 @@ def draws(graph: Graph, ranked: RankedRecords, means: Mapping[str, Mean], exact:
             shares.append(graph.step("ShareFound", *columns, cases, np.int64(mean.limit or 0), count))
         return by_class(ranked.labels, own, reduce(partial(graph.step, "Add"), shares))
 
-    found = {}
+    found: State = {}
     for index, (name, mean) in enumerate(means.items()):
         truths = by_class(ranked.truth_labels, groups["truths"], in_range("truths", mean.area, np.float32))
         totals = (

@@ -39,8 +39,6 @@ class FromCentres(Step):
 
 
 class Extent(NamedTuple):
-    left: Tensor
-    top: Tensor
     right: Tensor
     bottom: Tensor
     area: Tensor
@@ -54,9 +52,8 @@ class MeasureBoxes(Step):
 
     def forward(self, x: Tensor, y: Tensor, width: Tensor, height: Tensor) -> Extent:
         right, bottom, area = x + width, y + height, width * height
-        poison = right + bottom + area
-        poison = poison - poison  # 0, or NaN
-        return Extent(x, y, right, bottom, area, (width >= poison) & (height >= poison))
+        total = right + bottom + area
+        return Extent(right, bottom, area, torch.minimum(width, height) >= total - total)  # 0, or NaN
 
 
 class IsFinite(Step):
@@ -66,20 +63,32 @@ class IsFinite(Step):
         return values.abs() < constant(torch.inf, values)
 
 
-class GoodLabels(Step):
-    """Whole numbers from -1 to `last`."""
+class IsWhole(Step):
+    example = "f64[N] f64[] f64[]"
 
-    example = "f64[N] f64[]"
-
-    def forward(self, labels: Tensor, last: Tensor) -> Tensor:
-        return self.ops.cast_like(self.ops.clip(labels, -1, last).long(), labels) == labels
+    def forward(self, values: Tensor, least: Tensor, most: Tensor) -> Tensor:
+        return self.ops.clip(values, least, most).floor() == values
 
 
 class OrPadding(Step):
-    example = "b[B,N] i64[B,N]"
+    example = "b[N] i64[N]"
 
     def forward(self, good: Tensor, labels: Tensor) -> Tensor:
-        return unflatten(good, labels) | (labels < 0)
+        return good | (labels < 0)
+
+
+class Unflatten(Step):
+    example = "b[A] i64[B,N]"
+
+    def forward(self, values: Tensor, like: Tensor) -> Tensor:
+        return unflatten(values, like)
+
+
+class EveryInImage(Step):
+    example = "b[A] i64[B,N]"
+
+    def forward(self, good: Tensor, like: Tensor) -> Tensor:
+        return unflatten(~good, like).float().sum(1) == 0
 
 
 class OrAbsent(Step):
@@ -107,8 +116,8 @@ class StatedArea(Step):
     example = "f64[N] f64[N]"
 
     def forward(self, stated: Tensor, measured: Tensor) -> Measured:
-        bad = (stated < 0) | (stated == constant(torch.inf, stated))
-        return Measured(torch.where(stated >= 0, stated, measured), ~bad)
+        given = stated == stated
+        return Measured(torch.where(given, stated, measured), (stated >= stated - stated) == given)
 
 
 class Overlapping(Step):

@@ -34,17 +34,6 @@ def _order(keys: Tensor, descending: bool) -> Tensor:
     return keys.argsort(dim=-1, descending=descending, stable=True)
 
 
-@torch.library.custom_op("graphmetrics::where_true", mutates_args=())
-def where_true(mask: Tensor) -> Tensor:
-    """The flat indices of the true entries, of any shape."""
-    return mask.reshape(-1).nonzero().reshape(-1)
-
-
-@where_true.register_fake
-def _(mask: Tensor) -> Tensor:
-    return mask.new_empty(torch.library.get_ctx().new_dynamic_size(max=2**31), dtype=torch.int64)
-
-
 @torch.library.custom_op("graphmetrics::distinct", mutates_args=())
 def distinct(values: Tensor) -> tuple[Tensor, Tensor]:
     """The sorted distinct values, and each value's index among them."""
@@ -92,11 +81,36 @@ def zeros(count: Tensor, dtype: torch.dtype = torch.int64) -> Tensor:
     return _zeros(count.reshape(1), torch.zeros(1, dtype=dtype))
 
 
-@torch.library.custom_op("graphmetrics::unflatten", mutates_args=())
-def unflatten(values: Tensor, like: Tensor) -> Tensor:
+@_operator
+def _unflatten(values: Tensor, like: Tensor) -> Tensor:
     return values.reshape(like.shape).clone()
 
 
-@unflatten.register_fake
+@_unflatten.register_fake  # type: ignore[attr-defined, untyped-decorator]
 def _(values: Tensor, like: Tensor) -> Tensor:
     return values.new_empty(like.shape)
+
+
+@_operator
+def _where_true(mask: Tensor) -> Tensor:
+    """The flat indices of the true entries, of any shape."""
+    return mask.reshape(-1).nonzero().reshape(-1)
+
+
+@_where_true.register_fake  # type: ignore[attr-defined, untyped-decorator]
+def _(mask: Tensor) -> Tensor:
+    return mask.new_empty(torch.library.get_ctx().new_dynamic_size(max=2**31), dtype=torch.int64)
+
+
+@_operator
+def _size(values: Tensor, axis: int) -> Tensor:
+    """As a tensor `[1]`."""
+    return torch.tensor([values.shape[axis]], device=values.device)
+
+
+@_size.register_fake  # type: ignore[attr-defined, untyped-decorator]
+def _(values: Tensor, axis: int) -> Tensor:
+    return values.new_empty(1, dtype=torch.int64)
+
+
+unflatten, where_true, size = _unflatten, _where_true, _size

@@ -18,6 +18,7 @@ from graphmetrics.modules.indexing import (
     places,
     put_at,
     quotient,
+    size,
     take,
     take_rows,
     tally,
@@ -35,20 +36,13 @@ class Take(Step):
         return take(table, index)
 
 
-class WhereTrue(Step):
-    example = "b[N]"
-
-    def forward(self, mask: Tensor) -> Tensor:
-        return where_true(mask)
-
-
 class PadUnless(Step):
     """The label -1 wherever the mask is false."""
 
     example = "i64[B,N] b[B,N]"
 
     def forward(self, labels: Tensor, keep: Tensor) -> Tensor:
-        return (labels + 1) * keep.long() - 1
+        return torch.where(keep, labels, -1)
 
 
 class WithinLimit(Step):
@@ -77,7 +71,7 @@ class Unpad(Step):
 
     def forward(self, labels: Tensor) -> Present:
         at = where_true(labels >= 0)
-        return Present(at, quotient(at, length(labels, 1).clamp(min=1)), take(labels.reshape(-1), at))
+        return Present(at, quotient(at, size(labels, 1).clamp(min=1)), take(labels.reshape(-1), at))
 
 
 class SameClass(Step):
@@ -107,7 +101,7 @@ class ListPairs(Step):
     example = "b[T,N] i64[T] i64[T]"
 
     def forward(self, mask: Tensor, at: Tensor, images: Tensor) -> Pairs:
-        pairs, width = where_true(mask), length(mask, 1).clamp(min=1)
+        pairs, width = where_true(mask), size(mask, 1).clamp(min=1)
         rows = quotient(pairs, width)
         return Pairs(pairs + take((images - places(images)) * width, rows), take(at, rows))
 
@@ -159,7 +153,7 @@ class FindCandidates(Step):
         detections, none = take(detections, close), torch.zeros(labels.numel(), dtype=torch.bool)
         at = where_true(put_at(none, detections, torch.ones_like(detections, dtype=torch.bool)))
         candidates = take(put_at(labels.reshape(-1), at, places(at)), detections)
-        width, labels = length(labels, 1).clamp(min=1), labels.int()
+        width, labels = size(labels, 1).clamp(min=1), labels.int()
         images = quotient(at, width)
         others, own = take_rows(scores, images), take(scores.reshape(-1), at)[:, None]
         earlier = torch.arange(labels.shape[1]).int() < (at - images * width).int()[:, None]

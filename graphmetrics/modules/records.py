@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from graphmetrics.modules.indexing import length, put_at, take, zeros
+from graphmetrics.modules.indexing import put_at, size, take, zeros
 from graphmetrics.modules.step import Step
 
 
@@ -13,7 +13,7 @@ class CountEntries(Step):
     example = "i64[N]"
 
     def forward(self, column: Tensor) -> Tensor:
-        return length(column).reshape(1)
+        return size(column, 0)
 
 
 class Room(NamedTuple):

@@ -27,7 +27,7 @@ from graphmetrics.modules.step import Step
 _BUCKETS, _LEAST, _MOST = 1000, 12, 128
 
 
-class Buckets(NamedTuple):
+class Pooled(NamedTuple):
     detections: Tensor
     candidates: Tensor
     owners: Tensor
@@ -41,7 +41,7 @@ class PoolCandidates(Step):
 
     example = "i64[N] i64[D] i64[C] i64[S]"
 
-    def forward(self, slots: Tensor, labels: Tensor, counts: Tensor, every: Tensor) -> Buckets:
+    def forward(self, slots: Tensor, labels: Tensor, counts: Tensor, every: Tensor) -> Pooled:
         most = quotient(torch.tensor(_BUCKETS), length(counts)).clamp(_LEAST, _MOST)
         widths, first = torch.minimum(counts, most), starts(counts + 1)
         owners = tally(every, first).cumsum(0) - 1
@@ -49,7 +49,7 @@ class PoolCandidates(Step):
         buckets = take(starts(widths + 1), owners) + quotient(within, take(counts.clamp(min=1), owners))
         used = where_true(tally(every, buckets) > 0)
         owners = take(max_at(torch.zeros_like(every), buckets, owners), used)
-        return Buckets(take(buckets, slots), take(buckets, places(labels) + labels), owners)
+        return Pooled(take(buckets, slots), take(buckets, places(labels) + labels), owners)
 
 
 class SumByGroup(Step):
@@ -78,7 +78,7 @@ class ShareFound(Step):
         return ((right & cases.reshape(-1, 1)) > 0).float().sum(0) * (ranks < limit).float() / count
 
 
-class Points(NamedTuple):
+class Weighed(NamedTuple):
     precision: Tensor
     gains: Tensor
     labels: Tensor
@@ -104,7 +104,7 @@ class WeighedPoints(Step):
         owners: Tensor,
         classes: Tensor,
         weights: Tensor,
-    ) -> Points:
+    ) -> Weighed:
         hit, cells = ((right & case) > 0).int(), buckets * weights.shape[0] + groups
         live = where_true(add_at(torch.zeros_like(owners, dtype=torch.int32), buckets, hit) > 0)
         labels = take(owners, live)
@@ -118,7 +118,7 @@ class WeighedPoints(Step):
         counts, previous = tally(classes, labels), (places(live) - 1).clamp(min=0)
         follows = (places(live) > take(starts(counts), labels)).float()[:, None]
         gains = found - take_rows(found, previous) * follows
-        return Points(
+        return Weighed(
             found / (seen + constant(1e-30, seen)), gains, labels, take(counts.cumsum(0) - 1, labels)
         )
 

@@ -31,10 +31,12 @@ class MeasureMasks(Step):
     example = "i32[S,2] i64[N] i64[N]"
 
     def forward(self, runs: Tensor, first: Tensor, counts: Tensor) -> Spans:
-        edges, covered = runs.reshape(-1).double().cumsum(0), runs[:, 1].double().cumsum(0)
+        flat = runs.reshape(-1).long()
+        edges, covered = flat.cumsum(0), take(flat, torch.arange(1, flat.shape[0], 2)).cumsum(0)
         origin, last = take(edges, first * 2 - 1), first + counts - 1
         low, high = take(edges, first * 2) - origin, take(edges, last * 2 + 1) - origin
-        return Spans(edges, covered, origin, low, high, take(covered, last) - take(covered, first - 1))
+        area = take(covered, last) - take(covered, first - 1)
+        return Spans(edges, covered, origin.double(), low.double(), high.double(), area.double())
 
 
 class Likely(NamedTuple):
@@ -82,7 +84,7 @@ class PlaceEdges(Step):
     A grid over each truth tells how many spans have `passed` at least. Fewer than twice `stride` are left.
     """
 
-    example = "f64[E] f64[N] i64[N] i64[N] f64[F,2] f64[M] f64[M] f64[M] i64[M] i64[M] i64[P] i64[P]"
+    example = "i64[E] f64[N] i64[N] i64[N] f64[F,2] f64[M] f64[M] f64[M] i64[M] i64[M] i64[P] i64[P]"
 
     def forward(
         self,
@@ -111,7 +113,7 @@ class PlaceEdges(Step):
         )
 
         pairs, within = _repeated(take(found_counts, detections) * 2)
-        positions = take(found, take(take(found_first, detections) * 2, pairs) + within)
+        positions = take(found, take(take(found_first, detections) * 2, pairs) + within).double()
         positions = positions + take(take(origin, truths) - take(found_origin, detections), pairs)
         least, most, base, scale = (take(take(each, truths), pairs) for each in (low, high, base, scale))
         positions = torch.minimum(torch.maximum(positions, least), most)

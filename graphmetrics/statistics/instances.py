@@ -11,7 +11,7 @@ from graphmetrics.graphs.link import Value
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.statistics.inputs import InputPort
 from graphmetrics.statistics.objects import SIDES, ObjectBatch, ObjectInputs, ports_with
-from graphmetrics.statistics.segmentations import BadMask, run_lengths, size_of
+from graphmetrics.statistics.segmentations import BadMask, run_lengths, sizes_of
 
 # Of COCO's 17 keypoints of a person, in tenths.
 COCO_SIGMAS = np.array([0.26, *np.repeat([0.25, 0.35, 0.79, 0.72, 0.62, 1.07, 0.87, 0.89], 2)]) / 10
@@ -95,7 +95,7 @@ class MaskBatch(_Instances):
         graph, (found, wanted) = self.graph, self._masks.values()
         each = *self._ends("area"), self.crowds, detections, truths
         likely, *pairs = graph.steps("LikelyPairs", *each, np.float64(lowest)).values()
-        edges = graph.reshape(wanted["edges"], -1, 2)
+        edges = graph.reshape(graph.cast(wanted["edges"], float), -1, 2)
         of_truths = edges, wanted["origin"], wanted["low"], wanted["high"], *self._runs["target"]
         placed = graph.steps(
             "PlaceEdges", found["edges"], found["origin"], *self._runs["preds"], *of_truths, *pairs
@@ -103,7 +103,9 @@ class MaskBatch(_Instances):
         owners, positions, *carried, begins = placed.values()
         passed = graph.loop("PassSpans", carried, positions, begins)["passed"]
         spans = (graph.reshape(each, -1, 2) for each in (passed, positions, owners))
-        shared = graph.step("SharedPixels", *spans, edges, wanted["covered"], likely, detections)
+        shared = graph.step(
+            "SharedPixels", *spans, edges, graph.cast(wanted["covered"], float), likely, detections
+        )
         return graph.step("OverUnion", shared, *each)
 
     def _ends(self, *names: str) -> list[Value]:
@@ -124,7 +126,7 @@ class MaskInputs(ObjectInputs):
         for side in "target", "preds":
             rows, columns = np.nonzero(piece[f"{side}.labels"] >= 0)
             masks = piece[f"{side}.masks"][rows, columns].tolist()
-            sizes = np.array(list(map(size_of, masks)), int).reshape(-1, 2)
+            sizes = sizes_of(masks)
             sized = sizes.any(1) & ~images[rows].any(1)
             images[rows[sized]] = sizes[sized]
             sides[side] = rows, columns, masks, sizes

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from typing import Any, ClassVar
 
 import numpy as np
@@ -33,17 +33,21 @@ class ObjectBatch(Screened):
         if feed.weight:
             raise ValueError("detections take no sample_weight")
         self.inputs, self.given, self.may_pass_limit = inputs, given, layout
-        self.labels = {side: self._read_labels(f"{side}.labels") for side in SIDES}
+        # What each check finds of each object, by side.
+        self._found: dict[str, list[Value]] = {side: [] for side in SIDES}
+        self._of_images: list[Value] = []
+        self.labels = {side: graph.cast(given[f"{side}.labels"], np.int64) for side in SIDES}
+        self._labels_good = {side: self._check_labels(side) for side in SIDES}
         self.scores = graph.cast(given["preds.scores"], float)
-        self.check("preds.scores", graph.step("IsFinite", self.scores), "must be finite")
+        self.check("preds.scores", graph.step("IsFinite", graph.reshape(self.scores, -1)), "must be finite")
         self.crowds = self.ignored = graph.cast(self.flat("target.iscrowd"), bool)
-        flags = graph.cast(self.flat("target.iscrowd"), float)
-        self.check("target.iscrowd", graph.steps("ReadLabels", flags, np.int32(1))["good"], "must be 0 or 1")
+        self.check("target.iscrowd", self._whole(self.flat("target.iscrowd"), 0, 1), "must be 0 or 1")
         self.images = graph.cast(graph.reshape(given["target.image_id"], -1), np.int64)
         if given["target.image_id"].dtype.kind == "f":
             ids = graph.reshape(given["target.image_id"], -1)
             whole = graph.cast(graph.step("Matches", graph.cast(self.images, ids.dtype), ids), bool)
             self.checks.append(Check(whole, ids, "target.image_id must be whole, but got {} in image {0}"))
+            self._of_images.append(whole)
         self.areas: dict[str, Value] = {}
         self._read_shapes()
         if feed.masking:
@@ -64,18 +68,22 @@ class ObjectBatch(Screened):
 
     @property
     def verdict(self) -> Value:
-        masks = [self.graph.reshape(check.good, -1) for check in self.checks]
-        return self.graph.step("Every", self.graph.concatenate(*masks))
+        return self.graph.step("Every", self.graph.concatenate(*map(self._sound, SIDES), *self._of_images))
 
-    @cached_property
+    @property
     def good(self) -> Value:
-        graph, by_shape = self.graph, dict[str, list[Value]]()
-        for check in self.checks:
-            name = check.complaint.split()[0]
-            by_shape.setdefault(name if name.endswith("image_id") else name[0], []).append(check.good)
-        both = partial(graph.step, "Both")
-        rows = (graph.reshape(reduce(both, masks), 0, -1) for masks in by_shape.values())
-        return reduce(both, (graph.step("EveryInRow", each) for each in rows))
+        rows = (
+            self.graph.step("EveryInImage", self._sound(side), self.given[f"{side}.labels"]) for side in SIDES
+        )
+        return reduce(partial(self.graph.step, "Both"), [*rows, *self._of_images])
+
+    def _sound(self, side: str) -> Value:
+        """Which objects pass all their checks."""
+        both = partial(self.graph.step, "Both")
+        return both(self._or_padding(side, reduce(both, self._found[side])), self._labels_good[side])
+
+    def _or_padding(self, side: str, good: Value) -> Value:
+        return self.graph.step("OrPadding", good, self.graph.cast(self.flat(f"{side}.labels"), np.int64))
 
     def flat(self, name: str, *shape: int) -> Value:
         return self.graph.reshape(self.given[name], -1, *shape)
@@ -83,16 +91,22 @@ class ObjectBatch(Screened):
     def check(self, name: str, good: Value, rule: str, remedy: str = "") -> None:
         """Of each object on that port's side. Padding may hold anything."""
         side = name.partition(".")[0]
-        good = self.graph.step("OrPadding", good, self.labels[side])
-        self.checks.append(Check(good, self.given[name], f"{name} {rule}, {_got(side)}{remedy}"))
+        self._found[side].append(good)
+        self._complain(name, self._or_padding(side, good), f"{rule}, {_got(side)}{remedy}")
+
+    def _complain(self, name: str, good: Value, rule: str) -> None:
+        by_image = self.graph.step("Unflatten", good, self.given[f"{name.partition('.')[0]}.labels"])
+        self.checks.append(Check(by_image, self.given[name], f"{name} {rule}"))
 
     def read_boxes(self, side: str) -> dict[str, Value]:
         graph, form = self.graph, self.inputs.box_format
-        planes = graph.transpose(self.flat(f"{side}.boxes", 4), 1, 0)
-        boxes = [graph.cast(each, float) for each in graph.steps("SplitBoxes", planes).values()]
+        planes = graph.transpose(graph.cast(self.flat(f"{side}.boxes", 4), float), 1, 0)
+        boxes = list(graph.steps("SplitBoxes", planes).values())
         if form in _FORMATS:
             boxes = list(graph.steps(_FORMATS[form], *boxes).values())
-        return graph.steps("MeasureBoxes", *boxes) | {"width": boxes[2], "height": boxes[3]}
+        return graph.steps("MeasureBoxes", *boxes) | dict(
+            zip(("left", "top", "width", "height"), boxes, strict=True)
+        )
 
     def check_boxes(self, side: str, good: Value) -> None:
         rule = f"must be finite, with no negative width or height as {self.inputs.box_format}"
@@ -105,13 +119,19 @@ class ObjectBatch(Screened):
         self.check(f"{side}.area", good, "must be finite and not negative, or NaN to measure it")
         return area
 
-    def _read_labels(self, name: str) -> Value:
-        graph, given, count = self.graph, self.given[name], self.inputs.count
+    def _check_labels(self, side: str) -> Value:
+        count = self.inputs.count
         last = LAST_LABEL if count is None else count - 1
-        good = graph.step("GoodLabels", graph.cast(given, float), np.float64(last))
+        good = self._whole(self.flat(f"{side}.labels"), -1, last)
         rule = f"must be whole numbers from 0 to {last}{f' for the {count} classes' if count else ''}"
-        self.checks.append(Check(good, given, f"{name} {rule}, or -1 to pad, {_got(name.partition('.')[0])}"))
-        return graph.cast(given, np.int64)
+        self._complain(f"{side}.labels", good, f"{rule}, or -1 to pad, {_got(side)}")
+        return good
+
+    def _whole(self, values: Value, least: int, most: int) -> Value:
+        graph = self.graph
+        if np.can_cast(values.dtype, np.int64):
+            return graph.step("IsWithin", graph.cast(values, np.int64), np.int64(least), np.int64(most))
+        return graph.step("IsWhole", graph.cast(values, float), np.float64(least), np.float64(most))
 
 
 class BoxBatch(ObjectBatch):

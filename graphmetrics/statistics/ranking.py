@@ -12,7 +12,7 @@ from graphmetrics.statistics.records import OVERFLOW
 from graphmetrics.statistics.statistic import State
 
 
-class Mean(NamedTuple):
+class CocoFigure(NamedTuple):
     """One of COCO's figures, over the thresholds of these indices: precision, or recall up to a `limit`."""
 
     area: int
@@ -54,7 +54,7 @@ class RankedRecords:
         )
         return graph.step("Place", before, unsure, graph.loop("HalvePlaces", ends, *fixed)["low"], labels)
 
-    def summary(self, means: Iterable[Mean], recalls: Sequence[float], limits: Sequence[int]) -> State:
+    def summary(self, means: Iterable[CocoFigure], recalls: Sequence[float], limits: Sequence[int]) -> State:
         """Gives "value", `[figures]`, and "each", `[figures, classes]`.
 
         For each range of areas there are also "precision<range>" and "recall<range>", which are

@@ -3,7 +3,7 @@
 Pixels are counted down the columns. A mask is pairs of runs, background and then foreground.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 MOST_PIXELS = 2**31 - 1
+_LISTS, _TEXTS = (list, tuple, np.ndarray), (str, bytes)
 
 
 class BadMask(ValueError):
@@ -26,34 +27,32 @@ class Runs(NamedTuple):
     counts: Array
 
 
-def size_of(mask: Any) -> Sequence[int]:
-    """Its height and width; zeros for polygons, and for what is no mask."""
-    size = mask.get("size") if isinstance(mask, Mapping) else getattr(mask, "shape", None)
-    return size if isinstance(size, list | tuple | np.ndarray) and len(size) == 2 else (0, 0)
+def sizes_of(masks: Sequence[Any]) -> Array:
+    """Each one's height and width; zeros for polygons, and for what is no mask."""
+    found = (mask.get("size") if isinstance(mask, dict) else getattr(mask, "shape", None) for mask in masks)
+    pairs = [size if isinstance(size, _LISTS) and len(size) == 2 else (0, 0) for size in found]
+    return np.fromiter(chain.from_iterable(pairs), np.int64, 2 * len(masks)).reshape(-1, 2)
 
 
 def run_lengths(masks: Sequence[Any], sizes: Array) -> tuple[Array, Array, Array]:
     """All pairs of runs between two rows of zeros; and each mask's first row, and its count of them."""
-    forms: dict[Callable[[list[Any], Array], Runs], tuple[list[int], list[Any]]] = {}
-    for index, mask in enumerate(masks):
-        if isinstance(mask, Mapping):
-            mask = mask.get("counts")
-            read = _compressed if isinstance(mask, str | bytes) else _listed
-        else:
-            read = _polygons if isinstance(mask, list | tuple) else _pixels
-        indices, own = forms.setdefault(read, ([], []))
-        indices.append(index)
-        own.append(mask)
+    readers = [
+        (_compressed if isinstance(mask.get("counts"), _TEXTS) else _listed)
+        if isinstance(mask, dict)
+        else (_polygons if isinstance(mask, list | tuple) else _pixels)
+        for mask in masks
+    ]
     parts, first, counts = [np.zeros((1, 2), np.int32)], np.zeros(len(masks), int), np.zeros(len(masks), int)
-    for read, (indices, own) in forms.items():
-        found = _blaming(read, own, sizes[indices], indices)
+    for read in dict.fromkeys(readers):
+        indices = np.flatnonzero([each is read for each in readers])
+        found = _blaming(read, [masks[n] for n in indices.tolist()], sizes[indices], indices)
         first[indices], counts[indices] = sum(map(len, parts)) + _starts(found.counts), found.counts
         parts.append(found.pairs)
     return np.concatenate([*parts, parts[0]]), first, counts
 
 
 def _blaming(
-    read: Callable[[list[Any], Array], Runs], masks: list[Any], sizes: Array, indices: list[int]
+    read: Callable[[list[Any], Array], Runs], masks: list[Any], sizes: Array, indices: Array
 ) -> Runs:
     """Masks are read many at a time. After a failure, halving them finds the one to name."""
     try:
@@ -79,24 +78,28 @@ def _paired(numbers: Array, lengths: Array) -> Runs:
 
 
 def _whole(runs: Runs, sizes: Array) -> Runs:
+    """Checked, and without the background after each mask's last foreground."""
     totals = np.add.reduceat(runs.pairs.reshape(-1), 2 * _starts(runs.counts), dtype=np.int64)
     if runs.pairs.min() < 0 or (totals != sizes.prod(1)).any():
         raise ValueError("its run lengths do not add up to its height times its width")
+    last = np.cumsum(runs.counts) - 1
+    runs.pairs[last[runs.pairs[last, 1] == 0], 0] = 0
     return runs
 
 
 def _listed(masks: list[Any], sizes: Array) -> Runs:
+    masks = [mask.get("counts") for mask in masks]
     if not all(mask is not None and len(mask) for mask in masks):
         raise ValueError("it has no counts")
     given = np.array(list(chain.from_iterable(masks)), float)
     if not (np.clip(given, 0, MOST_PIXELS).round() == given).all():
         raise ValueError("its counts must be whole numbers, and not negative")
-    return _whole(_paired(given.astype(np.int32), np.array([len(mask) for mask in masks])), sizes)
+    return _whole(_paired(given.astype(np.int32), np.array(list(map(len, masks)))), sizes)
 
 
 def _compressed(masks: list[Any], sizes: Array) -> Runs:
     """A number is five bits a character from "0", lowest first. The bit 32 says that more follow."""
-    texts = [mask.encode() if isinstance(mask, str) else mask for mask in masks]
+    texts = [text.encode() if isinstance(text := mask["counts"], str) else text for mask in masks]
     codes, ends = np.frombuffer(b"".join(texts), np.uint8) - 48, np.cumsum(list(map(len, texts)))
     if not all(texts) or codes.max() > 63 or codes[ends - 1].max() > 31:
         raise ValueError("its counts are not in COCO's compressed form")
@@ -138,7 +141,9 @@ def _pixels(masks: list[Any], sizes: Array) -> Runs:
 def _polygons(masks: list[Any], sizes: Array) -> Runs:
     """Each mask is the union of its polygons, with the very pixels that pycocotools gives them."""
     polygons = list(chain.from_iterable(masks))
-    if not all(masks) or not all(np.iterable(each) and len(each) and len(each) % 2 == 0 for each in polygons):
+    if not all(masks) or not all(
+        isinstance(each, _LISTS) and len(each) and len(each) % 2 == 0 for each in polygons
+    ):
         raise ValueError("it must be a list of polygons, each a list x, y, x, y, ...")
     points = np.array(list(chain.from_iterable(polygons)), float)
     if points.ndim != 1 or not (np.abs(points) < 1e8).all():

@@ -159,8 +159,8 @@ def test_a_lone_image_is_checked_at_once_and_copied():
 def test_what_it_cannot_be_combined_with_is_refused():
     with pytest.raises(ValueError, match="no sample_weight"):
         gm.MeanAveragePrecision().update([FOUND], [ONE], [2])
-    with pytest.raises(ValueError, match="its box_format"):
-        gm.MeanAveragePrecision().merge(gm.MeanAveragePrecision(box_format="xywh"))
+    with pytest.raises(ValueError, match="its iou_thresholds"):
+        gm.MeanAveragePrecision().merge(gm.MeanAveragePrecision(iou_thresholds=[0.5]))
     with pytest.raises(ValueError, match="a collection of their own"):
         gm.MetricCollection([gm.MeanAveragePrecision(), gm.MaxError()]).update([FOUND], [ONE])
 
