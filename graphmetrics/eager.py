@@ -126,8 +126,8 @@ class _Run(Graph):
     def transpose(self, value: Value, *order: int) -> Value:
         return self.hold(self.tensor(value).permute(order))
 
-    def concatenate(self, *values: Value) -> Value:
-        return self.hold(torch.cat([self.tensor(value) for value in values]))
+    def concatenate(self, *values: Value, axis: int = 0) -> Value:
+        return self.hold(torch.cat([self.tensor(value) for value in values], axis))
 
 
 @cache

@@ -103,7 +103,16 @@ def show_metrics(model: Model) -> None:
     for key, metric in load(model.path).members.items():
         values += [key] if key in ports else [each.name for each in metric.figures(key) if each.name in ports]
         options = {name: value for name, value in metric.options().items() if (name, value) != ("top_k", 1)}
-        shown = ("task", "num_classes", "num_labels", "scores", "average", "top_k", "ignore_index")
+        shown: tuple[str, ...] = (
+            "task",
+            "num_classes",
+            "num_labels",
+            "scores",
+            "average",
+            "top_k",
+            "ignore_index",
+        )
+        shown = ("iou_type", "box_format", "average") if "iou_type" in options else shown
         details = ", ".join(f"{name}={options[name]}" for name in shown if options.get(name) is not None)
         objects += [metric] * hasattr(metric, "iou_type")
         rows.append((key, type(metric).__name__, details))

@@ -18,7 +18,7 @@ _PREDEFINED: dict[str, tuple[str, list[str], dict[str, Any], bool]] = {
         False,
     ),
     "DetectionModel": ("EfficientBBoxHead", [_MAP], {}, False),
-    "KeypointDetectionModel": ("EfficientKeypointBBoxHead", [_MAP], {}, False),
+    "KeypointDetectionModel": ("EfficientKeypointBBoxHead", ["ObjectKeypointSimilarity", _MAP], {}, False),
     "InstanceSegmentationModel": ("PrecisionSegmentBBoxHead", [_MAP], {}, False),
 }
 # What the heads match that give more than boxes.
@@ -87,7 +87,7 @@ def _detector(
 def _head_of(predefined: Mapping[str, Any], path: Path) -> dict[str, Any]:
     name, params = str(predefined.get("name")).partition(":")[0], predefined.get("params") or {}
     if name in _OTHER_MODELS:
-        raise ValueError(f"{path}: a {name} gives {_OTHER_MODELS[name]}, for which there are no metrics")
+        raise ValueError(f"{path}: the {name} gives {_OTHER_MODELS[name]}, for which there are no metrics")
     if name not in _PREDEFINED:
         raise ValueError(f"{path}: there is no predefined model {name!r}. {suggestion(name, _PREDEFINED)}")
     head, metrics, shared, has_matrix = _PREDEFINED[name]

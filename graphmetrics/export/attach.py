@@ -49,6 +49,7 @@ class _Attachment(NamedTuple):
     batch: int | None
     adjust: Callable[[onnx.ModelProto], None]  # the model's declarations, to suit the metric
     head: Head | None = None
+    obstacle: str | None = None  # to one file
 
 
 def attach(
@@ -86,7 +87,8 @@ def attach(
 
     With `MeanAveragePrecision` the model is a detector, and the file decodes its boxes too. `head`,
     `box_format` (the model's own), `min_score` and `nms_iou` are those of `evaluate`. `example` is a real
-    input, as an array or a .npy file, for a model that shows too little on made-up ones.
+    input, as an array or a .npy file, for a model that shows too little on made-up ones. The profile
+    "npu" gives two files: the model for an accelerator, and the rest for the CPU.
     """
     one_of("label_kind", label_kind, None, "names", "indices")
     one_of("score_at", score_at, *SCORE_AT)
@@ -120,11 +122,13 @@ def attach(
 
     # Nothing appears under its final name until all of it is written and checked.
     with tempfile.TemporaryDirectory(prefix=".graphmetrics-", dir=path.parent) as folder:
-        staged, obstacle = Path(folder) / path.name, None
+        staged, obstacle = Path(folder) / path.name, attachment.obstacle
         try:
-            _write_joined(source, attachment, staged)
+            if obstacle is None:
+                _write_joined(source, attachment, staged)
         except (opsets.OpsetError, NameClashError, ChangedError, UncheckedError) as error:
             obstacle = str(error)
+        if obstacle is not None:
             _write_untouched(source, staged)
             staged.with_name(second).write_bytes(metric.SerializeToString())
         names = [name for name in (path.name, second, _data_name(path)) if (Path(folder) / name).exists()]
@@ -277,18 +281,22 @@ def _for_detector(
     for warning in reading.detector.warnings:
         logger.warning(warning)
     batch = _batch((reading.port.shape or [None])[0] if reading.detector.is_batched else 1, batch)
-    metric = onnx.load_from_string(contract.graph(metrics, batch_size=batch, **form))
+    one_of("profile", form["profile"], None, "npu")
+    obstacle = form["profile"] and "matching has a loop that accelerators cannot take, so it runs on the CPU"
+    metric = onnx.load_from_string(contract.graph(metrics, batch_size=batch, **form | {"profile": None}))
     graph, links = detectors.decoding(reading, metrics, batch)
     metric = preceded(metric, graph, "preds.boxes", "preds.scores", "preds.labels")
     for key, value in detectors.metadata(reading).items():
         metric.metadata_props.add(key=key, value=value)
     # A grid is made for one size.
     sizes = dict(zip(reading.axes, reading.size, strict=True)) if reading.detector.grid else {}
-    return _Attachment(metric, links, batch, partial(fix_sizes, name=reading.port.name, sizes=sizes))
+    return _Attachment(
+        metric, links, batch, partial(fix_sizes, name=reading.port.name, sizes=sizes), None, obstacle
+    )
 
 
 def _write_joined(source: Model, attachment: _Attachment, path: Path) -> None:
-    metric, links, batch, adjust, head = attachment
+    metric, links, batch, adjust, head, _ = attachment
     model = _load(source)
     modernise(model)
     try:

@@ -203,6 +203,7 @@ def metadata(reading: DetectorReading) -> dict[str, str]:
 def explain_ports(model: Model, metric: Any) -> list[tuple[str, str]]:
     """What a host must know of a detection graph's inputs."""
     attached = READ_AS in model.metadata
+    holds_model = not any(port.name.startswith("preds.") for port in model.inputs)
     room = next(port.shape for port in model.inputs if port.name.endswith(".detections.score"))
     frame = "the image's width and height; then its left, top, width and height in the model's input"
     return [
@@ -211,5 +212,5 @@ def explain_ports(model: Model, metric: Any) -> list[tuple[str, str]]:
         ("target.area", "NaN for the box's own"),
         ("target.image_id", "a number of its own for each image, over all devices"),
         ("room", f"{int((room or [1])[0] or 1) - 1:,} detections; more take --capacity"),
-        ("provider", "matching has a loop, which runs on the CPU where a provider cannot take it"),
+        ("run on", "the CPU" + "; for a model on an accelerator, attach with --profile npu" * holds_model),
     ]

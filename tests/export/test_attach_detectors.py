@@ -201,7 +201,8 @@ def test_a_second_input_is_fed_or_refused(arrays, name):
         assert repr(name) in run("attach m.onnx", 2)
 
 
-def test_a_name_that_the_metrics_need_gives_two_files(arrays, caplog):
+@pytest.mark.parametrize(("profile", "why"), [(None, "named 'map'"), ("npu", "runs on the CPU")])
+def test_an_accelerator_or_a_name_that_the_metrics_need_gives_two_files(arrays, caplog, profile, why):
     write_detector("m.onnx", shift=2)
     wanted = figures(f"m.onnx truths.json {LETTERBOX}")
 
@@ -209,7 +210,9 @@ def test_a_name_that_the_metrics_need_gives_two_files(arrays, caplog):
         graph.node[-1].output[0] = graph.output[0].name = "map"
 
     edit("m.onnx", rename)
-    model, metrics = gm.attach("m.onnx", gm.MeanAveragePrecision(), "out.onnx")
+    model, metrics = gm.attach("m.onnx", gm.MeanAveragePrecision(), "out.onnx", profile=profile)
+    assert why in caplog.text
+    assert model.read_bytes() == Path("m.onnx").read_bytes()
     assert "'map' to that file's input 'preds.map'" in caplog.text
     arrays["preds.map"] = np.vstack(
         [each["map"] for each in bare.run(model, {"images": arrays.pop("images")})]

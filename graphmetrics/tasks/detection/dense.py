@@ -121,7 +121,8 @@ def read_maps(clues: Clues) -> Detector | None:
         return clues.are_scores(name, values[:, 4:]) and np.array_equal(values[:, 4], values[:, 5:].max(1))
 
     named = [*filter(MAP_NAME.fullmatch, shapes)]
-    names = named or [*filter(repeats_best, shapes)]
+    # A head for keypoints beside it has maps of the same form. Any other would leave a choice.
+    names = [n for n in shapes if n in named or (repeats_best(n) and not (named and n.endswith("_yolov6")))]
     strides = [round(clues.size[0] / shapes[name][2]) for name in names]
     if len(set(strides)) < max(2, len(names)) or len({shapes[name][1] for name in names}) > 1:
         return None
