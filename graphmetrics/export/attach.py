@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import onnx
 
 from graphmetrics.export import opsets
@@ -22,9 +21,10 @@ from graphmetrics.export.join import (
     modernise,
     preceded,
     take_raw_output,
+    taking_labels,
 )
 from graphmetrics.export.unchanged import ChangedError, UncheckedError, require_same_bits
-from graphmetrics.graphs.link import OPSET, Graph
+from graphmetrics.graphs.link import OPSET
 from graphmetrics.metrics import contract
 from graphmetrics.metrics.classifier import ClassifierMetric
 from graphmetrics.metrics.metric import Measure
@@ -240,30 +240,10 @@ def _for_output(
                 "`target` may hold those labels (label_kind='names', --label-kind names) or their indices "
                 "from 0 (label_kind='indices', --label-kind indices); choose one"
             )
-        metric = _taking_labels(metric, labels, metrics)
+        ignored = {getattr(each, "ignore_index", None) for each in metrics.members.values()}
+        metric = taking_labels(metric, labels, ignored)
     metric.metadata_props.add(key="graphmetrics.output", value=head.output)
     return _Attachment(metric, {"preds": head.tensor}, batch, partial(drop_wrong_sizes, head=head), head)
-
-
-def _taking_labels(metric: onnx.ModelProto, labels: list[int], metrics: Measure) -> onnx.ModelProto:
-    """Its `target` holds those labels, where it held their indices. Any other makes a sample invalid."""
-    (target,) = (each.type.tensor_type for each in metric.graph.input if each.name == "target")
-    ignored = {getattr(each, "ignore_index", None) for each in metrics.members.values()}
-    void, indices = [each for each in ignored if each is not None], range(len(labels))
-    if (
-        target.elem_type != onnx.TensorProto.INT64
-        or len(target.shape.dim) > 1
-        or ignored & {*labels, *indices}
-    ):
-        raise ValueError(
-            "label_kind='names' needs one int64 label a sample, and an ignore_index that is neither a label "
-            "nor an index; give `target` indices, with label_kind='indices'"
-        )
-    graph, (size,) = Graph(), target.shape.dim
-    tables = (np.array([*each, *void], np.int64) for each in (labels, indices))
-    given = graph.input("target", np.int64, [size.dim_param or size.dim_value])
-    index = graph.step("Translate", given, *tables, np.int64(max([len(labels), *void]) + 1))
-    return preceded(metric, graph.serialize({"graphmetrics/index": index}), "target")
 
 
 def _for_detector(

@@ -85,7 +85,7 @@ def read(model: Model, known: Mapping[str, Any]) -> DetectorReading:
         remedy = (
             "on made-up images, {}. A real input with objects in it, as --example FILE.npy, may show more"
         )
-        raise ValueError(remedy.format(cause) if example is None else cause)
+        raise ValueError(remedy.format(cause) if example is None and not stated else cause)
     detector = max(found, key=lambda each: each.in_shares is not None)
     detector, classes = _named(detector, options.classes, any(0 in each.seen for each in found))
     read_as = {what: each for what, each in detector.read_as.items() if what != "class names"} | classes

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from graphmetrics.export.names import rename, tensor_names
-from graphmetrics.graphs.link import IR_VERSION
+from graphmetrics.graphs.link import IR_VERSION, Graph
 from graphmetrics.model import Shape
 from graphmetrics.tasks import Head
 
@@ -52,6 +52,26 @@ def take_raw_output(metric: onnx.ModelProto, head: Head) -> None:
 def _gaps(head: Head) -> list[int]:
     """Where the squeezed axes go back in."""
     return [axis - earlier for earlier, axis in enumerate(head.squeezed)]
+
+
+def taking_labels(metric: onnx.ModelProto, labels: list[int], ignored: set[int | None]) -> onnx.ModelProto:
+    """Its `target` holds those labels, where it held their indices. Any other makes a sample invalid."""
+    (target,) = (each.type.tensor_type for each in metric.graph.input if each.name == "target")
+    void, indices = [each for each in ignored if each is not None], range(len(labels))
+    if (
+        target.elem_type != onnx.TensorProto.INT64
+        or len(target.shape.dim) > 1
+        or ignored & {*labels, *indices}
+    ):
+        raise ValueError(
+            "label_kind='names' needs one int64 label a sample, and an ignore_index that is neither a label "
+            "nor an index; give `target` indices, with label_kind='indices'"
+        )
+    graph, (size,) = Graph(), target.shape.dim
+    tables = (np.array([*each, *void], np.int64) for each in (labels, indices))
+    given = graph.input("target", np.int64, [size.dim_param or size.dim_value])
+    index = graph.step("Translate", given, *tables, np.int64(max([len(labels), *void]) + 1))
+    return preceded(metric, graph.serialize({"graphmetrics/index": index}), "target")
 
 
 def modernise(model: onnx.ModelProto) -> None:
