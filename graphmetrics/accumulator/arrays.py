@@ -66,7 +66,7 @@ def of_ports(ports: Sequence[InputPort], preds: Any, target: Any) -> Arrays:
 
 
 def _keyed(ports: Sequence[InputPort], given: Any, batch_axes: int) -> Arrays:
-    found, keys = {}, given if isinstance(given, dict | Mapping) else ()
+    found, keys = {}, given if type(given) is dict or isinstance(given, Mapping) else ()
     for port in ports:
         if port.key in keys:
             array = given[port.key]
@@ -101,12 +101,13 @@ def _objects(name: str, given: Any, rank: int) -> Array:
 
 def _completed(ports: Sequence[InputPort], batch: Arrays) -> Arrays:
     """With the optional ports too, and with no free size of 0, which many operators refuse."""
-    sizes, shapes = _fitting(tuple(ports), tuple((name, each.shape) for name, each in batch.items()))
-    empty = 0 in sizes
+    sizes, shapes = _fitting(tuple(ports), tuple([(name, each.shape) for name, each in batch.items()]))
+    if not (empty := 0 in sizes) and len(batch) == len(ports):
+        return batch
     return {
         port.name: batch[port.name]
-        if port.name in batch and not empty
-        else _padded(port, shape, batch.get(port.name))
+        if port.name in batch and (not empty or batch[port.name].size)
+        else np.full(shape, port.padding, port.dtype)
         for port, shape in zip(ports, shapes, strict=True)
     }
 
@@ -120,10 +121,6 @@ def _fitting(ports: tuple[InputPort, ...], shapes: tuple[tuple[str, Dims], ...])
         (count, *(sizes.get(n) or 1 if isinstance(n, str) else n for n in port.shape)) for port in ports
     ]
     return tuple(sizes.values()), wanted
-
-
-def _padded(port: InputPort, shape: Dims, given: Array | None) -> Array:
-    return given if given is not None and given.size else np.full(shape, port.padding, port.dtype)
 
 
 def stacked(ports: Sequence[InputPort], samples: Sequence[Arrays]) -> Arrays:

@@ -30,7 +30,7 @@ _WHY_ON_CPU = "its update has a loop, and sizes that depend on the values"
 class _Waiting(NamedTuple):
     """A checked sample. It is the `number`-th in a row, of which the `widest` has that many entries."""
 
-    sample: Arrays
+    batch: Arrays
     number: int
     widest: int
 
@@ -49,11 +49,16 @@ class Recorder(Accumulator):
         super().__init__()
         self._statistics, self._device, self._batches = recorded(statistics), device, batches
         self._ports = keyed_ports(statistics)
-        self._may_wait = all(port.dtype != "object" for port in self._ports)
+        # A port for each free size; none if samples cannot wait, as ports of objects are checked by decoding.
+        self._free = [
+            *{p.shape[0]: p.name for p in self._ports if p.shape and isinstance(p.shape[0], str)}.values()
+        ]
+        self._free *= all(port.dtype != "object" for port in self._ports)
         # The tensors of each statistic: for its state so far, and then for each piece. Last come those that
         # wait. Each change of this list is one operation, which no interrupt can split.
         self._parts: list[Any] = [list(states)]
-        self._checks: dict[tuple[Any, ...], ort.InferenceSession] = {}
+        self._checks: dict[tuple[Any, ...], tuple[Any, ort.IOBinding]] = {}
+        self._verdict = np.zeros(1, bool)
 
     def state(self, index: int) -> Arrays:
         if len(self._parts) > 1:
@@ -73,9 +78,10 @@ class Recorder(Accumulator):
             raise ValueError("a metric that keeps records takes no sample_weight")
         read = recorded(rows.wanted.statistics) if rows else self._statistics
         batch = of_ports(keyed_ports(read) if rows else self._ports, preds, target)
-        samples = max(map(len, batch.values()))
-        if samples == 1 and not rows and self._may_wait:
-            self._put_off(batch)
+        samples = max(counts := set(map(len, batch.values())))
+        widest = max([batch[name].shape[1] for name in self._free], default=PIECE)
+        if counts == {1} and not rows and widest <= PIECE // 4:
+            self._put_off(batch, widest)
         elif samples:
             self._catch_up()
             self._parts.extend(self._record(batch, read, rows))
@@ -83,24 +89,33 @@ class Recorder(Accumulator):
             log.warning("counted a batch on the CPU, not on %s: %s", self._device.name, _WHY_ON_CPU)
         self._batches += samples > 0
 
-    def _put_off(self, batch: Arrays) -> None:
-        key = tuple([(each.shape, each.dtype) for each in batch.values()])
-        if (session := self._checks.get(key)) is None:
-            if len(self._checks) > 10_000:
-                self._checks.clear()
-            session = self._checks[key] = _opened((), _form(self._statistics, batch), None)
-        if not session.run([VERDICT], batch)[0]:
+    def _put_off(self, given: Arrays, widest: int) -> None:
+        batch = {name: each.copy() for name, each in given.items()}
+        key = tuple([each.dtype for each in batch.values()])
+        if key not in self._checks:
+            session = _opened((), _form(self._statistics, batch), None)
+            binding = session.io_binding()
+            binding.bind_output(VERDICT, "cpu", 0, np.bool_, (), self._verdict.ctypes.data)
+            self._checks[key] = session.run_with_iobinding, binding
+        run, binding = self._checks[key]
+        for name, each in batch.items():
+            binding.bind_cpu_input(name, each)
+        run(binding)
+        if not self._verdict[0]:
             _refuse(_form(self._statistics, batch), batch)
-        widest, last = max([shape[1] for shape, _ in key if len(shape) > 1]), self._parts[-1]
-        if isinstance(last, _Waiting) and (last.number + 1) * max(widest, last.widest) > PIECE:
+        last = self._parts[-1]
+        if not isinstance(last, _Waiting) or (last.number + 1) * max(widest, last.widest) > PIECE:
             self._catch_up()
-        _, count, before = last if isinstance(last := self._parts[-1], _Waiting) else (None, 0, 0)
-        sample = {name: each[0, ...].copy() for name, each in batch.items()}
-        self._parts.append(_Waiting(sample, count + 1, max(widest, before)))
+            self._parts.append(_Waiting(batch, 1, widest))
+        else:
+            self._parts.append(_Waiting(batch, last.number + 1, max(widest, last.widest)))
 
     def _catch_up(self) -> None:
         if isinstance(last := self._parts[-1], _Waiting):
-            batch = stacked(self._ports, [each.sample for each in self._parts[-last.number :]])
+            waiting = self._parts[-last.number :]
+            batch = stacked(
+                self._ports, [{n: one[0, ...] for n, one in each.batch.items()} for each in waiting]
+            )
             self._parts[-last.number :] = self._record(batch, self._statistics, None)
 
     def _record(
