@@ -61,7 +61,7 @@ def of_ports(ports: Sequence[InputPort], preds: Any, target: Any) -> Arrays:
         elif len(given) == 1:
             batch |= _completed(own, {name: each[None] for name, each in _keyed(own, given[0], 0).items()})
         else:
-            batch |= stacked(own, [_keyed(own, sample, 0) for sample in given])
+            batch |= _stacked(own, [_keyed(own, sample, 0) for sample in given])
     return batch
 
 
@@ -123,26 +123,50 @@ def _fitting(ports: tuple[InputPort, ...], shapes: tuple[tuple[str, Dims], ...])
     return tuple(sizes.values()), wanted
 
 
-def stacked(ports: Sequence[InputPort], samples: Sequence[Arrays]) -> Arrays:
+def _stacked(ports: Sequence[InputPort], samples: Sequence[Arrays]) -> Arrays:
     """A padded batch. Its dtypes hold what was given, so that the checks see it."""
     batch, lengths = {}, dict[str, list[int]]()
     for port in sorted(ports, key=lambda port: port.optional):
-        free = port.shape[0] if port.shape and isinstance(port.shape[0], str) else None
-        rows = [row for row, sample in enumerate(samples) if port.name in sample]
-        arrays = [samples[row][port.name] if free else samples[row][port.name][None] for row in rows]
+        name, free = port.name, port.free
+        rows = [row for row, sample in enumerate(samples) if name in sample]
+        arrays = [samples[row][name] if free else samples[row][name][None] for row in rows]
         own, fixed = [len(each) if each.ndim else -1 for each in arrays], port.shape[bool(free) :]
         counts = lengths.setdefault(free, own) if free else [1] * len(samples)
         if own != [counts[row] for row in rows] or {each.shape[1:] for each in arrays} - {fixed} or -1 in own:
             for sample in samples:
                 free_sizes(ports, {name: (1, *each.shape) for name, each in sample.items()})
+        given = np.zeros(len(samples), int)
+        given[rows] = own
         flat = np.concatenate([np.zeros((0, *map(int, fixed)), port.dtype), *arrays])
-        held = np.zeros((len(samples), max([1, *counts])), bool)
-        held[rows] = np.arange(held.shape[1]) < np.array(own)[:, None]
-        if len(flat) < held.size:
-            given, flat = flat, np.full((held.size, *flat.shape[1:]), port.padding, flat.dtype)
-            flat[held.reshape(-1)] = given
-        batch[port.name] = flat.reshape(*held.shape[: 1 + bool(free)], *flat.shape[1:])
+        whole = _padded(port, flat, given, max([1, *counts]))
+        batch[name] = whole if free else whole[:, 0]
     return {port.name: batch[port.name] for port in ports}
+
+
+def one_batch(ports: Sequence[InputPort], batches: Sequence[Arrays]) -> Arrays:
+    """From batches of one sample each."""
+    found = {}
+    for port in ports:
+        arrays = [batch[port.name] for batch in batches]
+        if port.free:
+            lengths = np.array([each.shape[1] for each in arrays])
+            flat = np.concatenate(
+                arrays, 1, dtype=np.result_type(port.dtype, *{each.dtype for each in arrays})
+            )
+            found[port.name] = _padded(port, flat[0], lengths, lengths.max())
+        else:
+            found[port.name] = np.concatenate(arrays)
+    return found
+
+
+def _padded(port: InputPort, flat: Array, lengths: Array, width: int) -> Array:
+    """A row of that width for each of the `lengths`, which are those of the parts of `flat`."""
+    shape = len(lengths), width, *flat.shape[1:]
+    if len(flat) == len(lengths) * width:
+        return flat.reshape(shape)
+    whole = np.full(shape, port.padding, flat.dtype)
+    whole[np.arange(width) < lengths[:, None]] = flat
+    return whole
 
 
 def weighed(form: Form, batch: Mapping[str, Tensor], given: Any) -> tuple[Form, Array]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphmetrics.accumulator.arrays import keyed_ports, of_ports, stacked
+from graphmetrics.accumulator.arrays import keyed_ports, of_ports, one_batch
 from graphmetrics.accumulator.base import Accumulator
 from graphmetrics.accumulator.placement import Placement
 from graphmetrics.accumulator.threads import side_by_side
@@ -49,11 +49,9 @@ class Recorder(Accumulator):
         super().__init__()
         self._statistics, self._device, self._batches = recorded(statistics), device, batches
         self._ports = keyed_ports(statistics)
-        # A port for each free size; none if samples cannot wait, as ports of objects are checked by decoding.
-        self._free = [
-            *{p.shape[0]: p.name for p in self._ports if p.shape and isinstance(p.shape[0], str)}.values()
-        ]
-        self._free *= all(port.dtype != "object" for port in self._ports)
+        # A port for each free size. Ports of objects are checked by decoding them, so those cannot wait.
+        self._free = list({port.free: port.name for port in self._ports if port.free}.values())
+        self._decodes = any(port.dtype == "object" for port in self._ports)
         # The tensors of each statistic: for its state so far, and then for each piece. Last come those that
         # wait. Each change of this list is one operation, which no interrupt can split.
         self._parts: list[Any] = [list(states)]
@@ -80,7 +78,7 @@ class Recorder(Accumulator):
         batch = of_ports(keyed_ports(read) if rows else self._ports, preds, target)
         samples = max(counts := set(map(len, batch.values())))
         widest = max([batch[name].shape[1] for name in self._free], default=PIECE)
-        if counts == {1} and not rows and widest <= PIECE // 4:
+        if counts == {1} and not rows and not self._decodes and widest <= PIECE // 4:
             self._put_off(batch, widest)
         elif samples:
             self._catch_up()
@@ -112,10 +110,7 @@ class Recorder(Accumulator):
 
     def _catch_up(self) -> None:
         if isinstance(last := self._parts[-1], _Waiting):
-            waiting = self._parts[-last.number :]
-            batch = stacked(
-                self._ports, [{n: one[0, ...] for n, one in each.batch.items()} for each in waiting]
-            )
+            batch = one_batch(self._ports, [each.batch for each in self._parts[-last.number :]])
             self._parts[-last.number :] = self._record(batch, self._statistics, None)
 
     def _record(
@@ -123,7 +118,7 @@ class Recorder(Accumulator):
     ) -> list[list[Arrays]]:
         _form(read, batch)
         detailed, first = read[0] if rows and rows.wanted.details else None, next(iter(batch.values()))
-        count = min(len(first), -(-first.size // PIECE))
+        count = min(len(first), -(-first.size // (PIECE // 2 if self._decodes else PIECE)))
         ends = [len(first) * n // count for n in range(count + 1)]
         found: list[Arrays] = [{}] * count
 

@@ -82,7 +82,7 @@ def draws(graph: Graph, ranked: RankedRecords, means: Mapping[str, CocoFigure], 
     weights = graph.input("weights", np.float32, ["groups", "draws"])
     groups = {table: graph.input(f"groups.{table}", np.int64, [table]) for table in ("detections", "truths")}
     own = graph.step("Take", groups["detections"], ranked.at)
-    pooled = graph.steps("PoolCandidates", ranked.slots, ranked.labels, ranked.counts, ranked.every_slot)
+    pooled = graph.steps("PoolMatches", ranked.slots, ranked.labels, ranked.counts, ranked.every_slot)
 
     def in_range(table: str, area: int, dtype: Any) -> Value:
         return graph.step("Take", IN_RANGE[area].astype(dtype), ranked.sizes[table])
@@ -99,7 +99,7 @@ def draws(graph: Graph, ranked: RankedRecords, means: Mapping[str, CocoFigure], 
         thresholds = [part[len(part) // 2] for part in parts] if mean.area else mean.thresholds
         for word, bit in (divmod(each, WORD) for each in thresholds):
             judged = ranked.column(f"right{word}"), ranked.column(f"wrong{word}")
-            fixed = pooled["candidates"], own, strays, pooled["owners"], ranked.classes, weights
+            fixed = pooled["matches"], own, strays, pooled["owners"], ranked.classes, weights
             case = ranked.statistic.cases(word, mean.area)[bit]
             peaks, gains, labels, ends = graph.steps("WeighedPoints", *judged, case, *fixed).values()
             count = np.float32(len(thresholds))

@@ -1,7 +1,7 @@
 """COCO's precision and recall, from records of detections.
 
-Only the candidates, which came near a truth, are sorted. Every other detection is wrong in all cases of its
-size, so it is enough to count how many of those lie before each candidate.
+Only the *matches* are sorted: the detections that were matched in some case. Every other one is wrong in all
+cases of its size, so it is enough to count how many of those lie before each match.
 """
 
 from typing import NamedTuple
@@ -29,7 +29,7 @@ from graphmetrics.modules.primitives import constant, defined
 from graphmetrics.modules.step import Step
 
 _HASHES = 2048
-_CELLS = 8  # for each candidate
+_CELLS = 8  # for each match
 
 
 class Numbered(NamedTuple):
@@ -63,7 +63,7 @@ class Ranked(NamedTuple):
     counts: Tensor
 
 
-class RankCandidates(Step):
+class RankMatches(Step):
     """By class, falling score, image and arrival: their rows among the matches, and among the detections."""
 
     example = "f64[N] i64[N] i64[N] i32[N] i64[C]"
@@ -88,17 +88,18 @@ class Bounds(NamedTuple):
 
 
 class BoundPlaces(Step):
-    """How many candidates come `before` each detection, by the cell of a grid that its score falls in.
+    """How many matches come `before` each detection, by the cell of a grid that its score falls in.
 
-    Those that share their cell with a candidate are `unsure`: from `low` to `high` come before them.
+    Those that share their cell with a match are `unsure`: from `low` to `high` come before them.
     """
 
     example = "f64[N] i64[N] i32[N] i64[D] i64[C]"
 
     def forward(self, scores: Tensor, labels: Tensor, sizes: Tensor, at: Tensor, counts: Tensor) -> Bounds:
-        ranked = torch.cat([take(scores, at), scores.new_zeros(1)]) / 2
-        top, widths = ranked.max(), counts * _CELLS + 1
-        depth = self.ops.clip((top - scores / 2) / (top - ranked.min() + constant(1e-30, top)), 0, 1)
+        ranked = torch.cat([take(scores, at), scores.new_zeros(1)]) * 0.5  # so that differences are finite
+        least, widths = ranked.min(), counts * _CELLS + 1
+        height = (scores * 0.5 - least) / (ranked.max() - least + constant(1e-30, least))
+        depth = 1 - self.ops.clip(height, 0, 1).sqrt()  # most scores are low
         cells = take(starts(widths), labels) + (depth * take(widths.double() - 0.5, labels)).long()
         held = add_at(
             zeros(widths.sum(), torch.int32), take(cells, at), torch.ones_like(at, dtype=torch.int32)
@@ -116,7 +117,7 @@ class Narrowed(NamedTuple):
 
 
 class HalvePlaces(Step):
-    """One round of a binary search among the candidates, which stand `at` those rows."""
+    """One round of a binary search among the matches, which stand `at` those rows."""
 
     example = "i64[U] i64[U] i64[U] f64[U] i64[U] i64[D] f64[D] i64[D]"
 
@@ -141,7 +142,7 @@ class HalvePlaces(Step):
 
 
 class Place(Step):
-    """Each detection's slot. A class has one before each of its candidates, and one after the last."""
+    """Each detection's slot. A class has one before each of its matches, and one after the last."""
 
     example = "i64[N] i64[U] i64[U] i64[N]"
 
@@ -161,7 +162,7 @@ class CountBySize(Step):
 
 
 class StraysBefore(Step):
-    """`[ranges, candidates]`: the other detections of its class that come before each."""
+    """`[ranges, matches]`: the other detections of its class that come before each."""
 
     example = "f64[A,S] i64[D] i64[C]"
 
@@ -183,7 +184,7 @@ class Peaks(NamedTuple):
 
 
 class PrecisionPeaks(Step):
-    """For the `cases` of one range of areas, from the ranked candidates.
+    """For the `cases` of one range of areas, from the ranked matches.
 
     `precision`, `[recalls, cases, classes]`, is the greatest from each recall up to the next. The recalls
     rise from 0. `found`, `[limits, cases, classes]`, counts the right ones within each limit.

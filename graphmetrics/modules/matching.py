@@ -251,6 +251,7 @@ class ZerosLike(Step):
 class Judged(NamedTuple):
     right: Tensor
     wrong: Tensor
+    matched: Tensor
 
 
 class JudgeCandidates(Step):
@@ -262,16 +263,22 @@ class JudgeCandidates(Step):
         self, won: Tensor, candidates: Tensor, counted: Tensor, at: Tensor, sizes: Tensor, in_range: Tensor
     ) -> Judged:
         none, cases = torch.zeros_like(at), take(in_range, take(sizes, at))
-        return Judged(
-            add_at(none, candidates, won & counted), cases - (cases & add_at(none, candidates, won))
-        )
+        matched = add_at(none, candidates, won)
+        return Judged(add_at(none, candidates, won & counted), cases - (cases & matched), matched > 0)
 
 
-class MarkCandidates(Step):
-    example = "i64[N] i64[D]"
+class Marked(NamedTuple):
+    matches: Tensor
+    sizes: Tensor
 
-    def forward(self, sizes: Tensor, at: Tensor) -> Tensor:
-        return put_at(sizes, at, torch.full_like(at, NO_SIZE))
+
+class MarkMatches(Step):
+    """The candidates that were matched in some case, and the sizes with `NO_SIZE` for those."""
+
+    example = "i64[N] i64[D] b[D]"
+
+    def forward(self, sizes: Tensor, at: Tensor, matched: Tensor) -> Marked:
+        return Marked(where_true(matched), put_at(sizes, at, torch.where(matched, NO_SIZE, take(sizes, at))))
 
 
 class ScoreOfMatch(Step):

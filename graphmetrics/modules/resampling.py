@@ -1,6 +1,6 @@
 """COCO's figures for many weightings of groups of images at once. `weights` are `[groups, draws]`.
 
-A class's ranked candidates are pooled into a few buckets, which makes each weighting a matrix product.
+A class's ranked matches are pooled into a few buckets, which makes each weighting a matrix product.
 """
 
 from typing import NamedTuple
@@ -23,20 +23,20 @@ from graphmetrics.modules.indexing import (
 from graphmetrics.modules.primitives import constant, defined
 from graphmetrics.modules.step import Step
 
-# The buckets of all classes together, and the least and the most for one that has enough candidates.
+# The buckets of all classes together, and the least and the most for one that has enough matches.
 _BUCKETS, _LEAST, _MOST = 1000, 12, 128
 
 
 class Pooled(NamedTuple):
     detections: Tensor
-    candidates: Tensor
+    matches: Tensor
     owners: Tensor
 
 
-class PoolCandidates(Step):
-    """The bucket of each detection and each candidate, and the class of each bucket.
+class PoolMatches(Step):
+    """The bucket of each detection and each match, and the class of each bucket.
 
-    A class's last bucket holds what follows its last candidate.
+    A class's last bucket holds what follows its last match.
     """
 
     example = "i64[N] i64[D] i64[C] i64[S]"
@@ -70,7 +70,7 @@ class Weigh(Step):
 
 
 class ShareFound(Step):
-    """The share of the `cases` that each candidate is right in, or 0 past the `limit`."""
+    """The share of the `cases` that each match is right in, or 0 past the `limit`."""
 
     example = "i64[D] i64[D] i64[T] i64[] f32[]"
 
@@ -88,7 +88,7 @@ class Weighed(NamedTuple):
 class WeighedPoints(Step):
     """For one `case`, at the end of each bucket that holds a right detection: `[points, draws]`.
 
-    `strays` counts the detections that are no candidates. `ends` is the last point of each point's class.
+    `strays` counts the detections that are no matches. `ends` is the last point of each point's class.
     """
 
     example = "i64[D] i64[D] i64[] i64[D] i64[D] i32[S,G] i64[S] i64[C] f32[G,R]"

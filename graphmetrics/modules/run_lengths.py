@@ -16,27 +16,23 @@ class Spans(NamedTuple):
     edges: Tensor
     covered: Tensor
     origin: Tensor
-    low: Tensor
-    high: Tensor
-    area: Tensor
 
 
-class MeasureMasks(Step):
-    """Each mask has `counts` spans from its `first`. Row 0 of the runs is zeros, and so is the last.
+class LayOutMasks(Step):
+    """`edges` are each span's start and end, and `covered` is the foreground up to its end.
 
-    `edges` are each span's start and end in turn, and `covered` is the foreground up to its end. A mask
-    begins at its `origin`, from which its foreground lies between `low` and `high`.
+    A mask begins at its `origin`, with its `first` pair of runs. Row 0 of the runs is zeros, as is the last.
     """
 
-    example = "i32[S,2] i64[N] i64[N]"
+    example = "i32[S,2] i64[N]"
 
-    def forward(self, runs: Tensor, first: Tensor, counts: Tensor) -> Spans:
-        flat = runs.reshape(-1).long()
-        edges, covered = flat.cumsum(0), take(flat, torch.arange(1, flat.shape[0], 2)).cumsum(0)
-        origin, last = take(edges, first * 2 - 1), first + counts - 1
-        low, high = take(edges, first * 2) - origin, take(edges, last * 2 + 1) - origin
-        area = take(covered, last) - take(covered, first - 1)
-        return Spans(edges, covered, origin.double(), low.double(), high.double(), area.double())
+    def forward(self, runs: Tensor, first: Tensor) -> Spans:
+        edges = runs.reshape(-1).long().cumsum(0).double()
+        return Spans(
+            edges.reshape(-1, 2),
+            runs[:, 1].long().cumsum(0).double(),
+            take(edges, (first * 2 - 1).clamp(min=0)),
+        )
 
 
 class Likely(NamedTuple):
@@ -84,12 +80,11 @@ class PlaceEdges(Step):
     A grid over each truth tells how many spans have `passed` at least. Fewer than twice `stride` are left.
     """
 
-    example = "i64[E] f64[N] i64[N] i64[N] f64[F,2] f64[M] f64[M] f64[M] i64[M] i64[M] i64[P] i64[P]"
+    example = "i32[E,2] i64[N] i64[N] f64[F,2] f64[M] f64[M] f64[M] i64[M] i64[M] i64[P] i64[P]"
 
     def forward(
         self,
         found: Tensor,
-        found_origin: Tensor,
         found_first: Tensor,
         found_counts: Tensor,
         edges: Tensor,
@@ -112,9 +107,11 @@ class PlaceEdges(Step):
             torch.zeros(edges.numel(), dtype=torch.int32), cells, torch.ones_like(cells, dtype=torch.int32)
         )
 
-        pairs, within = _repeated(take(found_counts, detections) * 2)
-        positions = take(found, take(take(found_first, detections) * 2, pairs) + within).double()
-        positions = positions + take(take(origin, truths) - take(found_origin, detections), pairs)
+        lengths = take(found_counts, detections) * 2
+        pairs, _ = _repeated(lengths)
+        at = take(take(found_first, detections) * 2 - starts(lengths), pairs) + places(pairs)
+        positions = torch.cat([first.new_zeros(1), take(found.reshape(-1), at).long()]).cumsum(0).double()
+        positions = positions[1:] + take(take(origin, truths) - take(positions, starts(lengths)), pairs)
         least, most, base, scale = (take(take(each, truths), pairs) for each in (low, high, base, scale))
         positions = torch.minimum(torch.maximum(positions, least), most)
         passed = take(

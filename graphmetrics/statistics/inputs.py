@@ -40,6 +40,10 @@ class InputPort:
     def side(self) -> str:
         return self.name.partition(".")[0]
 
+    @property
+    def free(self) -> str | None:
+        return self.shape[0] if self.shape and isinstance(self.shape[0], str) else None
+
     @cached_property
     def key(self) -> str:
         return self.name.partition(".")[2]

@@ -78,12 +78,7 @@ def keypoint_ports(count: int) -> tuple[InputPort, ...]:
 
 class MaskBatch(_Instances):
     def _read_shapes(self) -> None:
-        self._runs = {side: [self.flat(f"{side}.{name}") for name in ("first", "counts")] for side in SIDES}
-        self._masks = {
-            side: self.graph.steps("MeasureMasks", self.given[f"{side}.runs"], *self._runs[side])
-            for side in SIDES
-        }
-        found, wanted = self._ends("area")
+        found, wanted = self._ends("pixels")
         self.areas["preds"] = self.first_of(self.optional_boxes("preds")["area"], found)
         self.areas["target"] = self.stated_area("target", wanted)
 
@@ -92,24 +87,24 @@ class MaskBatch(_Instances):
         return self.graph.step("Both", mask, across)
 
     def similarity(self, detections: Value, truths: Value, lowest: float) -> Value:
-        graph, (found, wanted) = self.graph, self._masks.values()
-        each = *self._ends("area"), self.crowds, detections, truths
+        graph, each = self.graph, (*self._ends("pixels"), self.crowds, detections, truths)
         likely, *pairs = graph.steps("LikelyPairs", *each, np.float64(lowest)).values()
-        edges = graph.reshape(graph.cast(wanted["edges"], float), -1, 2)
-        of_truths = edges, wanted["origin"], wanted["low"], wanted["high"], *self._runs["target"]
-        placed = graph.steps(
-            "PlaceEdges", found["edges"], found["origin"], *self._runs["preds"], *of_truths, *pairs
-        )
-        owners, positions, *carried, begins = placed.values()
+        edges, covered, origin = graph.steps(
+            "LayOutMasks", self.given["target.runs"], self.flat("target.first")
+        ).values()
+        found = self.given["preds.runs"], self.flat("preds.first"), self.flat("preds.counts")
+        wanted = (self.flat(f"target.{name}") for name in ("low", "high", "first", "counts"))
+        owners, positions, *carried, begins = graph.steps(
+            "PlaceEdges", *found, edges, origin, *wanted, *pairs
+        ).values()
         passed = graph.loop("PassSpans", carried, positions, begins)["passed"]
         spans = (graph.reshape(each, -1, 2) for each in (passed, positions, owners))
-        shared = graph.step(
-            "SharedPixels", *spans, edges, graph.cast(wanted["covered"], float), likely, detections
+        return graph.step(
+            "OverUnion", graph.step("SharedPixels", *spans, edges, covered, likely, detections), *each
         )
-        return graph.step("OverUnion", shared, *each)
 
     def _ends(self, *names: str) -> list[Value]:
-        return [masks[name] for masks in self._masks.values() for name in names]
+        return [self.flat(f"{side}.{name}") for side in SIDES for name in names]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,7 +112,7 @@ class MaskInputs(ObjectInputs):
     batch: ClassVar[Any] = MaskBatch
 
     def decoded(self, piece: Arrays, start: int) -> Arrays:
-        """Each side's `runs`, with every mask's `first` and `counts`, in the place of its masks."""
+        """Each side's `runs`, with what `run_lengths` tells of every mask, in the place of its masks."""
         found, images = (
             {n: each for n, each in piece.items() if each.dtype != object},
             piece["target.size"].astype(int),
@@ -136,13 +131,13 @@ class MaskInputs(ObjectInputs):
                     raise BadMask(
                         n, f"its size is {sizes[n].tolist()}, and its image's {images[rows[n]].tolist()}"
                     )
-                found[f"{side}.runs"], *each = run_lengths(masks, images[rows])
+                found[f"{side}.runs"], each = run_lengths(masks, images[rows])
             except BadMask as error:
                 n, why = error.args
                 place = f"{SIDES[side][:-1]} {columns[n]} of image {start + rows[n]} in the batch"
                 raise ValueError(f"{side}.masks has a bad mask for {place}: {why}") from None
-            for name, values, padding in zip(("first", "counts"), each, (1, 0), strict=True):
-                found[f"{side}.{name}"] = np.full(piece[f"{side}.labels"].shape, padding, np.int64)
+            for name, values in each.items():
+                found[f"{side}.{name}"] = np.zeros(piece[f"{side}.labels"].shape, values.dtype)
                 found[f"{side}.{name}"][rows, columns] = values
         return found
 

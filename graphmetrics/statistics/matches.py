@@ -1,7 +1,7 @@
-"""The records of COCO's evaluation: every detection, what became of those near a truth, and every truth."""
+"""The records of COCO's evaluation: every detection, the cases of the matched ones, and every truth."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from math import isclose
 from typing import Any, NamedTuple
 
@@ -77,15 +77,17 @@ class MatchRecords(Recorded):
 
     def records(self, batch: ObjectBatch) -> State:
         graph, matching = batch.graph, _Matching(self, batch)
-        sizes = matching.sizes | {"preds": graph.step("MarkCandidates", matching.sizes["preds"], matching.at)}
-        found = {"matches.rank": matching.candidates["ranks"]}
+        judged = [matching.matched(word).judged for word in range(len(self.words))]
+        matched = reduce(partial(graph.step, "Either"), (each["matched"] for each in judged))
+        kept, marked = graph.steps("MarkMatches", matching.sizes["preds"], matching.at, matched).values()
+        columns = {f"{kind}{n}": each[kind] for n, each in enumerate(judged) for kind in ("right", "wrong")}
+        columns["rank"], sizes = matching.candidates["ranks"], matching.sizes | {"preds": marked}
+        found = {f"matches.{name}": graph.step("Take", each, kept) for name, each in columns.items()}
         for table, side in ("truths", "target"), ("detections", "preds"):
             at, images, found[f"{table}.label"] = graph.steps("Unpad", matching.labels[side]).values()
             found[f"{table}.image"] = graph.step("Take", batch.images, images)
             found[f"{table}.size"] = graph.step("Take", sizes[side], at)
         found["detections.score"] = graph.step("Take", matching.scores, at)
-        for word in range(len(self.words)):
-            found |= {f"matches.{kind}{word}": each for kind, each in matching.matched(word).judged.items()}
         return found
 
     def details(self, batch: ObjectBatch) -> State:
@@ -102,7 +104,8 @@ class MatchRecords(Recorded):
             "KindOfDetection",
             *closest.values(),
             matching.at,
-            *judged.values(),
+            judged["right"],
+            judged["wrong"],
             batch.labels["preds"],
             labels["preds"],
             case,

@@ -21,7 +21,7 @@ class CocoFigure(NamedTuple):
 
 
 class RankedRecords:
-    """The candidates in COCO's order. `classes` are the labels that occur, after a -1 that has no records."""
+    """The matches in COCO's order. `classes` are the labels that occur, after a -1 that has no records."""
 
     def __init__(self, graph: Graph, statistic: MatchRecords, state: State) -> None:
         self._graph, self.statistic, self._state = graph, statistic, state
@@ -29,7 +29,7 @@ class RankedRecords:
         self.classes, self._all_labels, self.truth_labels = graph.steps("NumberClasses", *labels).values()
         self.sizes = {t: graph.cast(state[f"{t}.size"], np.int32) for t in ("detections", "truths")}
         records = state["detections.score"], self._all_labels, state["detections.image"]
-        ranked = graph.steps("RankCandidates", *records, self.sizes["detections"], self.classes)
+        ranked = graph.steps("RankMatches", *records, self.sizes["detections"], self.classes)
         self._matches, self.at, self.labels, self.counts = ranked.values()
         self.every_slot = graph.concatenate(self.at, self.classes)
         # `[ranges, classes]`

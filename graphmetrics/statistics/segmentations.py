@@ -34,21 +34,33 @@ def sizes_of(masks: Sequence[Any]) -> Array:
     return np.fromiter(chain.from_iterable(pairs), np.int64, 2 * len(masks)).reshape(-1, 2)
 
 
-def run_lengths(masks: Sequence[Any], sizes: Array) -> tuple[Array, Array, Array]:
-    """All pairs of runs between two rows of zeros; and each mask's first row, and its count of them."""
+def run_lengths(masks: Sequence[Any], sizes: Array) -> tuple[Array, dict[str, Array]]:
+    """All pairs of runs, between two rows of zeros.
+
+    Each mask has "counts" rows from its "first". Its "pixels" of foreground lie from "low" up to "high".
+    """
     readers = [
         (_compressed if isinstance(mask.get("counts"), _TEXTS) else _listed)
         if isinstance(mask, dict)
         else (_polygons if isinstance(mask, list | tuple) else _pixels)
         for mask in masks
     ]
-    parts, first, counts = [np.zeros((1, 2), np.int32)], np.zeros(len(masks), int), np.zeros(len(masks), int)
+    parts, (first, counts) = [np.zeros((1, 2), np.int32)], np.zeros((2, len(masks)), np.int64)
     for read in dict.fromkeys(readers):
         indices = np.flatnonzero([each is read for each in readers])
         found = _blaming(read, [masks[n] for n in indices.tolist()], sizes[indices], indices)
         first[indices], counts[indices] = sum(map(len, parts)) + _starts(found.counts), found.counts
         parts.append(found.pairs)
-    return np.concatenate([*parts, parts[0]]), first, counts
+    pairs, rising = np.concatenate([*parts, parts[0]]), np.argsort(first + (counts > 0) / 2)
+    background, pixels = np.zeros((2, len(masks)))
+    background[rising], pixels[rising] = _totals(pairs, first[rising]).T * (counts[rising] > 0)
+    ends = {"low": pairs[first, 0].astype(float), "high": background + pixels}
+    return pairs, {"first": first, "counts": counts, "pixels": pixels, **ends}
+
+
+def _totals(pairs: Array, first: Array) -> Array:
+    """Each mask's background and foreground. Both columns are summed at once, as halves of one number."""
+    return np.add.reduceat(pairs.view(np.int64)[:, 0], first).view(np.uint32).reshape(-1, 2)
 
 
 def _blaming(
@@ -79,7 +91,7 @@ def _paired(numbers: Array, lengths: Array) -> Runs:
 
 def _whole(runs: Runs, sizes: Array) -> Runs:
     """Checked, and without the background after each mask's last foreground."""
-    totals = np.add.reduceat(runs.pairs.reshape(-1), 2 * _starts(runs.counts), dtype=np.int64)
+    totals = _totals(runs.pairs, _starts(runs.counts)).sum(1)
     if runs.pairs.min() < 0 or (totals != sizes.prod(1)).any():
         raise ValueError("its run lengths do not add up to its height times its width")
     last = np.cumsum(runs.counts) - 1

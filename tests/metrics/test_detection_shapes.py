@@ -46,8 +46,9 @@ def test_every_form_of_mask_has_the_pixels_of_pycocotools(seed):
     pixels = list(map(coco_mask.decode, rles))
     texts = [each | {"counts": each["counts"].decode()} for each in rles]
     masks = [*drawn, *rles, *texts, *map(uncompressed, rles), *pixels]
-    runs, first, counts = run_lengths(masks, np.tile(size, (len(masks), 1)))
-    for start, count, expected in zip(first, counts, pixels * 5, strict=True):
+    runs, each = run_lengths(masks, np.tile(size, (len(masks), 1)))
+    assert each["pixels"].tolist() == coco_mask.area(rles).tolist() * 5
+    for start, count, expected in zip(each["first"], each["counts"], pixels * 5, strict=True):
         found = np.repeat([0, 1] * count, runs[start : start + count].ravel())
         np.testing.assert_array_equal(np.pad(found, (0, expected.size - len(found))), expected.ravel("F"))
 
