@@ -156,6 +156,8 @@ def quiet():
 
 def frame(rng):
     preds, target = workload(rng, 200, 80, 7, 300)
+    best_first = np.arange(200)[:, None], np.argsort(-preds["scores"])  # as after NMS
+    preds = {key: each[best_first] for key, each in preds.items()}
     feeds = [
         {
             f"{side}.{key}": np.array([each], "f4" if each.dtype == float else None)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from functools import lru_cache, partial
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from graphmetrics.accumulator.threads import side_by_side
 from graphmetrics.accumulator.updater import complain
 from graphmetrics.runtime.buffers import VERDICT, Arrays
 from graphmetrics.runtime.session import CPU, Device, open_session, ort
+from graphmetrics.statistics.inputs import InputPort
 from graphmetrics.statistics.programs import Form, form_of
 from graphmetrics.statistics.records import SAMPLES, Recorded, recorded, records_graph
 from graphmetrics.statistics.rows import ROWS, GatheredRows
@@ -21,7 +23,8 @@ from graphmetrics.statistics.statistic import LinkedStatistic
 
 log = logging.getLogger("graphmetrics")
 
-# The entries of the first port in one run, so that its tensors stay in the CPU's cache.
+# The entries of the first port in one run, so that its tensors stay in the CPU's cache. A piece is smaller
+# where it has objects to decode, or many pairs of entries.
 PIECE = 2**14
 
 _WHY_ON_CPU = "its update has a loop, and sizes that depend on the values"
@@ -49,8 +52,8 @@ class Recorder(Accumulator):
         super().__init__()
         self._statistics, self._device, self._batches = recorded(statistics), device, batches
         self._ports = keyed_ports(statistics)
-        # A port for each free size. Ports of objects are checked by decoding them, so those cannot wait.
-        self._free = list({port.free: port.name for port in self._ports if port.free}.values())
+        # Ports of objects are checked by decoding them, so those cannot wait.
+        self._free = _free(self._ports)
         self._decodes = any(port.dtype == "object" for port in self._ports)
         # The tensors of each statistic: for its state so far, and then for each piece. Last come those that
         # wait. Each change of this list is one operation, which no interrupt can split.
@@ -118,7 +121,11 @@ class Recorder(Accumulator):
     ) -> list[list[Arrays]]:
         _form(read, batch)
         detailed, first = read[0] if rows and rows.wanted.details else None, next(iter(batch.values()))
-        count = min(len(first), -(-first.size // (PIECE // 2 if self._decodes else PIECE)))
+        pairs = len(first) * prod(batch[name].shape[1] for name in _free(keyed_ports(read)))
+        size = max(
+            first.size * (2 if any(each.dtype == object for each in batch.values()) else 1), pairs // 128
+        )
+        count = min(len(first), -(-size // PIECE))
         ends = [len(first) * n // count for n in range(count + 1)]
         found: list[Arrays] = [{}] * count
 
@@ -161,3 +168,8 @@ def _opened(statistics: tuple[Recorded, ...], form: Form, detailed: Recorded | N
 def _refuse(form: Form, batch: Arrays, start: int = 0) -> None:
     complain(form, batch, start)
     raise RuntimeError("the update graph refused a batch in which no check finds a fault")
+
+
+def _free(ports: Sequence[InputPort]) -> list[str]:
+    """A port for each free size."""
+    return list({port.free: port.name for port in ports if port.free}.values())

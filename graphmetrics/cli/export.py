@@ -43,6 +43,8 @@ def command(destination: str | None, out: str | None, **flags: Any) -> None:
         if not isinstance(size, int):
             raise ValueError("the class count is unknown. Give --num-classes, --classes or --task") from None
         metrics.adopt(count=size)
+    if shape is None and any(metric.statistic.keeps_records for metric in metrics.members.values()):
+        form.pop("shape", None)
     metrics.export(path, **form)
     echo(f"Wrote {printable(path)}")
     show_metrics(read_model(path))

@@ -45,17 +45,42 @@ class PadUnless(Step):
         return torch.where(keep, labels, -1)
 
 
-class WithinLimit(Step):
-    """Which detections are among the `limit` best of their image and class. Ties go to the earlier."""
+class Limited(NamedTuple):
+    ranks: Tensor
+    labels: Tensor
+
+
+class RankAll(Step):
+    """Each detection's rank by score in its image and class, and the label -1 from the `limit` on.
+
+    Ties go to the earlier.
+    """
 
     example = "f64[B,N] i64[B,N] i64[]"
 
-    def forward(self, scores: Tensor, labels: Tensor, limit: Tensor) -> Tensor:
+    def forward(self, scores: Tensor, labels: Tensor, limit: Tensor) -> Limited:
         by_score = order(torch.where(scores == scores, scores, 0), True)
         ranked = by_score.gather(1, order(labels.gather(1, by_score), False))
-        grouped, earlier = labels.gather(1, ranked), torch.arange(labels.shape[1]) - limit
-        within = (grouped != grouped.index_select(1, earlier.clamp(min=0))) | (earlier < 0)
-        return within.scatter(1, ranked, within)
+        grouped, place = labels.gather(1, ranked), torch.arange(labels.shape[1])
+        runs = (grouped != grouped.index_select(1, (place - 1).clamp(min=0))).long().cumsum(1)
+        counts = torch.zeros_like(labels).scatter_add(1, runs, torch.ones_like(labels))
+        first = (counts.cumsum(1) - counts).gather(1, runs)
+        ranks = labels.scatter(1, ranked, place - first)
+        return Limited(ranks.reshape(-1), torch.where(ranks < limit, labels, -1))
+
+
+class RankSome(Step):
+    """The ranks of the detections `at` those places, by comparing. For few, that is quicker than sorting."""
+
+    example = "f64[B,N] i64[B,N] i64[D]"
+
+    def forward(self, scores: Tensor, labels: Tensor, at: Tensor) -> Tensor:
+        width, labels = size(labels, 1), labels.int()
+        images = quotient(at, width)
+        others, own = take_rows(scores, images), take(scores.reshape(-1), at)[:, None]
+        earlier = torch.arange(labels.shape[1]).int() < (at - images * width).int()[:, None]
+        rivals = take_rows(labels, images) == take(labels.reshape(-1), at)[:, None]
+        return (rivals & ((others > own) | ((others == own) & earlier))).float().sum(1).long()
 
 
 class Present(NamedTuple):
@@ -124,7 +149,6 @@ class SizeUnless(Step):
 
 class Candidates(NamedTuple):
     at: Tensor
-    ranks: Tensor
     candidates: Tensor
     truths: Tensor
     similarity: Tensor
@@ -133,33 +157,20 @@ class Candidates(NamedTuple):
 class FindCandidates(Step):
     """The pairs that reach the `lowest` threshold, from the least similar to the most. Ties go by truth.
 
-    Their detections are numbered anew, as candidates. Each has its place `at` in the batch, and its rank by
-    score within its image and class.
+    Their detections are numbered anew, as candidates. Each has its place `at` in the batch.
     """
 
-    example = "i64[P] i64[P] f64[P] f64[] f64[B,N] i64[B,N]"
+    example = "i64[P] i64[P] f64[P] f64[] i64[N]"
 
     def forward(
-        self,
-        detections: Tensor,
-        truths: Tensor,
-        similarity: Tensor,
-        lowest: Tensor,
-        scores: Tensor,
-        labels: Tensor,
+        self, detections: Tensor, truths: Tensor, similarity: Tensor, lowest: Tensor, like: Tensor
     ) -> Candidates:
         close = where_true(similarity >= lowest)
         close = take(close, order(take(similarity, close), False))
-        detections, none = take(detections, close), torch.zeros(labels.numel(), dtype=torch.bool)
-        at = where_true(put_at(none, detections, torch.ones_like(detections, dtype=torch.bool)))
-        candidates = take(put_at(labels.reshape(-1), at, places(at)), detections)
-        width, labels = size(labels, 1).clamp(min=1), labels.int()
-        images = quotient(at, width)
-        others, own = take_rows(scores, images), take(scores.reshape(-1), at)[:, None]
-        earlier = torch.arange(labels.shape[1]).int() < (at - images * width).int()[:, None]
-        rivals = take_rows(labels, images) == take(labels.reshape(-1), at)[:, None]
-        ranks = (rivals & ((others > own) | ((others == own) & earlier))).float().sum(1).long()
-        return Candidates(at, ranks, candidates, take(truths, close), take(similarity, close))
+        detections = take(detections, close)
+        at = where_true(max_at(torch.zeros_like(like), detections, close + 1) > 0)
+        candidates = take(put_at(like, at, places(at)), detections)
+        return Candidates(at, candidates, take(truths, close), take(similarity, close))
 
 
 class Open(NamedTuple):

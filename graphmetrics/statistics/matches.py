@@ -81,7 +81,7 @@ class MatchRecords(Recorded):
         matched = reduce(partial(graph.step, "Either"), (each["matched"] for each in judged))
         kept, marked = graph.steps("MarkMatches", matching.sizes["preds"], matching.at, matched).values()
         columns = {f"{kind}{n}": each[kind] for n, each in enumerate(judged) for kind in ("right", "wrong")}
-        columns["rank"], sizes = matching.candidates["ranks"], matching.sizes | {"preds": marked}
+        columns["rank"], sizes = matching.ranks, matching.sizes | {"preds": marked}
         found = {f"matches.{name}": graph.step("Take", each, kept) for name, each in columns.items()}
         for table, side in ("truths", "target"), ("detections", "preds"):
             at, images, found[f"{table}.label"] = graph.steps("Unpad", matching.labels[side]).values()
@@ -126,9 +126,10 @@ class _Matching:
             self.labels = {
                 s: graph.step("Clip", e, np.int64(-1), np.int64(0)) for s, e in self.labels.items()
             }
-        if batch.may_pass_limit:
-            within = graph.step("WithinLimit", batch.scores, self.labels["preds"], np.int64(statistic.limit))
-            self.labels["preds"] = graph.step("PadUnless", self.labels["preds"], within)
+        self._all_ranks = None
+        if batch.sorts:
+            limited = graph.steps("RankAll", batch.scores, self.labels["preds"], np.int64(statistic.limit))
+            self._all_ranks, self.labels["preds"] = limited.values()
         self.scores = graph.reshape(batch.scores, -1)
         self.sizes = {side: graph.step("SizeOf", areas, _EDGES) for side, areas in batch.areas.items()}
         self.sizes["target"] = graph.step("SizeUnless", self.sizes["target"], batch.ignored)
@@ -145,16 +146,25 @@ class _Matching:
     def candidates(self) -> State:
         graph, labels, lowest = self._graph, self.labels["preds"], self._words[0][0, 0]
         alike = graph.step("SameClass", labels, self.truths["images"], self.truths["labels"])
-        return graph.steps("FindCandidates", *self.similar(alike, lowest), lowest, self._batch.scores, labels)
+        return graph.steps("FindCandidates", *self.similar(alike, lowest), lowest, self.sizes["preds"])
 
     @property
     def at(self) -> Value:
         return self.candidates["at"]
 
+    @property
+    def ranks(self) -> Value:
+        """Those of the candidates."""
+        if self._all_ranks:
+            return self._graph.step("Take", self._all_ranks, self.at)
+        return self._graph.step("RankSome", self._batch.scores, self.labels["preds"], self.at)
+
     def matched(self, word: int) -> _Matched:
         graph, (at, *candidates), sizes = self._graph, self.candidates.values(), self.sizes
         tables = self._words[word], _CASES_REACHED, _CASES_OF_SIZE
-        pairs = graph.steps("OpenCases", *candidates, sizes["target"], self._batch.crowds, *tables)
+        pairs = graph.steps(
+            "OpenCases", self.ranks, *candidates, sizes["target"], self._batch.crowds, *tables
+        )
         *carried, found, truths, claims, counted = pairs.values()
         zeros = (graph.step("ZerosLike", each) for each in (at, sizes["target"]))
         won = graph.loop("MatchRound", carried, found, truths, claims, *zeros)["won"]

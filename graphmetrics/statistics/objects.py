@@ -13,8 +13,9 @@ from graphmetrics.statistics.inputs import Dims, InputPort, Inputs, free_sizes
 from graphmetrics.statistics.screening import Check, Screened
 
 LAST_LABEL = 2**31 - 1
-# For each image. Matching compares every detection with every truth, and with other detections.
-MOST_DETECTIONS, MOST_TRUTHS = 30_000, 10_000
+# For each image. Matching compares every detection with every truth.
+MOST_OBJECTS, MOST_PAIRS = 100_000, 10**8
+_FEW = 128
 
 SIDES = {"preds": "detections", "target": "truths"}
 _FORMATS = {"xyxy": "FromCorners", "cxcywh": "FromCentres"}
@@ -32,7 +33,7 @@ class ObjectBatch(Screened):
         super().__init__(graph, feed)
         if feed.weight:
             raise ValueError("detections take no sample_weight")
-        self.inputs, self.given, self.may_pass_limit = inputs, given, layout
+        self.inputs, self.given, self.sorts = inputs, given, layout
         # What each check finds of each object, by side.
         self._found: dict[str, list[Value]] = {side: [] for side in SIDES}
         self._of_images: list[Value] = []
@@ -169,17 +170,18 @@ class ObjectInputs(Inputs):
     batch: ClassVar[Any] = BoxBatch
 
     def layout(self, shapes: Mapping[str, Dims]) -> bool:
-        """Whether an image may have more detections than the limit."""
-        return free_sizes(self.ports, shapes)["detections"] > self.limit
+        """Whether to sort each image's detections: where they are many, or may pass the limit."""
+        return free_sizes(self.ports, shapes)["detections"] > min(self.limit, _FEW)
 
     def require_bounded(self, shapes: Mapping[str, Dims]) -> None:
         sizes = free_sizes(self.ports, shapes)
-        for name, most in ("detections", MOST_DETECTIONS), ("truths", MOST_TRUTHS):
-            if sizes[name] > most:
-                raise ValueError(
-                    f"an image has {sizes[name]:,} {name}, padding included, past the limit of {most:,}. "
-                    "Drop the lowest scores first, or score the image in tiles"
-                )
+        found, wanted = sizes["detections"], sizes["truths"]
+        if max(found, wanted) > MOST_OBJECTS or found * wanted > MOST_PAIRS:
+            raise ValueError(
+                f"the batch has up to {found:,} detections and {wanted:,} truths an image, padding included. "
+                f"The limit is {MOST_OBJECTS:,} of each, and {MOST_PAIRS:,} for their product. Drop the "
+                "lowest scores first, or score the image in tiles"
+            )
 
 
 def ports_with(*shapes: InputPort) -> tuple[InputPort, ...]:

@@ -132,7 +132,7 @@ def test_fields_of_a_structured_array():
         (1, {"image_id": 0.5}, "image_id must be whole"),
         (0, {"scores": [0.5, 0.5]}, "do not fit"),
         (0, {"boxes": [[0, 0, 1]]}, "do not fit"),
-        (0, {k: np.repeat(v, 30_001, 0) for k, v in FOUND.items()}, "30,001 detections.* limit of 30,000"),
+        (0, {k: np.repeat(v, 100_001, 0) for k, v in FOUND.items()}, "100,001 detections.* limit is 100,000"),
     ],
 )
 def test_a_bad_batch_is_named_and_changes_nothing(side, change, message):

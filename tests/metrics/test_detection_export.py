@@ -135,3 +135,15 @@ def test_on_the_oldest_onnxruntime(session, path, root, tmp_path, seed):
     np.testing.assert_allclose(
         np.array(printed.split(), float), undefined_as_nan(evaluated(preds, target).stats)
     )
+
+
+def test_the_golden_state_and_graph(root):
+    """The states are of the first four images, as Python and as a host saved them."""
+    folder, (preds, target) = root / "tests" / "golden", scene(1)
+    saved, hosted = (gm.load(folder / f"detection-{name}-1.safetensors") for name in ("state", "host"))
+    graph = gm.load(folder / "detection-graph-1.onnx")
+    graph.update(preds[:4], target[:4])
+    second = run(open_session(folder / "detection-graph-1.onnx", CPU), [feed_of(preds[4:], target[4:])])[1]
+    for first in saved, hosted, graph:
+        first.merge(second)
+        assert_as_coco(first.compute(), evaluated(preds, target))
