@@ -21,6 +21,7 @@ from pycocotools import mask as coco_mask
 import graphmetrics as gm
 from benchmarks.timing import duration, heading, row
 from graphmetrics.metrics import contract
+from graphmetrics.runtime.buffers import Buffers
 from graphmetrics.runtime.session import CPU, open_session
 
 PEERS = "hotcoco", "ultrafast_pycocotools"
@@ -167,14 +168,29 @@ def frame(rng):
         for pair in zip(listed(preds), listed(target), strict=True)
     ]
     session = open_session(contract.graph(gm.MeanAveragePrecision(box_format="xywh")), CPU)
-    names, times = [port.name for port in session.get_outputs()], []
-    state = {p.name: np.zeros(p.shape, p.type[7:-1]) for p in session.get_inputs() if p.name[:6] == "state."}
-    for feed in feeds:
-        start = time.perf_counter()
-        results = dict(zip(names, session.run(names, feed | state), strict=True))
-        state = {name: results[f"next_{name}"] for name in state}
-        times.append(time.perf_counter() - start)
-    row("a frame of 300 detections in the exported graph", duration(np.median(times)), "", "")
+    ports = [port for port in session.get_inputs() if port.name.startswith("state.")]
+    names, times = [port.name for port in session.get_outputs()], {"copied": [], "in place": []}
+    for _ in range(5):
+        state = {port.name: np.zeros(port.shape, port.type[7:-1]) for port in ports}
+        for feed in feeds:
+            start = time.process_time()
+            results = dict(zip(names, session.run(names, feed | state), strict=True))
+            state = {name: results[f"next_{name}"] for name in state}
+            times["copied"].append(time.process_time() - start)
+        state = {port.name: np.zeros(port.shape, port.type[7:-1]) for port in ports}
+        columns = session.get_modelmeta().custom_metadata_map["graphmetrics.in_place"].split()
+        buffers = Buffers({n[6:]: each for n, each in state.items()}, [n[6:] for n in columns])
+        sides = buffers.bind(session)
+        for number, feed in enumerate(feeds):
+            start = time.process_time()
+            for name, each in feed.items():
+                sides[number % 2].bind_cpu_input(name, each)
+            session.run_with_iobinding(sides[number % 2])
+            times["in place"].append(time.process_time() - start)
+    for how, each in times.items():
+        row(
+            f"a frame of 300 detections in the exported graph, state {how}", duration(np.median(each)), "", ""
+        )
 
 
 def main(seed=0, only=""):

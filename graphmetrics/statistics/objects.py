@@ -144,6 +144,8 @@ class BoxBatch(ObjectBatch):
         self.areas["target"] = self.stated_area("target", self._boxes["target"]["area"])
 
     def near(self, mask: Value, at: Value, images: Value) -> Value:
+        if self.feed.masking:  # an exported graph mostly gets one frame, whose pairs do not repay the nodes
+            return mask
         across = self.graph.step(
             "Overlapping", *self._ends("left", "right"), self.labels["preds"], at, images
         )
