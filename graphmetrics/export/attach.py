@@ -263,7 +263,8 @@ def _for_detector(
     batch = _batch((reading.port.shape or [None])[0] if reading.detector.is_batched else 1, batch)
     one_of("profile", form["profile"], None, "npu")
     obstacle = form["profile"] and "matching has a loop that accelerators cannot take, so it runs on the CPU"
-    metric = onnx.load_from_string(contract.graph(metrics, batch_size=batch, **form | {"profile": None}))
+    form = form | {"profile": None, "batch_size": batch}
+    metric = onnx.load_from_string(contract.graph(metrics, **form))
     graph, links = detectors.decoding(reading, metrics, batch)
     metric = preceded(metric, graph, "preds.boxes", "preds.scores", "preds.labels")
     for key, value in detectors.metadata(reading).items():
