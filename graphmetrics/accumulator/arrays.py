@@ -17,6 +17,7 @@ from graphmetrics.statistics.reading import Reading, label_shape
 from graphmetrics.statistics.statistic import LinkedStatistic
 
 Array = NDArray[Any]
+_WHOLE = np.int64, np.int32
 
 
 def as_array(name: str, values: Any) -> Array:
@@ -72,6 +73,8 @@ def _keyed(ports: Sequence[InputPort], given: Any, batch_axes: int) -> Arrays:
             array = given[port.key]
             if port.dtype == "object":
                 array = _objects(port.name, array, batch_axes + 1)
+            elif isinstance(array, _WHOLE):
+                array = np.asarray(array)
             elif type(array) is not np.ndarray or array.dtype not in ELEMENT_TYPES:
                 array = as_array(port.name, array)
             if not batch_axes and not array.size:  # `[]` is no boxes
@@ -210,8 +213,6 @@ def _widened(tensor: Any) -> Any:
 
 
 def _convert(name: str, values: Any) -> Array:
-    if isinstance(values, np.generic | int):
-        return np.asarray(values)
     if hasattr(values, "detach"):
         return _widened(values).numpy(force=True)  # type: ignore[no-any-return]
     if isinstance(values, Resident | ort.OrtValue):

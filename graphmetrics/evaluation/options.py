@@ -218,7 +218,7 @@ OPTIONS = _group(
     Option("target_dtype", str, "TYPE", "Of `target`: int64, or float32 for real values.", commands="export"),
     Option("weighted", bool, "", "Add the input `weight`, one for each sample.", False),
     Option("values", bool, "", "Give the values with the next state.", True, flags="--values/--no-values"),
-    Option("capacity", int, "N", "How many detections the state holds; 100,000 by default.", least=1),
+    Option("capacity", int, "N", "How many detections the state holds; 65,536 by default.", least=1),
     Option("profile", str, "NAME", "The static form that accelerators take.", choices=("npu",)),
     commands=_GRAPHS,
 )

@@ -68,7 +68,7 @@ class MatchRecords(Recorded):
         return next((n for n, each in enumerate(self.thresholds) if isclose(each, 0.5, abs_tol=1e-6)), 0)
 
     def capacities(self, capacity: int) -> dict[str, int]:
-        fewer = max(capacity // 4, min(capacity, 25_000))
+        fewer = max(capacity // 4, min(capacity, 16_384))
         return {"detections": capacity, "truths": fewer, "matches": fewer}
 
     def cases(self, word: int, area: int) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from graphmetrics.statistics.statistic import INVALID, State
 # How many records each table holds; and a flag that the host raises for one run, to get the values.
 HELD, SUMMARIZE = "records", "summarize"
 
-CAPACITY = 100_000
+CAPACITY = 65_536
 
 
 class FixedTables:
