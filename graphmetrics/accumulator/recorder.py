@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from math import prod
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ log = logging.getLogger("graphmetrics")
 # where it has objects to decode, or many pairs of entries.
 PIECE = 2**14
 
+_DTYPE = attrgetter("dtype")
 _WHY_ON_CPU = "its update has a loop, and sizes that depend on the values"
 
 
@@ -91,8 +93,8 @@ class Recorder(Accumulator):
         self._batches += samples > 0
 
     def _put_off(self, given: Arrays, widest: int) -> None:
-        batch = {name: each.copy() for name, each in given.items()}
-        key = tuple([each.dtype for each in batch.values()])
+        batch = dict(zip(given, map(np.ndarray.copy, given.values()), strict=True))
+        key = tuple(map(_DTYPE, batch.values()))
         if key not in self._checks:
             session = _opened((), _form(self._statistics, batch), None)
             binding = session.io_binding()

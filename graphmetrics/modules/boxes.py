@@ -42,18 +42,23 @@ class Extent(NamedTuple):
     right: Tensor
     bottom: Tensor
     area: Tensor
-    good: Tensor
 
 
 class MeasureBoxes(Step):
-    """A box is good if it is finite, and neither side is negative."""
-
     example = "f64[N] f64[N] f64[N] f64[N]"
 
     def forward(self, x: Tensor, y: Tensor, width: Tensor, height: Tensor) -> Extent:
-        right, bottom, area = x + width, y + height, width * height
-        total = right + bottom + area
-        return Extent(right, bottom, area, torch.minimum(width, height) >= total - total)  # 0, or NaN
+        return Extent(x + width, y + height, width * height)
+
+
+class GoodBoxes(Step):
+    """Finite, and neither side is negative."""
+
+    example = "f64[4,N] f64[N] f64[N]"
+
+    def forward(self, boxes: Tensor, width: Tensor, height: Tensor) -> Tensor:
+        total = boxes.sum(0)
+        return torch.minimum(width, height) >= total - total  # 0, or NaN
 
 
 class IsFinite(Step):

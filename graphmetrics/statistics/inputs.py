@@ -33,12 +33,12 @@ class InputPort:
     optional: bool = False
     hint: str = ""
 
-    def __hash__(self) -> int:
-        return hash(self.name)
-
     @cached_property
     def side(self) -> str:
         return self.name.partition(".")[0]
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     @property
     def free(self) -> str | None:

@@ -105,8 +105,11 @@ class ObjectBatch(Screened):
         boxes = list(graph.steps("SplitBoxes", planes).values())
         if form in _FORMATS:
             boxes = list(graph.steps(_FORMATS[form], *boxes).values())
-        return graph.steps("MeasureBoxes", *boxes) | dict(
-            zip(("left", "top", "width", "height"), boxes, strict=True)
+        found = dict(zip(("left", "top", "width", "height"), boxes, strict=True))
+        return (
+            found
+            | graph.steps("MeasureBoxes", *boxes)
+            | {"good": graph.step("GoodBoxes", planes, *boxes[2:])}
         )
 
     def check_boxes(self, side: str, good: Value) -> None:

@@ -4,7 +4,7 @@ Pixels are counted down the columns. A mask is pairs of runs, background and the
 """
 
 from collections.abc import Callable, Sequence
-from itertools import chain
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,8 +47,9 @@ def run_lengths(masks: Sequence[Any], sizes: Array) -> tuple[Array, dict[str, Ar
     ]
     parts, (first, counts) = [np.zeros((1, 2), np.int32)], np.zeros((2, len(masks)), np.int64)
     for read in dict.fromkeys(readers):
-        indices = np.flatnonzero([each is read for each in readers])
-        found = _blaming(read, [masks[n] for n in indices.tolist()], sizes[indices], indices)
+        own = [each is read for each in readers]
+        indices = np.flatnonzero(np.frombuffer(bytes(own), bool))
+        found = _blaming(read, list(compress(masks, own)), sizes[indices], indices)
         first[indices], counts[indices] = sum(map(len, parts)) + _starts(found.counts), found.counts
         parts.append(found.pairs)
     pairs, rising = np.concatenate([*parts, parts[0]]), np.argsort(first + (counts > 0) / 2)
@@ -129,8 +130,9 @@ def _compressed(masks: list[Any], sizes: Array) -> Runs:
     pairs, counts = _paired(numbers, lengths)
     first = _starts(counts)
     pairs[first[counts > 1] + 1, 0] -= pairs[first[counts > 1], 0]
-    pairs[first[1:]] -= np.add.reduceat(pairs, first, dtype=np.int32)[:-1]
     np.cumsum(pairs, 0, out=pairs)
+    earlier = np.repeat(pairs[first[1:] - 1].view(np.int64), counts[1:])  # a pair at a time, for speed
+    pairs[counts[0] :] -= earlier.view(np.int32).reshape(-1, 2)
     pairs[(first + counts - 1)[lengths % 2 == 1], 1] = 0
     return _whole(Runs(pairs, counts), sizes)
 
