@@ -2,10 +2,12 @@
 
 import copy
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
 from coco import assert_as_coco, evaluated, padded, scene
+from interrupting import assert_all_or_none
 from torchmetrics.detection import mean_ap
 
 import graphmetrics as gm
@@ -192,3 +194,11 @@ def test_the_names_and_parameters_of_luxonis_train():
     truth = {"boxes": [[0, 0, 100, 100]], "labels": [0], "keypoints": [[[50, 50, 2]]]}
     poses.update([truth | {"keypoints": [[[60, 50, 1]]], "scores": [1]}], [truth])
     assert poses.compute()["mar_5"] == 0.6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("images", "threads"), [(1, 1), (6, 1), (6, 2)])
+def test_an_interrupt_leaves_all_of_a_batch_or_none(images, threads, monkeypatch):
+    monkeypatch.setattr(recorder, "PIECE", 4)
+    make = partial(gm.MeanAveragePrecision, threads=threads)
+    assert_all_or_none(make, ([FOUND], [ONE]), ([FOUND] * images, [ONE] * images), most=60)

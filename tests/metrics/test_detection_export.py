@@ -64,6 +64,19 @@ def test_the_graph_equals_pycocotools(session, seed):
     np.testing.assert_allclose([results[name] for name in loaded.means], undefined_as_nan(expected.stats))
 
 
+def test_keypoints_export_and_masks_do_not(tmp_path):
+    preds, target = scene(2)
+    for sample in (*preds, *target):
+        sample["keypoints"] = np.insert(sample["boxes"].reshape(-1, 2, 2), 2, 1, axis=2)
+    metric = gm.MeanAveragePrecision(box_format="xywh", iou_type="keypoints", sigmas=[0.1, 0.2])
+    metric.export(tmp_path / "pose.onnx", dtype="float64")
+    results = run(open_session(tmp_path / "pose.onnx", CPU), [feed_of(preds, target)])[0]
+    expected = evaluated(preds, target, "keypoints", kpt_oks_sigmas=np.array([0.1, 0.2])).stats
+    np.testing.assert_allclose([results[name] for name in metric.means], undefined_as_nan(expected))
+    with pytest.raises(ValueError, match="only boxes and keypoints export"):
+        gm.MeanAveragePrecision(iou_type="segm").export(tmp_path / "masks.onnx")
+
+
 def test_a_bad_image_is_dropped_and_counted(session):
     preds, target = scene(1)
     feed = feed_of(preds, target)
