@@ -21,7 +21,7 @@ def metric_of(preds, target, **options):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(12), *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 200))]
+    "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 200))]
 )
 def test_any_batching_order_and_merging_equals_pycocotools(seed, monkeypatch):
     monkeypatch.setattr(recorder, "PIECE", 2**13 if seed % 4 else 64)

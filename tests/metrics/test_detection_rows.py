@@ -66,7 +66,7 @@ def test_rows_agree_with_the_matches_of_pycocotools(seed, monkeypatch):
         np.testing.assert_equal(scores[np.array(image["gtIds"], int) - 1], expected)
 
 
-@pytest.mark.parametrize("images", [12, 150])
+@pytest.mark.parametrize("images", [12, pytest.param(150, marks=pytest.mark.slow)])
 def test_draws_follow_the_figures_of_repeated_images(images):
     preds, target = scene(5, images=2 * images)
     options = {"box_format": "xywh", "classes": list("abcd"), "class_metrics": True, "extended_summary": True}
