@@ -3,17 +3,20 @@
 import logging
 from collections.abc import Sequence
 from functools import lru_cache, partial
+from math import prod
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphmetrics.accumulator.arrays import keyed_ports, of_ports, stacked
+from graphmetrics.accumulator.arrays import keyed_ports, of_ports, one_batch
 from graphmetrics.accumulator.base import Accumulator
 from graphmetrics.accumulator.placement import Placement
 from graphmetrics.accumulator.threads import side_by_side
 from graphmetrics.accumulator.updater import complain
 from graphmetrics.runtime.buffers import VERDICT, Arrays
 from graphmetrics.runtime.session import CPU, Device, open_session, ort
+from graphmetrics.statistics.inputs import InputPort
 from graphmetrics.statistics.programs import Form, form_of
 from graphmetrics.statistics.records import SAMPLES, Recorded, recorded, records_graph
 from graphmetrics.statistics.rows import ROWS, GatheredRows
@@ -21,17 +24,19 @@ from graphmetrics.statistics.statistic import LinkedStatistic
 
 log = logging.getLogger("graphmetrics")
 
-# The entries of the first port in one run, so that its tensors stay in the CPU's cache.
+# The entries of the first port in one run, so that its tensors stay in the CPU's cache. A piece is smaller
+# where it has objects to decode, or many pairs of entries.
 PIECE = 2**14
 
+_DTYPE = attrgetter("dtype")
 _WHY_ON_CPU = "its update has a loop, and sizes that depend on the values"
 
 
 class _Waiting(NamedTuple):
-    """A checked sample. It is the `count`-th in a row, of which the `widest` has that many entries."""
+    """A checked sample. It is the `number`-th in a row, of which the `widest` has that many entries."""
 
-    sample: Arrays
-    count: int
+    batch: Arrays
+    number: int
     widest: int
 
 
@@ -49,11 +54,14 @@ class Recorder(Accumulator):
         super().__init__()
         self._statistics, self._device, self._batches = recorded(statistics), device, batches
         self._ports = keyed_ports(statistics)
-        self._may_wait = all(port.dtype != "object" for port in self._ports)
+        # Ports of objects are checked by decoding them, so those cannot wait.
+        self._free = _free(self._ports)
+        self._decodes = any(port.dtype == "object" for port in self._ports)
         # The tensors of each statistic: for its state so far, and then for each piece. Last come those that
         # wait. Each change of this list is one operation, which no interrupt can split.
         self._parts: list[Any] = [list(states)]
-        self._checks: dict[tuple[Any, ...], ort.InferenceSession] = {}
+        self._checks: dict[tuple[Any, ...], tuple[Any, ort.IOBinding]] = {}
+        self._verdict = np.zeros(1, bool)
 
     def state(self, index: int) -> Arrays:
         if len(self._parts) > 1:
@@ -73,9 +81,10 @@ class Recorder(Accumulator):
             raise ValueError("a metric that keeps records takes no sample_weight")
         read = recorded(rows.wanted.statistics) if rows else self._statistics
         batch = of_ports(keyed_ports(read) if rows else self._ports, preds, target)
-        samples = max(map(len, batch.values()))
-        if samples == 1 and not rows and self._may_wait:
-            self._put_off(batch)
+        samples = max(counts := set(map(len, batch.values())))
+        widest = max([batch[name].shape[1] for name in self._free], default=PIECE)
+        if counts == {1} and not rows and not self._decodes and widest <= PIECE // 4:
+            self._put_off(batch, widest)
         elif samples:
             self._catch_up()
             self._parts.extend(self._record(batch, read, rows))
@@ -83,32 +92,42 @@ class Recorder(Accumulator):
             log.warning("counted a batch on the CPU, not on %s: %s", self._device.name, _WHY_ON_CPU)
         self._batches += samples > 0
 
-    def _put_off(self, batch: Arrays) -> None:
-        key = tuple([(each.shape, each.dtype) for each in batch.values()])
-        if (session := self._checks.get(key)) is None:
-            if len(self._checks) > 10_000:
-                self._checks.clear()
-            session = self._checks[key] = _opened((), _form(self._statistics, batch), None)
-        if not session.run([VERDICT], batch)[0]:
+    def _put_off(self, given: Arrays, widest: int) -> None:
+        batch = dict(zip(given, map(np.ndarray.copy, given.values()), strict=True))
+        key = tuple(map(_DTYPE, batch.values()))
+        if key not in self._checks:
+            session = _opened((), _form(self._statistics, batch), None)
+            binding = session.io_binding()
+            binding.bind_output(VERDICT, "cpu", 0, np.bool_, (), self._verdict.ctypes.data)
+            self._checks[key] = session.run_with_iobinding, binding
+        run, binding = self._checks[key]
+        for name, each in batch.items():
+            binding.bind_cpu_input(name, each)
+        run(binding)
+        if not self._verdict[0]:
             _refuse(_form(self._statistics, batch), batch)
-        widest, last = max([shape[1] for shape, _ in key if len(shape) > 1]), self._parts[-1]
-        if isinstance(last, _Waiting) and (last.count + 1) * max(widest, last.widest) > PIECE:
+        last = self._parts[-1]
+        if not isinstance(last, _Waiting) or (last.number + 1) * max(widest, last.widest) > PIECE:
             self._catch_up()
-        _, count, before = last if isinstance(last := self._parts[-1], _Waiting) else (None, 0, 0)
-        sample = {name: each[0, ...].copy() for name, each in batch.items()}
-        self._parts.append(_Waiting(sample, count + 1, max(widest, before)))
+            self._parts.append(_Waiting(batch, 1, widest))
+        else:
+            self._parts.append(_Waiting(batch, last.number + 1, max(widest, last.widest)))
 
     def _catch_up(self) -> None:
         if isinstance(last := self._parts[-1], _Waiting):
-            batch = stacked(self._ports, [each.sample for each in self._parts[-last.count :]])
-            self._parts[-last.count :] = self._record(batch, self._statistics, None)
+            batch = one_batch(self._ports, [each.batch for each in self._parts[-last.number :]])
+            self._parts[-last.number :] = self._record(batch, self._statistics, None)
 
     def _record(
         self, batch: Arrays, read: tuple[Recorded, ...], rows: GatheredRows | None
     ) -> list[list[Arrays]]:
         _form(read, batch)
         detailed, first = read[0] if rows and rows.wanted.details else None, next(iter(batch.values()))
-        count = min(len(first), -(-first.size // PIECE))
+        pairs = len(first) * prod(batch[name].shape[1] for name in _free(keyed_ports(read)))
+        size = max(
+            first.size * (2 if any(each.dtype == object for each in batch.values()) else 1), pairs // 128
+        )
+        count = min(len(first), -(-size // PIECE))
         ends = [len(first) * n // count for n in range(count + 1)]
         found: list[Arrays] = [{}] * count
 
@@ -151,3 +170,8 @@ def _opened(statistics: tuple[Recorded, ...], form: Form, detailed: Recorded | N
 def _refuse(form: Form, batch: Arrays, start: int = 0) -> None:
     complain(form, batch, start)
     raise RuntimeError("the update graph refused a batch in which no check finds a fault")
+
+
+def _free(ports: Sequence[InputPort]) -> list[str]:
+    """A port for each free size."""
+    return list({port.free: port.name for port in ports if port.free}.values())

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import isclose
 from typing import Any, ClassVar
 
@@ -26,7 +26,7 @@ from graphmetrics.statistics.instances import (
 from graphmetrics.statistics.matches import RANGES_OF_AREAS, MatchRecords
 from graphmetrics.statistics.objects import BOX_PORTS, ObjectInputs
 from graphmetrics.statistics.programs import Held
-from graphmetrics.statistics.ranking import Mean, RankedRecords
+from graphmetrics.statistics.ranking import CocoFigure, RankedRecords
 from graphmetrics.statistics.records import OVERFLOW
 from graphmetrics.statistics.statistic import State
 
@@ -89,6 +89,7 @@ class MeanAveragePrecision(Metric):
         self.matches = MatchRecords(
             inputs, thresholds=thresholds, limit=inputs.limit, by_class=self.average == "macro"
         )
+        self._summaries = _linked(self.matches, self.recalls, self.limits, self.extended_summary)
         self._by_image: resampling.ByImage | None = None
         return self.matches
 
@@ -113,18 +114,22 @@ class MeanAveragePrecision(Metric):
         return [0, 2, 3] if self.iou_type == "keypoints" else [0, 1, 2, 3]
 
     @property
-    def means(self) -> dict[str, Mean]:
+    def means(self) -> dict[str, CocoFigure]:
         thresholds, last = self.matches.thresholds, self.limits[-1]
         every = tuple(range(len(thresholds)))
         at = {n: tuple(t for t in every if isclose(thresholds[t], n / 100, abs_tol=1e-6)) for n in (50, 75)}
         sizes = {RANGES_OF_AREAS[area]: area for area in self.areas[1:]}
         return {
-            "map": Mean(0, every),
-            **{f"map_{n}": Mean(0, found) for n, found in at.items()},
-            **{f"map_{name}": Mean(area, every) for name, area in sizes.items()},
-            **{f"mar_{limit}": Mean(0, every, limit) for limit in self.limits},
-            **{f"mar_{n}": Mean(0, found, last) for n, found in at.items() if self.iou_type == "keypoints"},
-            **{f"mar_{name}": Mean(area, every, last) for name, area in sizes.items()},
+            "map": CocoFigure(0, every),
+            **{f"map_{n}": CocoFigure(0, found) for n, found in at.items()},
+            **{f"map_{name}": CocoFigure(area, every) for name, area in sizes.items()},
+            **{f"mar_{limit}": CocoFigure(0, every, limit) for limit in self.limits},
+            **{
+                f"mar_{n}": CocoFigure(0, found, last)
+                for n, found in at.items()
+                if self.iou_type == "keypoints"
+            },
+            **{f"mar_{name}": CocoFigure(area, every, last) for name, area in sizes.items()},
         }
 
     def figure(self, name: str) -> None:
@@ -222,6 +227,12 @@ class MeanAveragePrecision(Metric):
         return graph.serialize(
             {n: found[n] for n in names} | {"classes": ranked.classes, "truths": ranked.truths}
         )
+
+
+@lru_cache(maxsize=16)
+def _linked(*options: Any) -> dict[Any, bytes]:
+    """The summary graphs that metrics of these options share."""
+    return {}
 
 
 def _grid(name: str, given: Any, default: Any, most: int, high: float = 1) -> tuple[float, ...]:

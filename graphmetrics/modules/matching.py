@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from graphmetrics.graphs import BACKGROUND_IOU, KINDS, NO_SIZE
+from graphmetrics.graphs import NO_SIZE
 from graphmetrics.modules.indexing import (
     add_at,
     length,
@@ -18,13 +18,12 @@ from graphmetrics.modules.indexing import (
     places,
     put_at,
     quotient,
+    size,
     take,
     take_rows,
     tally,
-    unflatten,
     where_true,
 )
-from graphmetrics.modules.primitives import constant
 from graphmetrics.modules.step import Step
 
 
@@ -35,33 +34,51 @@ class Take(Step):
         return take(table, index)
 
 
-class WhereTrue(Step):
-    example = "b[N]"
-
-    def forward(self, mask: Tensor) -> Tensor:
-        return where_true(mask)
-
-
 class PadUnless(Step):
     """The label -1 wherever the mask is false."""
 
     example = "i64[B,N] b[B,N]"
 
     def forward(self, labels: Tensor, keep: Tensor) -> Tensor:
-        return (labels + 1) * keep.long() - 1
+        return torch.where(keep, labels, -1)
 
 
-class WithinLimit(Step):
-    """Which detections are among the `limit` best of their image and class. Ties go to the earlier."""
+class Limited(NamedTuple):
+    ranks: Tensor
+    labels: Tensor
+
+
+class RankAll(Step):
+    """Each detection's rank by score in its image and class, and the label -1 from the `limit` on.
+
+    Ties go to the earlier.
+    """
 
     example = "f64[B,N] i64[B,N] i64[]"
 
-    def forward(self, scores: Tensor, labels: Tensor, limit: Tensor) -> Tensor:
+    def forward(self, scores: Tensor, labels: Tensor, limit: Tensor) -> Limited:
         by_score = order(torch.where(scores == scores, scores, 0), True)
         ranked = by_score.gather(1, order(labels.gather(1, by_score), False))
-        grouped, earlier = labels.gather(1, ranked), torch.arange(labels.shape[1]) - limit
-        within = (grouped != grouped.index_select(1, earlier.clamp(min=0))) | (earlier < 0)
-        return within.scatter(1, ranked, within)
+        grouped, place = labels.gather(1, ranked), torch.arange(labels.shape[1])
+        runs = (grouped != grouped.index_select(1, (place - 1).clamp(min=0))).long().cumsum(1)
+        counts = torch.zeros_like(labels).scatter_add(1, runs, torch.ones_like(labels))
+        first = (counts.cumsum(1) - counts).gather(1, runs)
+        ranks = labels.scatter(1, ranked, place - first)
+        return Limited(ranks.reshape(-1), torch.where(ranks < limit, labels, -1))
+
+
+class RankSome(Step):
+    """The ranks of the detections `at` those places, by comparing. For few, that is quicker than sorting."""
+
+    example = "f64[B,N] i64[B,N] i64[D]"
+
+    def forward(self, scores: Tensor, labels: Tensor, at: Tensor) -> Tensor:
+        width, labels = size(labels, 1), labels.int()
+        images = quotient(at, width)
+        others, own = take_rows(scores, images), take(scores.reshape(-1), at)[:, None]
+        earlier = torch.arange(labels.shape[1]).int() < (at - images * width).int()[:, None]
+        rivals = take_rows(labels, images) == take(labels.reshape(-1), at)[:, None]
+        return (rivals & ((others > own) | ((others == own) & earlier))).float().sum(1).long()
 
 
 class Present(NamedTuple):
@@ -77,7 +94,7 @@ class Unpad(Step):
 
     def forward(self, labels: Tensor) -> Present:
         at = where_true(labels >= 0)
-        return Present(at, quotient(at, length(labels, 1).clamp(min=1)), take(labels.reshape(-1), at))
+        return Present(at, quotient(at, size(labels, 1).clamp(min=1)), take(labels.reshape(-1), at))
 
 
 class SameClass(Step):
@@ -107,7 +124,7 @@ class ListPairs(Step):
     example = "b[T,N] i64[T] i64[T]"
 
     def forward(self, mask: Tensor, at: Tensor, images: Tensor) -> Pairs:
-        pairs, width = where_true(mask), length(mask, 1).clamp(min=1)
+        pairs, width = where_true(mask), size(mask, 1).clamp(min=1)
         rows = quotient(pairs, width)
         return Pairs(pairs + take((images - places(images)) * width, rows), take(at, rows))
 
@@ -130,7 +147,6 @@ class SizeUnless(Step):
 
 class Candidates(NamedTuple):
     at: Tensor
-    ranks: Tensor
     candidates: Tensor
     truths: Tensor
     similarity: Tensor
@@ -139,33 +155,20 @@ class Candidates(NamedTuple):
 class FindCandidates(Step):
     """The pairs that reach the `lowest` threshold, from the least similar to the most. Ties go by truth.
 
-    Their detections are numbered anew, as candidates. Each has its place `at` in the batch, and its rank by
-    score within its image and class.
+    Their detections are numbered anew, as candidates. Each has its place `at` in the batch.
     """
 
-    example = "i64[P] i64[P] f64[P] f64[] f64[B,N] i64[B,N]"
+    example = "i64[P] i64[P] f64[P] f64[] i64[N]"
 
     def forward(
-        self,
-        detections: Tensor,
-        truths: Tensor,
-        similarity: Tensor,
-        lowest: Tensor,
-        scores: Tensor,
-        labels: Tensor,
+        self, detections: Tensor, truths: Tensor, similarity: Tensor, lowest: Tensor, like: Tensor
     ) -> Candidates:
         close = where_true(similarity >= lowest)
         close = take(close, order(take(similarity, close), False))
-        detections, none = take(detections, close), torch.zeros(labels.numel(), dtype=torch.bool)
-        at = where_true(put_at(none, detections, torch.ones_like(detections, dtype=torch.bool)))
-        candidates = take(put_at(labels.reshape(-1), at, places(at)), detections)
-        width, labels = length(labels, 1).clamp(min=1), labels.int()
-        images = quotient(at, width)
-        others, own = take_rows(scores, images), take(scores.reshape(-1), at)[:, None]
-        earlier = torch.arange(labels.shape[1]).int() < (at - images * width).int()[:, None]
-        rivals = take_rows(labels, images) == take(labels.reshape(-1), at)[:, None]
-        ranks = (rivals & ((others > own) | ((others == own) & earlier))).float().sum(1).long()
-        return Candidates(at, ranks, candidates, take(truths, close), take(similarity, close))
+        detections = take(detections, close)
+        at = where_true(max_at(torch.zeros_like(like), detections, close + 1) > 0)
+        candidates = take(put_at(like, at, places(at)), detections)
+        return Candidates(at, candidates, take(truths, close), take(similarity, close))
 
 
 class Open(NamedTuple):
@@ -257,6 +260,7 @@ class ZerosLike(Step):
 class Judged(NamedTuple):
     right: Tensor
     wrong: Tensor
+    matched: Tensor
 
 
 class JudgeCandidates(Step):
@@ -268,97 +272,19 @@ class JudgeCandidates(Step):
         self, won: Tensor, candidates: Tensor, counted: Tensor, at: Tensor, sizes: Tensor, in_range: Tensor
     ) -> Judged:
         none, cases = torch.zeros_like(at), take(in_range, take(sizes, at))
-        return Judged(
-            add_at(none, candidates, won & counted), cases - (cases & add_at(none, candidates, won))
-        )
+        matched = add_at(none, candidates, won)
+        return Judged(add_at(none, candidates, won & counted), cases - (cases & matched), matched > 0)
 
 
-class MarkCandidates(Step):
-    example = "i64[N] i64[D]"
-
-    def forward(self, sizes: Tensor, at: Tensor) -> Tensor:
-        return put_at(sizes, at, torch.full_like(at, NO_SIZE))
+class Marked(NamedTuple):
+    matches: Tensor
+    sizes: Tensor
 
 
-class ScoreOfMatch(Step):
-    """For each truth, the score of its detection in one `case`: -inf for none, NaN if it does not count."""
+class MarkMatches(Step):
+    """The candidates that were matched in some case, and the sizes with `NO_SIZE` for those."""
 
-    example = "i64[P] i64[P] i64[P] i64[D] f64[N] i64[B,M] i64[T] i64[S] i64[]"
+    example = "i64[N] i64[D] b[D]"
 
-    def forward(
-        self,
-        won: Tensor,
-        candidates: Tensor,
-        truths: Tensor,
-        at: Tensor,
-        scores: Tensor,
-        labels: Tensor,
-        sizes: Tensor,
-        in_range: Tensor,
-        case: Tensor,
-    ) -> Tensor:
-        pairs, none = where_true((won & case) > 0), torch.full_like(sizes, -torch.inf, dtype=torch.float64)
-        found = max_at(none, take(truths, pairs), take(scores, take(at, take(candidates, pairs))))
-        counts = unflatten((take(in_range, sizes) & case) > 0, labels) & (labels >= 0)
-        return torch.where(counts, unflatten(found, labels), torch.nan)
-
-
-class Closest(NamedTuple):
-    own: Tensor
-    other: Tensor
-
-
-class ClosestTruths(Step):
-    """Each detection's greatest similarity to a truth that counts: of its own class, and of another."""
-
-    example = "i64[P] i64[P] f64[P] i64[N] i64[T] i64[T]"
-
-    def forward(
-        self,
-        detections: Tensor,
-        truths: Tensor,
-        similarity: Tensor,
-        labels: Tensor,
-        own: Tensor,
-        sizes: Tensor,
-    ) -> Closest:
-        near = where_true(similarity > 0)
-        detections, truths = take(detections, near), take(truths, near)
-        similarity = take(similarity, near) * (take(sizes, truths) != NO_SIZE).double()
-        same = (take(labels, detections) == take(own, truths)).double()
-        none = torch.zeros_like(labels, dtype=torch.float64)
-        return Closest(*(max_at(none, detections, similarity * each) for each in (same, 1 - same)))
-
-
-class Kinds(NamedTuple):
-    kinds: Tensor
-    cut: Tensor
-
-
-class KindOfDetection(Step):
-    """Indices into `KINDS` for one `case`, by TIDE's order of tests; and how many the limit cut."""
-
-    example = "f64[A] f64[A] i64[D] i64[D] i64[D] i64[B,N] i64[B,N] i64[] f64[]"
-
-    def forward(
-        self,
-        own: Tensor,
-        other: Tensor,
-        at: Tensor,
-        right: Tensor,
-        wrong: Tensor,
-        given: Tensor,
-        labels: Tensor,
-        case: Tensor,
-        threshold: Tensor,
-    ) -> Kinds:
-        code, least = KINDS.index, constant(BACKGROUND_IOU, own)
-        kinds = torch.where(other >= least, code("wrong class"), code("background"))
-        kinds = torch.where(own >= least, code("badly placed"), kinds)
-        twice = torch.where(other >= threshold, code("wrong class"), code("duplicate"))
-        kinds = torch.where(own >= threshold, twice, kinds)
-        excused = torch.where((right & case) > 0, code("right"), code("ignored"))
-        kinds = put_at(kinds, at, torch.where((wrong & case) > 0, take(kinds, at), excused))
-        cut = (given >= 0) & (labels < 0)
-        kinds = torch.where(labels >= 0, unflatten(kinds, labels), torch.where(cut, code("ignored"), -1))
-        return Kinds(kinds.to(torch.int8), cut.float().sum(1).long())
+    def forward(self, sizes: Tensor, at: Tensor, matched: Tensor) -> Marked:
+        return Marked(where_true(matched), put_at(sizes, at, torch.where(matched, NO_SIZE, take(sizes, at))))

@@ -1,6 +1,6 @@
 """COCO's figures for many weightings of groups of images at once. `weights` are `[groups, draws]`.
 
-A class's ranked candidates are pooled into a few buckets, which makes each weighting a matrix product.
+A class's ranked matches are pooled into a few buckets, which makes each weighting a matrix product.
 """
 
 from typing import NamedTuple
@@ -23,25 +23,25 @@ from graphmetrics.modules.indexing import (
 from graphmetrics.modules.primitives import constant, defined
 from graphmetrics.modules.step import Step
 
-# The buckets of all classes together, and the least and the most for one that has enough candidates.
+# The buckets of all classes together, and the least and the most for one that has enough matches.
 _BUCKETS, _LEAST, _MOST = 1000, 12, 128
 
 
-class Buckets(NamedTuple):
+class Pooled(NamedTuple):
     detections: Tensor
-    candidates: Tensor
+    matches: Tensor
     owners: Tensor
 
 
-class PoolCandidates(Step):
-    """The bucket of each detection and each candidate, and the class of each bucket.
+class PoolMatches(Step):
+    """The bucket of each detection and each match, and the class of each bucket.
 
-    A class's last bucket holds what follows its last candidate.
+    A class's last bucket holds what follows its last match.
     """
 
     example = "i64[N] i64[D] i64[C] i64[S]"
 
-    def forward(self, slots: Tensor, labels: Tensor, counts: Tensor, every: Tensor) -> Buckets:
+    def forward(self, slots: Tensor, labels: Tensor, counts: Tensor, every: Tensor) -> Pooled:
         most = quotient(torch.tensor(_BUCKETS), length(counts)).clamp(_LEAST, _MOST)
         widths, first = torch.minimum(counts, most), starts(counts + 1)
         owners = tally(every, first).cumsum(0) - 1
@@ -49,7 +49,7 @@ class PoolCandidates(Step):
         buckets = take(starts(widths + 1), owners) + quotient(within, take(counts.clamp(min=1), owners))
         used = where_true(tally(every, buckets) > 0)
         owners = take(max_at(torch.zeros_like(every), buckets, owners), used)
-        return Buckets(take(buckets, slots), take(buckets, places(labels) + labels), owners)
+        return Pooled(take(buckets, slots), take(buckets, places(labels) + labels), owners)
 
 
 class SumByGroup(Step):
@@ -70,7 +70,7 @@ class Weigh(Step):
 
 
 class ShareFound(Step):
-    """The share of the `cases` that each candidate is right in, or 0 past the `limit`."""
+    """The share of the `cases` that each match is right in, or 0 past the `limit`."""
 
     example = "i64[D] i64[D] i64[T] i64[] f32[]"
 
@@ -78,7 +78,7 @@ class ShareFound(Step):
         return ((right & cases.reshape(-1, 1)) > 0).float().sum(0) * (ranks < limit).float() / count
 
 
-class Points(NamedTuple):
+class Weighed(NamedTuple):
     precision: Tensor
     gains: Tensor
     labels: Tensor
@@ -88,7 +88,7 @@ class Points(NamedTuple):
 class WeighedPoints(Step):
     """For one `case`, at the end of each bucket that holds a right detection: `[points, draws]`.
 
-    `strays` counts the detections that are no candidates. `ends` is the last point of each point's class.
+    `strays` counts the detections that are no matches. `ends` is the last point of each point's class.
     """
 
     example = "i64[D] i64[D] i64[] i64[D] i64[D] i32[S,G] i64[S] i64[C] f32[G,R]"
@@ -104,7 +104,7 @@ class WeighedPoints(Step):
         owners: Tensor,
         classes: Tensor,
         weights: Tensor,
-    ) -> Points:
+    ) -> Weighed:
         hit, cells = ((right & case) > 0).int(), buckets * weights.shape[0] + groups
         live = where_true(add_at(torch.zeros_like(owners, dtype=torch.int32), buckets, hit) > 0)
         labels = take(owners, live)
@@ -118,7 +118,7 @@ class WeighedPoints(Step):
         counts, previous = tally(classes, labels), (places(live) - 1).clamp(min=0)
         follows = (places(live) > take(starts(counts), labels)).float()[:, None]
         gains = found - take_rows(found, previous) * follows
-        return Points(
+        return Weighed(
             found / (seen + constant(1e-30, seen)), gains, labels, take(counts.cumsum(0) - 1, labels)
         )
 

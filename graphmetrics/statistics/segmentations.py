@@ -3,8 +3,8 @@
 Pixels are counted down the columns. A mask is pairs of runs, background and then foreground.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from itertools import chain
+from collections.abc import Callable, Sequence
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 MOST_PIXELS = 2**31 - 1
+_LISTS, _TEXTS = (list, tuple, np.ndarray), (str, bytes)
 
 
 class BadMask(ValueError):
@@ -26,34 +27,45 @@ class Runs(NamedTuple):
     counts: Array
 
 
-def size_of(mask: Any) -> Sequence[int]:
-    """Its height and width; zeros for polygons, and for what is no mask."""
-    size = mask.get("size") if isinstance(mask, Mapping) else getattr(mask, "shape", None)
-    return size if isinstance(size, list | tuple | np.ndarray) and len(size) == 2 else (0, 0)
+def sizes_of(masks: Sequence[Any]) -> Array:
+    """Each one's height and width; zeros for polygons, and for what is no mask."""
+    found = (mask.get("size") if isinstance(mask, dict) else getattr(mask, "shape", None) for mask in masks)
+    pairs = [size if isinstance(size, _LISTS) and len(size) == 2 else (0, 0) for size in found]
+    return np.fromiter(chain.from_iterable(pairs), np.int64, 2 * len(masks)).reshape(-1, 2)
 
 
-def run_lengths(masks: Sequence[Any], sizes: Array) -> tuple[Array, Array, Array]:
-    """All pairs of runs between two rows of zeros; and each mask's first row, and its count of them."""
-    forms: dict[Callable[[list[Any], Array], Runs], tuple[list[int], list[Any]]] = {}
-    for index, mask in enumerate(masks):
-        if isinstance(mask, Mapping):
-            mask = mask.get("counts")
-            read = _compressed if isinstance(mask, str | bytes) else _listed
-        else:
-            read = _polygons if isinstance(mask, list | tuple) else _pixels
-        indices, own = forms.setdefault(read, ([], []))
-        indices.append(index)
-        own.append(mask)
-    parts, first, counts = [np.zeros((1, 2), np.int32)], np.zeros(len(masks), int), np.zeros(len(masks), int)
-    for read, (indices, own) in forms.items():
-        found = _blaming(read, own, sizes[indices], indices)
+def run_lengths(masks: Sequence[Any], sizes: Array) -> tuple[Array, dict[str, Array]]:
+    """All pairs of runs, between two rows of zeros.
+
+    Each mask has "counts" rows from its "first". Its "pixels" of foreground lie from "low" up to "high".
+    """
+    readers = [
+        (_compressed if isinstance(mask.get("counts"), _TEXTS) else _listed)
+        if isinstance(mask, dict)
+        else (_polygons if isinstance(mask, list | tuple) else _pixels)
+        for mask in masks
+    ]
+    parts, (first, counts) = [np.zeros((1, 2), np.int32)], np.zeros((2, len(masks)), np.int64)
+    for read in dict.fromkeys(readers):
+        own = [each is read for each in readers]
+        indices = np.flatnonzero(np.frombuffer(bytes(own), bool))
+        found = _blaming(read, list(compress(masks, own)), sizes[indices], indices)
         first[indices], counts[indices] = sum(map(len, parts)) + _starts(found.counts), found.counts
         parts.append(found.pairs)
-    return np.concatenate([*parts, parts[0]]), first, counts
+    pairs, rising = np.concatenate([*parts, parts[0]]), np.argsort(first + (counts > 0) / 2)
+    background, pixels = np.zeros((2, len(masks)))
+    background[rising], pixels[rising] = _totals(pairs, first[rising]).T * (counts[rising] > 0)
+    ends = {"low": pairs[first, 0].astype(float), "high": background + pixels}
+    return pairs, {"first": first, "counts": counts, "pixels": pixels, **ends}
+
+
+def _totals(pairs: Array, first: Array) -> Array:
+    """Each mask's background and foreground. Both columns are summed at once, as halves of one number."""
+    return np.add.reduceat(pairs.view(np.int64)[:, 0], first).view(np.uint32).reshape(-1, 2)
 
 
 def _blaming(
-    read: Callable[[list[Any], Array], Runs], masks: list[Any], sizes: Array, indices: list[int]
+    read: Callable[[list[Any], Array], Runs], masks: list[Any], sizes: Array, indices: Array
 ) -> Runs:
     """Masks are read many at a time. After a failure, halving them finds the one to name."""
     try:
@@ -79,24 +91,28 @@ def _paired(numbers: Array, lengths: Array) -> Runs:
 
 
 def _whole(runs: Runs, sizes: Array) -> Runs:
-    totals = np.add.reduceat(runs.pairs.reshape(-1), 2 * _starts(runs.counts), dtype=np.int64)
+    """Checked, and without the background after each mask's last foreground."""
+    totals = _totals(runs.pairs, _starts(runs.counts)).sum(1)
     if runs.pairs.min() < 0 or (totals != sizes.prod(1)).any():
         raise ValueError("its run lengths do not add up to its height times its width")
+    last = np.cumsum(runs.counts) - 1
+    runs.pairs[last[runs.pairs[last, 1] == 0], 0] = 0
     return runs
 
 
 def _listed(masks: list[Any], sizes: Array) -> Runs:
+    masks = [mask.get("counts") for mask in masks]
     if not all(mask is not None and len(mask) for mask in masks):
         raise ValueError("it has no counts")
     given = np.array(list(chain.from_iterable(masks)), float)
     if not (np.clip(given, 0, MOST_PIXELS).round() == given).all():
         raise ValueError("its counts must be whole numbers, and not negative")
-    return _whole(_paired(given.astype(np.int32), np.array([len(mask) for mask in masks])), sizes)
+    return _whole(_paired(given.astype(np.int32), np.array(list(map(len, masks)))), sizes)
 
 
 def _compressed(masks: list[Any], sizes: Array) -> Runs:
     """A number is five bits a character from "0", lowest first. The bit 32 says that more follow."""
-    texts = [mask.encode() if isinstance(mask, str) else mask for mask in masks]
+    texts = [text.encode() if isinstance(text := mask["counts"], str) else text for mask in masks]
     codes, ends = np.frombuffer(b"".join(texts), np.uint8) - 48, np.cumsum(list(map(len, texts)))
     if not all(texts) or codes.max() > 63 or codes[ends - 1].max() > 31:
         raise ValueError("its counts are not in COCO's compressed form")
@@ -114,8 +130,9 @@ def _compressed(masks: list[Any], sizes: Array) -> Runs:
     pairs, counts = _paired(numbers, lengths)
     first = _starts(counts)
     pairs[first[counts > 1] + 1, 0] -= pairs[first[counts > 1], 0]
-    pairs[first[1:]] -= np.add.reduceat(pairs, first, dtype=np.int32)[:-1]
     np.cumsum(pairs, 0, out=pairs)
+    earlier = np.repeat(pairs[first[1:] - 1].view(np.int64), counts[1:])  # a pair at a time, for speed
+    pairs[counts[0] :] -= earlier.view(np.int32).reshape(-1, 2)
     pairs[(first + counts - 1)[lengths % 2 == 1], 1] = 0
     return _whole(Runs(pairs, counts), sizes)
 
@@ -138,7 +155,9 @@ def _pixels(masks: list[Any], sizes: Array) -> Runs:
 def _polygons(masks: list[Any], sizes: Array) -> Runs:
     """Each mask is the union of its polygons, with the very pixels that pycocotools gives them."""
     polygons = list(chain.from_iterable(masks))
-    if not all(masks) or not all(np.iterable(each) and len(each) and len(each) % 2 == 0 for each in polygons):
+    if not all(masks) or not all(
+        isinstance(each, _LISTS) and len(each) and len(each) % 2 == 0 for each in polygons
+    ):
         raise ValueError("it must be a list of polygons, each a list x, y, x, y, ...")
     points = np.array(list(chain.from_iterable(polygons)), float)
     if points.ndim != 1 or not (np.abs(points) < 1e8).all():
