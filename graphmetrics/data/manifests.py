@@ -37,7 +37,7 @@ def _as_dataset(path: Path, table: Table) -> Dataset:
         if name in columns:
             raise ValueError(f"{path}: two columns are named {name!r}; rename one")
         if is_image_name(next(filter(None, cells), "")):
-            cells.blocks = [block.replace("\\", "/") for block in cells.blocks]
+            cells.replace("\\", "/")
             columns[name] = Files(f"{path}:{name}", path.parent, cells)
         else:
             columns[name] = column = Text(f"{path}:{name}", cells, texts, separator)

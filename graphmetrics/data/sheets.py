@@ -28,6 +28,9 @@ class PackedCells:
         self.blocks.append(block)
         self._starts.append(len(self) + len(cells))
 
+    def replace(self, old: str, new: str) -> None:
+        self.blocks, self._open = [block.replace(old, new) for block in self.blocks], (-1, [])
+
     def __len__(self) -> int:
         return self._starts[-1]
 

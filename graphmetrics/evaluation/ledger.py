@@ -1,6 +1,7 @@
 """All that a run has counted. Ledgers of one setup merge, and a report needs nothing else."""
 
 import platform
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -28,6 +29,10 @@ class Part:
     data: str = ""  # the whole data set's fingerprint
     contents: Contents | None = None  # of the samples done
     seen: str = ""  # in format 1, which has no `contents`: the fingerprint of those samples
+
+    @property
+    def is_shard(self) -> bool:
+        return bool(self.size) and (self.start, self.stop) != (0, self.size)
 
 
 @dataclass
@@ -102,8 +107,16 @@ def _differences(first: Any, second: Any, where: str) -> Iterator[tuple[str, Any
 
 def require_disjoint(parts: list[tuple[object, Part]], *, distinct: bool) -> None:
     """`parts` are by the file that holds them. `distinct` says that like inputs are different samples."""
+    holders = defaultdict[object, list[int]](list)
     for at, (file, part) in enumerate(parts):
-        for earlier_file, earlier in parts[:at]:
+        # Only parts that have something in common can clash.
+        own = part.contents or Contents()
+        marks = {part.run, part.data, part.is_shard and part.source, own.inputs, own.unplaced, *own.sketch}
+        lists = [holders[mark] for mark in marks - {0}]
+        related = sorted(set().union(*lists))
+        for each in lists:
+            each.append(at)
+        for earlier_file, earlier in map(parts.__getitem__, related):
             if part.run == earlier.run:
                 raise ValueError(
                     f"{earlier_file} and {file} are the same run's state twice; give only the later one"
@@ -122,8 +135,7 @@ def require_disjoint(parts: list[tuple[object, Part]], *, distinct: bool) -> Non
                     "so their samples would count twice; give only the later one, "
                     "or pass --distinct if they are different samples"
                 )
-            shards = all(each.size and (each.start, each.stop) != (0, each.size) for each in (part, earlier))
-            if comparable and shards and part.source == earlier.source:
+            if comparable and part.is_shard and earlier.is_shard and part.source == earlier.source:
                 raise ValueError(
                     f"{earlier_file} and {file} are shards of {part.source}, which differed between their "
                     "runs, so samples may have moved from one to the other; run them again on the same "

@@ -5,6 +5,7 @@ they take no memory per sample and do not depend on order, sharding or resuming.
 """
 
 from bisect import insort
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -107,9 +108,10 @@ class Sums:
         hashes = scramble(samples.identities)
         self.whole.add(hashes, rows.blocks, rows.keys, _WHOLE)
         for column, values in samples.slices.items():
-            parts = self.slices.setdefault(column, {})
-            for value in set(values):
-                own = values == value
+            parts, members = self.slices.setdefault(column, {}), defaultdict[str, list[int]](list)
+            for row, value in enumerate(values):
+                members[value].append(row)
+            for value, own in zip(members, map(np.array, members.values()), strict=True):
                 blocks = {name: each[own] for name, each in rows.blocks.items()}
                 keys = None if rows.keys is None else rows.keys[own]
                 parts.setdefault(value, Groups()).add(hashes[own], blocks, keys, _SLICE)

@@ -2,69 +2,31 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, fields
+from importlib import import_module
 from typing import Any
 
-from graphmetrics.metrics import (
-    areas,
-    curves,
-    decisions,
-    detection,
-    operating_points,
-    probability,
-    ratios,
-    regression,
-    segmentation,
-    thresholds,
-)
 from graphmetrics.metrics.collection import MetricCollection
 from graphmetrics.metrics.metric import Metric
 from graphmetrics.options import suggestion
 
-_PUBLIC: tuple[type[Metric], ...] = (
-    areas.AUROC,
-    areas.AveragePrecision,
-    areas.EER,
-    curves.PrecisionRecallCurve,
-    curves.ROC,
-    decisions.CohenKappa,
-    decisions.ConfusionMatrix,
-    decisions.ExactMatch,
-    decisions.MatthewsCorrCoef,
-    detection.MeanAveragePrecision,
-    operating_points.BestF1Threshold,
-    operating_points.PrecisionAtFixedRecall,
-    operating_points.RecallAtFixedPrecision,
-    operating_points.SensitivityAtSpecificity,
-    operating_points.SpecificityAtSensitivity,
-    probability.BrierScore,
-    probability.CalibrationError,
-    probability.LogLoss,
-    ratios.Accuracy,
-    ratios.F1Score,
-    ratios.FBetaScore,
-    ratios.HammingDistance,
-    ratios.JaccardIndex,
-    ratios.NegativePredictiveValue,
-    ratios.Precision,
-    ratios.Recall,
-    ratios.Specificity,
-    ratios.StatScores,
-    regression.CosineSimilarity,
-    regression.MaxError,
-    regression.MeanAbsoluteError,
-    regression.MeanSquaredError,
-    regression.PearsonCorrCoef,
-    regression.R2Score,
-    regression.SignalNoiseRatio,
-    segmentation.DiceScore,
-    segmentation.MeanIoU,
-    thresholds.AUC,
-    thresholds.ThresholdCounts,
-)
-METRICS: dict[str, type[Metric]] = {kind.__name__: kind for kind in _PUBLIC}
-
-# Only configurations and stored files name these.
-_LUXONIS = segmentation.DiceCoefficient, segmentation.MIoU
+# A metric's module loads on first use, so a run pays only for the metrics that it has.
+_MODULES = {
+    "areas": "AUROC AveragePrecision EER",
+    "curves": "PrecisionRecallCurve ROC",
+    "decisions": "CohenKappa ConfusionMatrix ExactMatch MatthewsCorrCoef",
+    "detection": "MeanAveragePrecision",
+    "operating_points": "BestF1Threshold PrecisionAtFixedRecall RecallAtFixedPrecision "
+    "SensitivityAtSpecificity SpecificityAtSensitivity",
+    "probability": "BrierScore CalibrationError LogLoss",
+    "ratios": "Accuracy F1Score FBetaScore HammingDistance JaccardIndex NegativePredictiveValue Precision "
+    "Recall Specificity StatScores",
+    "regression": "CosineSimilarity MaxError MeanAbsoluteError MeanSquaredError PearsonCorrCoef R2Score "
+    "SignalNoiseRatio",
+    "segmentation": "DiceScore MeanIoU DiceCoefficient MIoU",
+    "thresholds": "AUC ThresholdCounts",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+_LUXONIS = "DiceCoefficient", "MIoU"  # only configurations and stored files name these
 # luxonis-train's names for each kind of detection, with their defaults.
 _KINDS_OF_MAP: dict[str, dict[str, Any]] = {
     "meanaverageprecisionbbox": {"iou_type": "bbox"},
@@ -72,12 +34,20 @@ _KINDS_OF_MAP: dict[str, dict[str, Any]] = {
     "meanaverageprecisionkeypoints": {"iou_type": "keypoints", "area_factor": 0.53},
 }
 
+METRICS: dict[str, type[Metric]]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "METRICS":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return globals().setdefault(name, {each: _named(each) for each in _HOMES if each not in _LUXONIS})
+
 
 def _named(name: object) -> type[Metric]:
-    kinds = {kind.__name__: kind for kind in (*METRICS.values(), *_LUXONIS)}
-    kind = {known.lower(): each for known, each in kinds.items()}.get(str(name).lower())
-    if kind is None:
-        raise ValueError(f"there is no metric {name!r}. {suggestion(name, kinds)}")
+    known = {each.lower(): each for each in _HOMES}.get(str(name).lower())
+    if known is None:
+        raise ValueError(f"there is no metric {name!r}. {suggestion(name, _HOMES)}")
+    kind: type[Metric] = getattr(import_module(f"graphmetrics.metrics.{_HOMES[known]}"), known)
     return kind
 
 
@@ -124,7 +94,7 @@ def _own_options(kind: type[Metric], params: Mapping[str, Any]) -> dict[str, Any
     """luxonis-train's predefined models give two parameters to all their metrics, whichever can use them."""
     options, known = dict(params), {option.name for option in fields(kind)}
     per_class = "per_class"
-    if kind is detection.MeanAveragePrecision:
+    if kind.__name__ == "MeanAveragePrecision":
         per_class = "class_metrics"
         options.pop("backend", None)
         if "max_dets" in options:

@@ -303,7 +303,7 @@ class Metric(Measure, StateHolder):
         key = held_in(self.statistic, state).weighted, self.statistic.scale_of(state), only
         if key not in self._summaries:
             self._summaries[key] = self._summary_graph(*key)
-        session = shared_session(self._summaries[key], seldom=sum(a.size for a in state.values()) > 2**20)
+        session = shared_session(self._summaries[key], seldom=sum(a.size for a in state.values()) > 2**17)
         results = session.run(None, {f"state.{name}": array for name, array in state.items()})
         if dropped := int(state[INVALID][0]):
             log.warning("%s leaves out %d bad samples that an exported graph dropped", self.name, dropped)

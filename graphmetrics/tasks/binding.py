@@ -316,7 +316,7 @@ class Binding:
             )
 
     def _mask(self, column: Files, row: int, frame: Frame | None) -> Array:
-        if not column.values[row]:
+        if not column.cells[row]:
             if len(self.fields.get("classes", ())) != 2:
                 raise ValueError("it has no mask, which means all negative only where there are two classes")
             return np.zeros(self.output.positions if frame is None else frame.source, np.int32)
