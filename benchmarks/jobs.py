@@ -141,7 +141,10 @@ def pictures(scratch: Path, random: np.random.Generator, count: int) -> Iterator
     from sklearn.datasets import load_sample_images
 
     photos = load_sample_images().images
-    for what, dense, size in ("JPEGs in class folders", False, count), ("JPEGs with masks", True, count // 4):
+    for what, dense, size in (
+        ("JPEGs in class folders", False, count),
+        ("JPEGs with masks", True, count // 10),
+    ):
         folder = scratch / ("segmented" if dense else "classes")
         for name in ("images", "masks") if dense else map(str, range(10)):
             (folder / name).mkdir(parents=True)

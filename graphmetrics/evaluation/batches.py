@@ -67,7 +67,7 @@ def ahead(
     read: Callable[[Span], Any], spans: Iterable[Span], *, decodes: bool
 ) -> Generator[tuple[Span, Future[Any]], None, None]:
     """Each span in order, with the reading of it under way and that of the next few begun."""
-    threads = min(_MOST_DECODERS, max(1, (os.cpu_count() or 1) // 2)) if decodes else 1
+    threads = min(_MOST_DECODERS, os.cpu_count() or 1) if decodes else 1
     waiting: deque[tuple[Span, Future[Any]]] = deque()
     pool = ThreadPoolExecutor(threads, "graphmetrics-read")
     try:

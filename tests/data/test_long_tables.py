@@ -36,8 +36,8 @@ def test_odd_lines_far_down(tmp_path, separator):
         lines.append(separator.join(row))
     path = write(tmp_path / "long.csv", lines)
     reader = csv.reader(io.StringIO(path.read_text("utf-8")), delimiter=separator, skipinitialspace=True)
-    rows = {reader.line_num: [*(cell.strip() for cell in row), "", "", ""][:3] for row in reader}
-    rows = {line: row for line, row in rows.items() if any(row) and row != header}
+    padded = [(reader.line_num, [*(cell.strip() for cell in row), "", "", ""][:3]) for row in reader]
+    rows = {line: row for line, row in padded if any(row) and row != header}
 
     dataset = open_manifest(path)
     assert list(dataset.lines) == list(rows)
