@@ -195,6 +195,8 @@ class Feeder:
         if self.steps.letterbox and self.steps.pad_at == "top-left":
             top = left = 0
         if self.steps.letterbox and self.steps.pad:
+            if mode != "F" and self.steps.pad > 255:
+                raise ValueError(f"--pad is a pixel's value, from 0 to 255; got {self.steps.pad}")
             value = self.steps.pad if mode == "F" else (round(self.steps.pad),) * len(mode)
             image, inner = new(mode, (columns, rows), value), image
             image.paste(inner, (-left, -top))

@@ -126,6 +126,8 @@ class Runner(Source):
             dropped = {*_VALUES} if whole and layer.keys() & _VALUES else set()
             dropped |= {*_GEOMETRY} if layer.keys() & (_GEOMETRY if whole else {"letterbox"}) else set()
             steps = {key: steps[key] for key in steps.keys() - dropped} | checked(layer)
+        if settings.preprocessing.keys() & {"pad", "pad_at"} and not steps.get("letterbox"):
+            raise ValueError("--pad and --pad-at describe a letterbox; add --letterbox, or remove them")
         return steps, [name for name, layer in layers.items() if layer]
 
     def outputs_for(self, sample: list[Array]) -> dict[str, Any]:

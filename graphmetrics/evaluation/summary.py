@@ -273,7 +273,9 @@ class Summary:
             return "a prediction is a class, not scores"
         if set(kinds) == {"logits", "probabilities"}:
             return f"the baseline gives {kinds[0]} and the candidate {kinds[1]}"
-        return "an output holds infinite scores" if self.book.closeness is None else None
+        return (
+            "an output holds infinite scores" if self.task.closeness() and not self.book.closeness else None
+        )
 
     @cached_property
     def _sliced(self) -> dict[str, list[tuple[str, Groups, dict[str, Estimate], dict[str, Estimate]]]]:

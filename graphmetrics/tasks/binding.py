@@ -22,7 +22,7 @@ from graphmetrics.model import Model, format_shape
 from graphmetrics.options import SIDES
 from graphmetrics.tasks.labels import choose_labels, label_columns, one_column_a_class
 from graphmetrics.tasks.masks import Target, targets
-from graphmetrics.tasks.options import HeadOptions, Settings
+from graphmetrics.tasks.options import OF_BOXES, HeadOptions, Settings
 from graphmetrics.tasks.predictions import as_rows
 from graphmetrics.tasks.rows import Json
 from graphmetrics.tasks.saved import Saved
@@ -126,6 +126,9 @@ class Binding:
 
     def _fields(self, name: str) -> Json:
         options, decimal = self.options, self.settings.decimal
+        given = [key for own in self.sides for key in OF_BOXES if getattr(own, key) is not None]
+        for key in [] if self.settings.several else given + ["images"] * bool(self.settings.images):
+            raise ValueError(f"--{key.replace('_', '-')} is for detection, and the task is {name}; remove it")
         labelling = {key: getattr(options, key) for key in ("ignore_index", "label_map", "label_offset")}
         labelling |= {key: str(value) for key in _RARER if (value := getattr(options, key))}
         if (scales := [own.dequantize for own in self.sides]) != [options.dequantize] * len(scales):

@@ -7,6 +7,8 @@ from typing import Any
 
 from graphmetrics.data.archive import Archive
 
+OF_BOXES = "head", "box_format", "nms_iou", "min_score", "iou_type", "max_detections"
+
 
 @dataclass(frozen=True)
 class HeadOptions:

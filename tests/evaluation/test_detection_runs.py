@@ -288,6 +288,18 @@ def test_options_that_would_do_nothing_are_refused(files, flags, message):
     assert message in refusal("eval", *files[2:], *flags)
 
 
+def test_slips_on_the_command_line_are_named(files):
+    model, data = write_detector("m.onnx"), detectors.write_yolo(Path("data"))
+    assert "give the results first" in refusal("eval", "truths.json", "results.json")
+    assert "with --images" in refusal("eval", model, "truths.json")
+    assert "add --letterbox" in refusal("eval", model, data, "--pad", "114")
+    assert "from 0 to 255" in refusal("eval", model, data, *BOXED, "--pad", "300")
+    np.savez("scores.npz", preds=np.eye(3), y=np.arange(3))
+    assert "--head is for detection" in refusal(
+        "eval", "scores.npz", "--task", "multiclass", "--head", "rows"
+    )
+
+
 def test_a_fault_on_the_way_names_its_image_and_loses_nothing():
     data = detectors.write_coco(Path("data"))
     run = "eval", write_detector("m.onnx"), data, "--images", "data/images", *BOXED
@@ -313,6 +325,8 @@ def test_cocos_own_results(shared_data, key, results, truths, kind):
     expected = json.loads((folder / "reference.json").read_text())[key]
     report = cli_json("eval", next(folder.glob(results)), folder / truths, "--iou-type", kind)
     assert {name: report["metrics"][name] for name in expected} == pytest.approx(expected, abs=1e-9)
+    same = cli_json("compare", *[next(folder.glob(results))] * 2, folder / truths, "--iou-type", kind)
+    assert ({each["change"] for each in same["changes"]}, same["warnings"]) == ({0}, [])
 
 
 @pytest.mark.slow

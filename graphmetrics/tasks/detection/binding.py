@@ -20,7 +20,7 @@ from graphmetrics.tasks.binding import Binding
 from graphmetrics.tasks.detection.saved import SavedResults, detections
 from graphmetrics.tasks.labels import label_columns
 from graphmetrics.tasks.masks import Target
-from graphmetrics.tasks.options import HeadOptions, Settings
+from graphmetrics.tasks.options import OF_BOXES, HeadOptions, Settings
 from graphmetrics.tasks.rows import Json
 from graphmetrics.tasks.source import Decoder, Frames, Output, Source
 
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from graphmetrics.tasks.detection.detector import Detector
 
 _OF_HEADS = "head", "box_format", "nms_iou"
-_OWN = *_OF_HEADS, "min_score", "iou_type", "max_detections"
 _FOREIGN = (
     *("scores", "dequantize", "class_axis", "ignore_index", "label_map"),
     *("label_kind", "mask_colors", "score_at"),
@@ -45,6 +44,11 @@ def _given(settings: Settings, names: Sequence[str]) -> list[str]:
     return [name for side in settings.sides for name in names if getattr(side.heads[0], name) is not None]
 
 
+def _lists_entries(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(64).lstrip().startswith(b"[")
+
+
 class DetectionBinding(Binding):
     """Detections and truths are structured arrays, [images, objects], whose fields are the metric's keys."""
 
@@ -58,18 +62,33 @@ class DetectionBinding(Binding):
         elif options.labels is not None:
             return None
         saved = any(model is not None and is_path(model) and is_results(model) for model in models)
-        return open_objects(
+        if (
+            saved
+            and is_path(data)
+            and is_results(data)
+            and Path(data).is_file()
+            and _lists_entries(Path(data))
+        ):
+            raise ValueError(
+                f"{data} is a list, as results are; give the results first, and then COCO's labels"
+            )
+        dataset = open_objects(
             data,
             images=images,
             split=settings.split,
             iou_type=options.iou_type,
             names=options.classes if isinstance(options.classes, list) else None,
-            detection=bool(options.task or _given(settings, _OWN) or saved),
+            detection=bool(options.task or _given(settings, OF_BOXES) or saved),
         )
+        if dataset and dataset.images is None and not all(map(is_results, models)):
+            raise ValueError(
+                f"{data} lists its images, and a model needs them; name their folder with --images"
+            )
+        return dataset
 
     @classmethod
     def is_shown_by(cls, models: Sequence[Source], dataset: Dataset | None, settings: Settings) -> bool:
-        if _given(settings, _OWN):
+        if _given(settings, OF_BOXES):
             return True
         labelled = dataset is None or settings.labels or label_columns(dataset)
         files = [each.model for each in models if each.model]
@@ -174,6 +193,8 @@ class DetectionBinding(Binding):
             raise ValueError(
                 f"{_flag(name)} is about a model's outputs, and the results are saved; remove it"
             )
+        if self.column is None and options.iou_type not in (None, "bbox"):
+            raise ValueError("without labels, only boxes are compared; remove --no-labels or --iou-type")
         labelling = {key: getattr(options, key) for key in ("label_offset", "mask_orientation")}
         labelling["detections"] = [
             {"min_score": own.min_score}
