@@ -3,7 +3,6 @@
 import json
 import lzma
 import shutil
-import tarfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -43,6 +42,8 @@ def is_archive(source: object) -> bool:
 
 
 def read_archive(path: Path, *, unpack_to: Path | None = None) -> Archive:
+    import tarfile
+
     try:
         config = path.read_bytes() if path.suffix.lower() == ".json" else _unpack(path, unpack_to)
         return _interpret(json.loads(config)["model"])
@@ -54,6 +55,8 @@ def read_archive(path: Path, *, unpack_to: Path | None = None) -> Archive:
 
 def _unpack(path: Path, folder: Path | None) -> bytes:
     """The bytes of config.json. Plain files go into `folder` by their last name, so none lands outside."""
+    import tarfile
+
     config, total = None, 0
     with tarfile.open(path, "r|*") as archive:
         for count, member in enumerate(archive):

@@ -142,8 +142,8 @@ def _sums_up(summary: list[str], rows: Sheet, count: int, divisor: int) -> bool:
 
     def fits(column: int, cell: str, mark: str) -> bool:
         blocks = rows.columns[column].blocks if column < len(rows.columns) else []
-        parts = (_plain(each, mark) or [_parse(c, mark) for c in each.split(JOINT)] for each in blocks)
-        total = math.fsum(filter(math.isfinite, filter(None, islice(chain.from_iterable(parts), count))))
+        parts = (_plain(b, mark) or [_parse(c, mark) or 0 for c in b.split(JOINT)] for b in blocks)
+        total = math.fsum(filter(math.isfinite, islice(chain.from_iterable(parts), count)))
         rounding = (mark in cell) * math.sqrt(count) / divisor  # the other rows are rounded too
         slack = 10.0 ** -len(cell.partition(mark)[2]) * (0.5 + rounding)
         return total != 0 and abs(total / divisor - (_parse(cell, mark) or 0)) <= slack

@@ -17,7 +17,6 @@ from graphmetrics.evaluation.contents import Contents
 from graphmetrics.evaluation.ledger import Ledger, Part
 from graphmetrics.evaluation.suites import device_options
 from graphmetrics.evaluation.sums import Groups, Sums
-from graphmetrics.metrics.loading import from_bytes
 from graphmetrics.runtime.session import Device
 from graphmetrics.runtime.stored import require_intact, seal
 from graphmetrics.tasks.registry import task_named
@@ -72,6 +71,8 @@ def dump(ledger: Ledger) -> bytes:
 
 def parse(data: bytes, devices: Sequence[Device] = ()) -> Ledger:
     """`devices` are where each model's metrics go on counting."""
+    from graphmetrics.metrics.loading import from_bytes
+
     require_intact(data)
     tensors = safetensors.numpy.load(data)
     tree = json.loads(tensors["tree"].tobytes())
