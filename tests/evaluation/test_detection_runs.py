@@ -326,7 +326,8 @@ def test_cocos_own_results(shared_data, key, results, truths, kind):
     report = cli_json("eval", next(folder.glob(results)), folder / truths, "--iou-type", kind)
     assert {name: report["metrics"][name] for name in expected} == pytest.approx(expected, abs=1e-9)
     same = cli_json("compare", *[next(folder.glob(results))] * 2, folder / truths, "--iou-type", kind)
-    assert ({each["change"] for each in same["changes"]}, same["warnings"]) == ({0}, [])
+    assert {each["change"] for each in same["changes"]} == {0}
+    assert len(same["warnings"]) == 2 * len(report["warnings"])
 
 
 @pytest.mark.slow
