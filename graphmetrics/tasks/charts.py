@@ -4,7 +4,7 @@ A chart has a `title`, and any of:
     x, y: Each axis's `label` and `range`.
     series: Points `[x, y]` by role: "model", or "baseline" and "candidate".
     marks: "line" or "points".
-    size: What a point's third value is. It sets the point's area.
+    size: What a point's third value is. It sets the point's area. Without `size`, a third value is a name.
     guide: "diagonal" for the line y = x, "zero" for y = 0.
     note: A sentence under the chart. Where there are no points, it stands alone and says why.
     classes: In place of `series` and `note`, those two for each class of the report, in its order.

@@ -18,6 +18,10 @@ _POINTS_A_SAMPLE = 8
 class Regression(Task):
     LOSS = "a summed error of {:.4g}"
 
+    @property
+    def headline(self) -> str:
+        return "r2"
+
     def default_metrics(self, side: int, device: Device) -> dict[str, Any]:
         root = {"name": "MeanSquaredError", "params": {"squared": False}}
         return {"mae": "MeanAbsoluteError", "rmse": root, "r2": "R2Score"}

@@ -47,6 +47,9 @@ class Decoder(NamedTuple):
 
     outputs: Sequence[str]
     decode: Callable[[Sequence[Sequence[Any]], Frames], Array]
+    smooth: Callable[[Sequence[Sequence[Any]], Frames], Array] | None = (
+        None  # for `Task.damage`, if it differs
+    )
 
 
 @dataclass

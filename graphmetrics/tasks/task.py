@@ -40,6 +40,7 @@ class Task:
 
     binding: ClassVar[type[Binding]] = Binding
     LOSS: ClassVar[str | None] = None  # words a sum of `loss`, if the task has one
+    DAMAGE: ClassVar[str] = "the squared error of the output, over its variance"
     LEADING_CLASS_FIGURE: ClassVar[str | None] = None  # by which classes are ranked
     MINOR: ClassVar[tuple[str, ...]] = ()  # the figures that a table of slices has no room for
 
@@ -151,7 +152,23 @@ class Task:
         """That of the best model that gives one answer throughout, which a broken one may be."""
         raise NotImplementedError
 
+    def damage(self, baseline: Array, candidate: Array) -> Array:
+        """How far some samples' predictions are from the baseline's, as two sums."""
+        from graphmetrics.tasks.damage import relative_error
+
+        return relative_error(baseline, candidate)
+
+    @property
+    def harmless(self) -> float:
+        """The ratio of those sums that a sound 8-bit model stays under."""
+        return 0.01
+
     # Figures from summed rows.
+
+    @property
+    def headline(self) -> str | None:
+        """The figure, at best 1, that a repair aims for."""
+        return None
 
     def blocks(self, suite: Suite) -> dict[str, str]:
         """The block of each of the suite's members that has rows."""

@@ -37,6 +37,7 @@ class Classification(Task):
 
     binding: ClassVar[type[Binding]] = ClassBinding
     LOSS: ClassVar[str | None] = "{:,.0f} mistakes"
+    DAMAGE: ClassVar[str] = "the KL divergence from the baseline's output"
     LEADING_CLASS_FIGURE: ClassVar[str | None] = "recall"
     MINOR: ClassVar[tuple[str, ...]] = "precision_macro", "recall_macro", "iou_macro", *RATIOS
 
@@ -199,7 +200,20 @@ class Classification(Task):
         wrong = held.sum() - held.max() if self.exclusive else np.minimum(held, counts.sum(1) - held).sum()
         return float(wrong)
 
+    def damage(self, baseline: Array, candidate: Array) -> Array:
+        from graphmetrics.tasks.damage import class_damage
+
+        return class_damage(baseline, candidate, self.scores, self.name, self.threshold)
+
+    @property
+    def harmless(self) -> float:
+        return 0.05 if len(self.classes) > 200 else 0.02
+
     # Figures from summed rows.
+
+    @property
+    def headline(self) -> str:
+        return "iou_macro" if self.dense else "accuracy" if self.exclusive else "f1_macro"
 
     def blocks(self, suite: Suite) -> dict[str, str]:
         return blocks(suite, self._decisions(self.scores[0]))

@@ -156,7 +156,8 @@ class DetectionBinding(Binding):
             found = [detector.detect(each, known[at * step :][:step]) for at, each in enumerate(raw)]
             return np.concatenate(found)
 
-        source.decoders.append(Decoder(detector.output_names, decode))
+        smooth = None if detector.labels or detector.logits else detector.proposals
+        source.decoders.append(Decoder(detector.output_names, decode, smooth))
         return detections(len(names) or None, detector.read_as, names)
 
     def _read_model(

@@ -138,18 +138,36 @@ class Detector:
         """One whose labels are `table[class]`, as `match_classes` gives it. Classes at -1 are left out."""
         return replace(self, classes=np.asarray(table, np.int32))
 
+    def _decoded(self, graph: Graph, raw: Mapping[str, Value]) -> tuple[Value, Value]:
+        boxes, scores = self.boxes.link(graph, raw), self.scores.link(graph, raw)
+        if self.grid:
+            boxes = graph.step("DecodeDistances" if self.head == "maps" else "DecodeGrid", boxes, *self.grid)
+        if self.objectness:
+            scores = graph.step("Multiply", scores, self.objectness.link(graph, raw))
+        return graph.step("MixCorners", boxes, BOX_FORMATS[self.box_format].astype(np.float32)), scores
+
+    @cached_property
+    def _proposing(self) -> Any:
+        graph = Graph()
+        raw = {
+            each.name: graph.input(each.name, each.dtype, (None,) * len(each.shape)) for each in self.outputs
+        }
+        corners, scores = self._decoded(graph, raw)
+        both = {"graphmetrics/corners": graph.transpose(corners, 0, 2, 1), "graphmetrics/scores": scores}
+        return open_session(graph.serialize(both), Device(threads=1))
+
+    def proposals(self, calls: Sequence[Sequence[Array]], _: object) -> Array:
+        """[B, 4 + classes, N]: corners and scores before NMS, whose choices jump at the least change."""
+        feeds = (dict(zip(self.output_names, call, strict=True)) for call in zip(*calls, strict=True))
+        return np.concatenate([np.concatenate(self._proposing.run(None, feed), 1) for feed in feeds])
+
     def link(self, graph: Graph, raw: Mapping[str, Value], frame: Operand, size: Operand) -> dict[str, Value]:
         """`boxes` (xywh), `scores` and `labels`, [B, most] and padded with the label -1.
 
         `frame` is as `frame_values` gives it, and `size` the input's width and height. Faulty outputs give
         NaN scores.
         """
-        boxes, scores = self.boxes.link(graph, raw), self.scores.link(graph, raw)
-        if self.grid:
-            boxes = graph.step("DecodeDistances" if self.head == "maps" else "DecodeGrid", boxes, *self.grid)
-        corners = graph.step("MixCorners", boxes, BOX_FORMATS[self.box_format].astype(np.float32))
-        if self.objectness:
-            scores = graph.step("Multiply", scores, self.objectness.link(graph, raw))
+        corners, scores = self._decoded(graph, raw)
         if self.labels:
             filled = self.filled.link(graph, raw) if self.filled else np.full((1, 1, 1), np.inf, np.float32)
             proposals = graph.steps("ProposeListed", scores, self.labels.link(graph, raw), filled)

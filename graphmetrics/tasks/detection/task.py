@@ -59,6 +59,7 @@ class Detection(Task):
 
     binding: ClassVar[type[Binding]] = DetectionBinding
     LOSS: ClassVar[str | None] = "{:,.0f} misses"
+    DAMAGE: ClassVar[str] = "the squared error of the detections' scores and boxes, as a share"
     LEADING_CLASS_FIGURE: ClassVar[str | None] = "map"
     MINOR: ClassVar[tuple[str, ...]] = (
         *RATIOS,
@@ -207,6 +208,19 @@ class Detection(Task):
             return first
 
         return Ranking(sizes, describe, classes if self.classes else None)
+
+    def damage(self, baseline: Array, candidate: Array) -> Array:
+        from graphmetrics.tasks.damage import detection_error
+
+        return detection_error(baseline, candidate)
+
+    @property
+    def harmless(self) -> float:
+        return 0.05
+
+    @property
+    def headline(self) -> str:
+        return "map"
 
     def loss(self, preds: Array, target: Target) -> float:
         assert target.labels is not None
