@@ -8,6 +8,7 @@ import graphmetrics.runtime.loader  # noqa: F401
 from graphmetrics.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from graphmetrics.diagnosis.api import diagnose
     from graphmetrics.evaluation import compare, evaluate
     from graphmetrics.export.attach import attach
     from graphmetrics.export.custom import export_statistic
@@ -97,6 +98,7 @@ __all__ = [
     "ThresholdCounts",
     "attach",
     "compare",
+    "diagnose",
     "evaluate",
     "export_statistic",
     "from_bytes",
@@ -107,6 +109,7 @@ __all__ = [
 
 # Each name loads its module on first use, so a program pays only for the metrics that it has.
 _MODULES = {
+    "diagnosis.api": "diagnose",
     "evaluation": "compare evaluate",
     "export.attach": "attach",
     "export.custom": "export_statistic",

@@ -12,10 +12,11 @@ from graphmetrics.reports.escaping import printable
 
 # Each command lives in the module of its name, as `command`, and is imported only when it is called.
 COMMANDS = {
-    "demo": "Compare a float and an int8 model on real images, offline.",
+    "demo": "Compare, diagnose and repair an int8 model on real images, offline.",
     "inspect": "Show a model's inputs and outputs, and what would be inferred.",
     "eval": "Score a model, or saved predictions, on a data set.",
     "compare": "Show what changed between two models, and where.",
+    "diagnose": "Find the tensors that lost the accuracy, and repair them.",
     "report": "Merge saved states into one report.",
     "export": "Write metrics as one ONNX graph.",
     "attach": "Write a model and its metrics as one ONNX file.",

@@ -1,5 +1,6 @@
 """Runs an evaluation for the command line: progress, the reports asked for, and the exit code."""
 
+import itertools
 import signal
 import sys
 import threading
@@ -19,14 +20,15 @@ _OPENINGS = {"json": b'{"format"', "markdown": b"# ", "junit": b"<?xml", "html":
 
 
 @contextmanager
-def _progress() -> Iterator[Callable[[int, int | None], None] | None]:
+def _progress(label: str) -> Iterator[Callable[[int, int | None], None] | None]:
     """A bar on stderr, where that is a terminal."""
     with ExitStack() as stack:
         bars: list[Any] = []
 
         def show(done: int, total: int | None) -> None:
             if not bars:
-                bar = click.progressbar(length=total or 0, label="Samples", show_pos=True, file=sys.stderr)
+                endless = None if total else (each for each in itertools.count())
+                bar = click.progressbar(endless, total, label=label, show_pos=True, file=sys.stderr)
                 bars.append(stack.enter_context(bar))
             bars[0].update(done - bars[0].pos)
 
@@ -65,7 +67,11 @@ def _is_replaceable(path: Path, kind: str) -> bool:
 
 
 def deliver(
-    make: Callable[..., Report], inputs: list[Any], options: dict[str, Any], *, runs: bool = True
+    make: Callable[..., Report],
+    inputs: list[Any],
+    options: dict[str, Any],
+    *,
+    counting: str | None = "Samples",
 ) -> None:
     files = {kind: name for kind in _OPENINGS if (name := options.pop(kind, None)) is not None}
     all_rows = options.pop("all_rows", False)
@@ -74,12 +80,12 @@ def deliver(
     sections = options, config, *config.get("outputs", {}).values()
     keys = [key for key, option in OPTIONS.items() if option.file == "read"]
     read = [*inputs, *(each.get(key) for each in sections for key in keys)]
-    state = (config | options).get("state")
-    _require_writable(files | ({} if state is None else {"state": state}), read)
+    written = {key: name for key in ("state", "fix") if (name := (config | options).get(key)) is not None}
+    _require_writable(files | written, read)
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the state is saved
-    with _progress() as progress:
-        report = make(*inputs, **options, **({"progress": progress} if runs else {}))
+    with _progress(counting or "") as progress:
+        report = make(*inputs, **options, **({"progress": progress} if counting else {}))
     for kind, name in files.items():
         if name == "-":
             echo(report.render(kind).encode(), nl=False)

@@ -15,4 +15,4 @@ def command(states: tuple[str, ...], **options: Any) -> None:
     They come from `eval --state` or `compare --state`, or from a metric's `save` or a device host. States of
     different models or options are refused, and so is any that would count a sample twice.
     """
-    deliver(evaluation.merge, list(states), options, runs=False)
+    deliver(evaluation.merge, list(states), options, counting=None)

@@ -22,7 +22,7 @@ Function = TypeVar("Function", bound=Callable[..., Report])
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 
-def _takes_options_of(command: str) -> Callable[[Function], Function]:
+def takes_options_of(command: str) -> Callable[[Function], Function]:
     """Spells `**options` out, in the signature and in the docstring."""
 
     def decorate(function: Any) -> Any:
@@ -40,7 +40,7 @@ def _takes_options_of(command: str) -> Callable[[Function], Function]:
     return decorate
 
 
-@_takes_options_of("eval")
+@takes_options_of("eval")
 def evaluate(model: Any, data: Any = None, **options: Any) -> Report:
     """Scores a model, or saved predictions, on a data set.
 
@@ -54,7 +54,7 @@ def evaluate(model: Any, data: Any = None, **options: Any) -> Report:
     return _run("eval", (model,), data, options)
 
 
-@_takes_options_of("compare")
+@takes_options_of("compare")
 def compare(baseline: Any, candidate: Any, data: Any = None, **options: Any) -> Report:
     """Runs two models, or one on two providers, on the same samples, and reports what changed.
 
@@ -76,23 +76,26 @@ def _metrics_device(given: Mapping[str, Any], model: Device) -> Device:
     return Device(provider or model.provider, options, model.threads) if provider or options else model
 
 
-def _run(command: str, models: tuple[Any, ...], data: Any, options: Mapping[str, Any]) -> Report:
-    given = gather(command, options)
-    state, checkpoint_every = given.get("state"), given.get("checkpoint_every")
-    scheduler, progress = given.get("scheduler"), given.get("progress")
-    require, max_drop, max_class_drop = map(given.get, ("require", "max_drop", "max_class_drop"))
-    resume, seed, min_support = given["resume"], given["seed"], given["min_support"]
-    checks = _gates(require, max_drop, max_class_drop, compares=len(models) == 2)
+def request_for(models: tuple[Any, ...], data: Any, given: Mapping[str, Any]) -> Request:
     devices = tuple(_device(given, side) for side in SIDES[: len(models)])
-    request = Request(
+    return Request(
         models=models,
         data=data,
         settings=make_settings(given, len(models)),
         devices=devices,
         metrics_devices=tuple(_metrics_device(given, device) for device in devices),
         shard=_parse_shard(given.get("shard", "1/1")),
-        keeps_state=state is not None,
+        keeps_state=given.get("state") is not None,
     )
+
+
+def _run(command: str, models: tuple[Any, ...], data: Any, options: Mapping[str, Any]) -> Report:
+    given = gather(command, options)
+    state, checkpoint_every = given.get("state"), given.get("checkpoint_every")
+    scheduler, progress = given.get("scheduler"), given.get("progress")
+    resume, seed, min_support = given["resume"], given["seed"], given["min_support"]
+    checks = gates_of(given, compares=len(models) == 2)
+    request = request_for(models, data, given)
     if len(request.settings.heads) > 1 and suites.as_objects(options.get("metrics")):
         raise ValueError("metric objects can serve one output only; list metrics by name under each output")
     if scheduler is not None and not all(each is None or is_path(each) for each in (*models, data)):
@@ -110,22 +113,19 @@ def _run(command: str, models: tuple[Any, ...], data: Any, options: Mapping[str,
     return report
 
 
-@_takes_options_of("report")
+@takes_options_of("report")
 def merge(*states: File, **options: Any) -> Report:
     """One report from the state files of runs, or from those that metrics and device hosts save.
 
     Raises ValueError for states of different setups, and for any that would count a sample twice.
     """
     given = gather("report", options)
-    require, max_drop, max_class_drop = map(given.get, ("require", "max_drop", "max_class_drop"))
     min_support, seed, distinct = given["min_support"], given["seed"], given["distinct"]
     if not states:
         raise ValueError("expected one state file or more")
     paths = [Path(state) for state in states]
     total = checkpoint.read(paths[0])
-    checks = _gates(
-        require, max_drop, max_class_drop, compares=total is not None and total.books[0].task.compares
-    )
+    checks = gates_of(given, compares=total is not None and total.books[0].task.compares)
     if total is None:
         from graphmetrics.evaluation.metric_states import read_metrics
 
@@ -144,7 +144,8 @@ def merge(*states: File, **options: Any) -> Report:
     return report_on(total, checks, seed=seed, min_support=min_support)
 
 
-def _gates(require: Any, max_drop: Any, max_class_drop: Any, *, compares: bool) -> list[gates.Gate]:
+def gates_of(given: Mapping[str, Any], *, compares: bool) -> list[gates.Gate]:
+    require, max_drop, max_class_drop = map(given.get, ("require", "max_drop", "max_class_drop"))
     drops = gates.parse("max-drop", max_drop) + gates.parse("max-class-drop", max_class_drop)
     if drops and not compares:
         raise ValueError(f"{drops[0].text} needs a baseline to drop from; use compare, or --require")

@@ -29,7 +29,7 @@ from graphmetrics.evaluation.suites import make_closeness, make_suite, where_cou
 from graphmetrics.evaluation.sums import Samples
 from graphmetrics.tasks.binding import Binding
 from graphmetrics.tasks.registry import task_named
-from graphmetrics.tasks.source import Frames
+from graphmetrics.tasks.source import Frames, Predictions
 from graphmetrics.tasks.task import Task
 
 # Samples are read and counted a block at a time, which bounds memory and spreads the cost of each call.
@@ -282,12 +282,13 @@ class Job:
             f"together: {error}; if the model cannot take batches, pass --batch-size 1"
         )
 
+    def _predictions(self, block: Block) -> list[Predictions]:
+        given = zip(self.sources, block.inputs, block.frames, strict=True)
+        return [source.predict(inputs, frames) for source, inputs, frames in given]
+
     def _predict(self, ledger: Ledger, block: Block) -> tuple[list[tuple[Book, Entry]], list[list[int]]]:
         """Runs the models. Gives what to enter in each book, and the times of each model's calls."""
-        predictions = [
-            source.predict(inputs, frames)
-            for source, inputs, frames in zip(self.sources, block.inputs, block.frames, strict=True)
-        ]
+        predictions = self._predictions(block)
         names, entries = [source.name for source in self.sources], []
         for at, (head, book, labels) in enumerate(zip(self.heads, ledger.books, block.labels, strict=True)):
             preds = [each.values[at][block.rows] for each in predictions]

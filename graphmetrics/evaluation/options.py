@@ -16,6 +16,7 @@ Gates = Words | Mapping[str, float | str]
 
 PREPROCESSING = "Preprocessing"
 SPEC = "[KEY=]NAME[:OPTION=VALUE,...]"
+REMEDIES = "range", "int16", "float"  # the mildest first
 _EXPECTED = {bool: "true or false", int: "a whole number", float: "a number"}
 
 
@@ -76,6 +77,13 @@ def _step(kind: str, name: str) -> Callable[[Any], Any]:
 
 def _words(value: Any) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else tuple(map(str, value))
+
+
+def _remedies(value: Any) -> list[str]:
+    names = ",".join(_words(value)).replace(",", " ").lower().split()
+    for name in names or [""]:
+        one_of("remedies", name, *REMEDIES)
+    return [name for name in REMEDIES if name in names]
 
 
 def _shape(text: str) -> list[int | str | None]:
@@ -205,6 +213,11 @@ OPTIONS = _group(
     Option("seed", int, "N", "The seed of the intervals.", 0, least=0),
     commands=_REPORTS,
 ) | _group(
+    "Repair",
+    Option("fix", File, "OUT.onnx", "Write the repaired model.", file="written"),
+    Option("remedies", Words, "A,B", "What a repair may use.", ",".join(REMEDIES), parse=_remedies),
+    commands="diagnose",
+) | _group(
     "Reports",
     Option("json", File, "FILE|-", "Write JSON; with -, print it alone.", commands=f"{_REPORTS} demo"),
     Option("markdown", File, "FILE|-", "Write the report as Markdown."),
@@ -231,6 +244,12 @@ OPTIONS |= {
     for side in SIDES
     for name, option in OPTIONS.items()
     if "model" in option.about
+}
+OPTIONS |= {
+    name: option._replace(commands=f"{option.commands} diagnose")
+    for name, option in OPTIONS.items()
+    if "compare" in option.commands
+    and name not in ("state", "resume", "checkpoint_every", "shard", "scheduler")
 }
 
 

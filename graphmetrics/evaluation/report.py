@@ -55,6 +55,10 @@ class Report(Mapping[str, Any]):
 
         return click.unstyle(self.render("terminal"))
 
+    def with_entries(self, entries: Json) -> "Report":
+        charts, gallery, picture = self._extras
+        return Report(self._content | entries, charts=charts, gallery=gallery, picture=picture)
+
     def to_dict(self) -> Json:
         """A copy as the JSON file has it, with None for what is undefined."""
         copy: Json = finite(self._content)

@@ -1,11 +1,13 @@
 """Runs a model file, untouched, on onnxruntime."""
 
+import copy
 import math
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter_ns
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -249,6 +251,12 @@ class Runner(Source):
         except Exception as error:  # onnxruntime's errors share no narrower base
             raise ValueError(f"{self.name} failed to run: {error}") from None
         return results
+
+    def through(self, run: Callable[..., list[Any]] | None, decoders: list[Decoder]) -> "Runner":
+        """One that batches as this does, with those decoders and a stand-in for the session's `run`."""
+        other = copy.copy(self)
+        other._session, other.decoders = SimpleNamespace(run=run or self._session.run), decoders
+        return other
 
     def sha256(self) -> str:
         return self.model.sha256

@@ -14,7 +14,7 @@ from markupsafe import Markup
 from numpy.typing import NDArray
 from PIL import Image
 
-from graphmetrics.reports import sections
+from graphmetrics.reports import diagnosis, sections
 from graphmetrics.reports.cells import Json
 from graphmetrics.reports.escaping import abbreviated, printable
 from graphmetrics.reports.strict_json import finite
@@ -102,12 +102,15 @@ def render(report: Json, extras: Extras) -> str:
         }
         for head in sections.heads(report)
     ]
+    if own := sections.diagnosis(report, whole=True):
+        drawings = {"names": [], "worst": 0, "confusion": {}, "charts": diagnosis.charts(report)}
+        heads.insert(0, {"output": None, "sections": own, "gallery": None, "drawings": finite(drawings)})
     return environment.get_template("report.html").render(
         title=sections.title(report),
         subtitle=sections.subtitle(report),
         verdict=sections.verdict(report),
         passed=report["passed"],
-        alerts=[*sections.gates(report, _MOST_FAILED_CLASSES), *sections.warnings(report)],
+        alerts=[*own[:1], *sections.gates(report, _MOST_FAILED_CLASSES), *sections.warnings(report)],
         heads=heads,
         run=sections.run(report),
         style=Markup((_PAGE / "report.css").read_text(encoding="utf-8")),

@@ -248,8 +248,18 @@ def findings(head: Json) -> list[Section]:
     ]
 
 
-def all_findings(report: Json) -> Iterator[Section]:
-    for head in heads(report):
+def diagnosis(report: Json, *, whole: bool) -> list[Section]:
+    if "layers" not in report:
+        return []
+    from graphmetrics.reports.diagnosis import parts
+
+    return [Section(**fields) for fields in parts(report, whole=whole)]
+
+
+def all_findings(report: Json, *, whole: bool = False) -> Iterator[Section]:
+    """A diagnosis leaves the rest of its comparison to the page and the JSON."""
+    yield from (own := diagnosis(report, whole=whole))
+    for head in () if own and not whole else heads(report):
         prefix = f"{head['output']}: " if "outputs" in report else ""
         yield from (section._replace(title=prefix + section.title) for section in findings(head))
 

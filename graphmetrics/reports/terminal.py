@@ -19,12 +19,12 @@ def render(report: Json, *, all_rows: bool = False) -> str:
     """Text with colour codes, which `click.echo` leaves out where the output is not a terminal."""
     lines = [click.style(printable(sections.title(report)), bold=True), printable(sections.subtitle(report))]
     for section in (
-        *sections.all_findings(report),
-        sections.run(report),
+        *sections.all_findings(report, whole=all_rows),
+        *[sections.run(report)] * (all_rows or "layers" not in report),
         *sections.warnings(report),
         *sections.gates(report, None if all_rows else _MOST_FAILED_CLASSES),
     ):
-        if section.kind == "breakdown":
+        if section.worst:
             names = abbreviated([row[0].text for row in section.rows], _LONGEST_NAME)
             rows = [[Cell(name), *row[1:]] for name, row in zip(names, section.rows, strict=True)]
             section = section._replace(rows=rows)

@@ -136,8 +136,8 @@ function plot(chart) {
   const text = (attributes, words) => make("text", { "text-anchor": "middle", ...attributes }, words);
   const largest = Math.max(...Object.values(chart.series).flatMap((points) => points.map((point) => point[2])));
   const dot = ([a, b, size]) => {
-    const sized = size === undefined ? "" : `, ${chart.size} ${size}`;
-    const title = make("title", {}, `${chart.x.label} ${a}, ${chart.y.label} ${b}${sized}`);
+    const [name, sized] = chart.size ? ["", `, ${chart.size} ${size}`] : [size ? `${size}: ` : "", ""];
+    const title = make("title", {}, `${name}${chart.x.label} ${a}, ${chart.y.label} ${b}${sized}`);
     return make("circle", { cx: x(a), cy: y(b), r: sized ? 2 + 8 * Math.sqrt(size / largest) : 2.2 }, title);
   };
   const guides = { diagonal: [[x0, x0], [x1, x1]], zero: [[x0, 0], [x1, 0]] };
@@ -173,7 +173,7 @@ function showCharts(card, { names, worst, charts }) {
   menu.selectedIndex = worst;
   const roles = new Set(charts.flatMap((chart) => Object.keys((chart.classes?.[0] ?? chart).series ?? {})));
   for (const role of roles.size > 1 ? roles : []) {
-    card.querySelector(".legend").append(make("b", { class: role }, `${role === "baseline" ? "\u25cb" : "\u25cf"} ${role}`));
+    card.querySelector(".legend").append(make("b", { class: role }, `${["baseline", "weight"].includes(role) ? "\u25cb" : "\u25cf"} ${role}`));
   }
   card.onchange = () => {
     const at = menu.selectedIndex;

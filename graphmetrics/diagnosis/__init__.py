@@ -1,0 +1,1 @@
+"""Finds the tensors whose quantization cost a model its accuracy, and repairs them."""
