@@ -13,7 +13,6 @@ from graphmetrics.cli.console import echo
 from graphmetrics.cli.options import Command, spelling
 from graphmetrics.data.classes import fit_names
 from graphmetrics.evaluation.options import checked
-from graphmetrics.export import detectors
 from graphmetrics.metrics.loading import load
 from graphmetrics.model import Model, Port, format_shape, read_model
 from graphmetrics.reports.columns import aligned
@@ -27,6 +26,8 @@ _STATE = ("state.", "next_state.")
 @click.argument("path", metavar="MODEL", type=click.Path(path_type=Path))
 def command(path: Path, output: str | None, **flags: Any) -> None:
     """Show a model's inputs and outputs, what would be inferred and why, and its attached metrics."""
+    from graphmetrics.export import detectors
+
     model, known = read_model(path), checked(flags)
     about = [f"opset {model.opset}" if model.opset else "", f"IR {model.ir_version}", model.producer]
     echo(printable(f"{path}: {', '.join(filter(None, about))}"))
@@ -65,6 +66,8 @@ def _suggest(*commands: list[str]) -> None:
 
 def _show_detector(model: Model, known: dict[str, Any], given: list[str]) -> None:
     """`eval` reads real images, so it may do without what `attach` has to ask."""
+    from graphmetrics.export import detectors
+
     pairs = zip(given[::2], given[1::2], strict=True)
     evaluate = [
         "eval",
@@ -98,6 +101,8 @@ def _read(model: Model, output: str, classes: list[str] | None = None, **known: 
 
 def show_metrics(model: Model) -> None:
     """The metrics in an exported or attached graph, and how to run them."""
+    from graphmetrics.export import detectors
+
     ports = {port.name: port for port in (*model.outputs, *model.inputs)}
     rows, values, objects = [], [], []
     for key, metric in load(model.path).members.items():

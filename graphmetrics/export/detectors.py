@@ -83,7 +83,8 @@ def read(model: Model, known: Mapping[str, Any]) -> DetectorReading:
             "its outputs read differently from one to the next" if found else max(errors, key=errors.count)
         )
         remedy = (
-            "on made-up images, {}. A real input with objects in it, as --example FILE.npy, may show more"
+            "it is read as a detector, and on made-up images {}. A real input with objects in it, as "
+            "--example FILE.npy, may show more"
         )
         raise ValueError(remedy.format(cause) if example is None and not stated else cause)
     detector = max(found, key=lambda each: each.in_shares is not None)
