@@ -10,12 +10,14 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 import graphmetrics as gm
+from benchmarks.detection import as_coco, workload
 from benchmarks.evaluation import python
 from benchmarks.timing import heading, row
 from graphmetrics import demo
@@ -73,6 +75,17 @@ print(float(metrics.compute()["MulticlassAccuracy"]))
 """
 
 
+COCO = """
+import contextlib, io, sys
+from faster_coco_eval import COCO, COCOeval_faster
+with contextlib.redirect_stdout(io.StringIO()):
+    truths = COCO(sys.argv[2])
+    run = COCOeval_faster(truths, truths.loadRes(sys.argv[1]), "bbox")
+    run.evaluate(), run.accumulate(), run.summarize()
+print(run.stats[0])
+"""
+
+
 def measured(code: str, *arguments: object) -> tuple[float, float, str]:
     """Seconds, the process's peak in MiB, and what it printed."""
     seconds, text = python("-c", code + PEAK, *arguments)
@@ -88,8 +101,9 @@ def race(ours: Sequence[object], script: str = "", *arguments: object, rounds: i
     cells = [f"{seconds:.2f} s, {peak:.0f} MiB" for seconds, peak, _ in best]
     if not script:
         return [*cells, "", ""]
-    if abs(json.loads(best[0][2])["metrics"]["accuracy"] - float(best[1][2])) > 1e-4:
-        raise SystemExit(f"the two accuracies differ for {ours}")
+    figures = json.loads(best[0][2])["metrics"]
+    if abs(figures.get("accuracy", figures.get("map")) - float(best[1][2])) > 1e-4:
+        raise SystemExit(f"the two results differ for {ours}")
     return [*cells, f"{best[1][0] / best[0][0]:.1f}x"]
 
 
@@ -160,6 +174,28 @@ def pictures(scratch: Path, random: np.random.Generator, count: int) -> Iterator
         yield [f"`eval` of {size:,} {what}", *race(ours, LOADER, model, folder)]
 
 
+def detections(scratch: Path, random: np.random.Generator, count: int) -> Iterator[list[str]]:
+    """Beside faster-coco-eval, if that is installed."""
+    images, categories, truths, rows = as_coco(*workload(random, count, 80, 7))
+    results = [
+        {
+            "image_id": int(image),
+            "category_id": int(label),
+            "bbox": [round(x, 2) for x in box],
+            "score": score,
+        }
+        for image, *box, score, label in rows.round(5).tolist()
+    ]
+    files = scratch / "results.json", scratch / "truths.json"
+    files[0].write_text(json.dumps(results))
+    files[1].write_text(json.dumps({"images": images, "categories": categories, "annotations": truths}))
+    script = COCO if find_spec("faster_coco_eval") else ""
+    yield [
+        f"`eval` of COCO results for {count:,} images",
+        *race(["eval", *files, "--threads", 1], script, *files),
+    ]
+
+
 def states(scratch: Path, random: np.random.Generator, count: int) -> Iterator[list[str]]:
     """Each from another device, with data of its own."""
     paths = [scratch / f"{at}.state" for at in range(count)]
@@ -170,14 +206,14 @@ def states(scratch: Path, random: np.random.Generator, count: int) -> Iterator[l
 
 
 def main(seed: int = 0, only: str = "") -> None:
-    """`only` is "saved", "pictures" or "states"; or "quick" for few samples, to see that it runs."""
+    """`only` is "saved", "pictures", "detections" or "states"; or "quick" for few samples, to see that it runs."""
     heading("Whole jobs", "job", "graphmetrics", "script", "lead")
     with tempfile.TemporaryDirectory() as name:
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.environ["PYTHONPYCACHEPREFIX"] = f"{name}/bytecode"
         for code in "import graphmetrics.evaluation.api", "import torchmetrics":  # writes their bytecode
             python("-c", code)
-        for jobs, size in (saved, 1_000_000), (pictures, 2000), (states, 1000):
+        for jobs, size in (saved, 1_000_000), (pictures, 2000), (detections, 5000), (states, 1000):
             if only in ("", "quick", jobs.__name__):
                 for cells in jobs(
                     Path(name), np.random.default_rng(seed), size // (50 if only == "quick" else 1)
