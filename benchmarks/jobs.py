@@ -206,7 +206,7 @@ def states(scratch: Path, random: np.random.Generator, count: int) -> Iterator[l
 
 
 def main(seed: int = 0, only: str = "") -> None:
-    """`only` is "saved", "pictures", "detections" or "states"; or "quick" for few samples, to see that it runs."""
+    """`only` is "saved", "pictures", "detections" or "states"; or "quick", for few samples."""
     heading("Whole jobs", "job", "graphmetrics", "script", "lead")
     with tempfile.TemporaryDirectory() as name:
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
