@@ -9,6 +9,7 @@ from graphmetrics.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from graphmetrics.evaluation import compare, evaluate
+    from graphmetrics.evaluation.tensors import inputs
     from graphmetrics.export.attach import attach
     from graphmetrics.export.custom import export_statistic
     from graphmetrics.metrics.areas import AUROC, EER, AveragePrecision
@@ -102,12 +103,14 @@ __all__ = [
     "from_bytes",
     "from_config",
     "from_torchmetrics",
+    "inputs",
     "load",
 ]
 
 # Each name loads its module on first use, so a program pays only for the metrics that it has.
 _MODULES = {
     "evaluation": "compare evaluate",
+    "evaluation.tensors": "inputs",
     "export.attach": "attach",
     "export.custom": "export_statistic",
     "metrics.areas": "AUROC EER AveragePrecision",

@@ -16,6 +16,7 @@ COMMANDS = {
     "inspect": "Show a model's inputs and outputs, and what would be inferred.",
     "eval": "Score a model, or saved predictions, on a data set.",
     "compare": "Show what changed between two models, and where.",
+    "inputs": "Write a model's preprocessed inputs, for another runtime.",
     "report": "Merge saved states into one report.",
     "export": "Write metrics as one ONNX graph.",
     "attach": "Write a model and its metrics as one ONNX file.",

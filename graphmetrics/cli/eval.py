@@ -13,8 +13,8 @@ from graphmetrics.cli.options import Command
 def command(model: str, data: str | None, **options: Any) -> None:
     """Score MODEL on DATA.
 
-    MODEL is an .onnx file, a Luxonis NN Archive, or saved predictions: FILE or FILE:NAME. DATA is a folder of
-    class folders, a folder that holds images/ and masks/, a CSV or TSV manifest, an .npz or an .npy. Saved
-    predictions that hold their labels need no DATA.
+    MODEL is an .onnx file, a Luxonis NN Archive, a folder of another runtime's outputs, or saved predictions:
+    FILE or FILE:NAME. DATA is a folder of class folders, a folder that holds images/ and masks/, a CSV or TSV
+    manifest, an .npz or an .npy. Saved predictions that hold their labels need no DATA.
     """
     deliver(evaluation.evaluate, [model, data], options)

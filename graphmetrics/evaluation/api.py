@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,11 +19,11 @@ from graphmetrics.evaluation.request import Request
 from graphmetrics.options import SIDES
 from graphmetrics.runtime.session import Device
 
-Function = TypeVar("Function", bound=Callable[..., Report])
+Function = TypeVar("Function", bound=Callable[..., Any])
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 
-def _takes_options_of(command: str) -> Callable[[Function], Function]:
+def takes_options_of(command: str) -> Callable[[Function], Function]:
     """Spells `**options` out, in the signature and in the docstring."""
 
     def decorate(function: Any) -> Any:
@@ -40,11 +41,12 @@ def _takes_options_of(command: str) -> Callable[[Function], Function]:
     return decorate
 
 
-@_takes_options_of("eval")
+@takes_options_of("eval")
 def evaluate(model: Any, data: Any = None, **options: Any) -> Report:
     """Scores a model, or saved predictions, on a data set.
 
     `model` is an .onnx file or an NN Archive; or saved predictions, as "FILE", "FILE:NAME" or an array; or
+    a folder of another runtime's outputs; a function from a batch to its outputs; an `InferenceSession`; or
     None where `data` holds the predictions. `data` is a path, an (inputs, labels) pair of arrays, a mapping
     of arrays, or an iterable of (inputs, target), whose items are batches or single samples.
 
@@ -54,7 +56,7 @@ def evaluate(model: Any, data: Any = None, **options: Any) -> Report:
     return _run("eval", (model,), data, options)
 
 
-@_takes_options_of("compare")
+@takes_options_of("compare")
 def compare(baseline: Any, candidate: Any, data: Any = None, **options: Any) -> Report:
     """Runs two models, or one on two providers, on the same samples, and reports what changed.
 
@@ -99,7 +101,11 @@ def _run(command: str, models: tuple[Any, ...], data: Any, options: Mapping[str,
         raise ValueError("a cluster's workers read the model and the data themselves, so both must be files")
     job = Job(request)
     path = None if state is None else Path(state)
-    with sole_writer(path):
+    with sole_writer(path), ExitStack() as stack:
+        if "save_predictions" in given:
+            from graphmetrics.evaluation.tensors import saving_predictions
+
+            stack.enter_context(saving_predictions(job, given["save_predictions"], given))
         run = Run(job, path, resume=resume, every=checkpoint_every)
         for gate in checks:  # a misspelt gate should not cost a whole run
             gate.targets(offers(run.ledger))
@@ -110,7 +116,7 @@ def _run(command: str, models: tuple[Any, ...], data: Any, options: Mapping[str,
     return report
 
 
-@_takes_options_of("report")
+@takes_options_of("report")
 def merge(*states: File, **options: Any) -> Report:
     """One report from the state files of runs, or from those that metrics and device hosts save.
 

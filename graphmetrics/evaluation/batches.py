@@ -25,14 +25,14 @@ def read_inputs(
     With `aligned`, both must see the same part of each image.
     """
     inputs: list[list[Array]] = [[] for _ in sources]
-    frames: list[Frames] = [[None] * len(span) for _ in sources]
+    frames: list[Frames] = [each.frames[span.start : span.stop] or [None] * len(span) for each in sources]
     uses: dict[Column, list[tuple[int, int]]] = {}
     for side, source in enumerate(sources):
         for at, column in enumerate(source.columns(span.dataset)):
             uses.setdefault(column, []).append((side, at))
             inputs[side].append(np.empty(0))
     for column, users in uses.items():
-        feeders = [sources[side].feeders[at] if sources[side].feeders else None for side, at in users]
+        feeders = [(*sources[side].feeders, None)[at] for side, at in users]
         made: dict[Any, tuple[Array, Frames]] = {}
         if isinstance(column, Files):
             pixels: dict[Any, list[tuple[Array, Frame]]] = {feeder: [] for feeder in feeders if feeder}

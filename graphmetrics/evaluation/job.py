@@ -54,6 +54,7 @@ class Job:
     def __init__(self, request: Request) -> None:
         self.request = request
         self.interrupted_mid_count = False  # the ledger then holds part of a batch, and must not be saved
+        self.on_predictions: Callable[[Samples, Array, Frames], None] | None = None  # the first model's
         settings, self.sources, dataset, self._pieces = open_inputs(request)
         self.dataset = self._piece = dataset
         for source in self.sources:
@@ -304,6 +305,8 @@ class Job:
         entries, times = self._predict(ledger, block)
         if self.request.keeps_state:  # it must not come to hold part of a block
             self._check(entries)
+        if self.on_predictions:
+            self.on_predictions(block.samples, entries[0][1].preds[0], block.seen)
         self.interrupted_mid_count = True
         for book, entry in entries:
             book.add(entry)

@@ -2,6 +2,7 @@
 
 import os
 import pkgutil
+import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -78,11 +79,17 @@ def _words(value: Any) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else tuple(map(str, value))
 
 
-def _shape(text: str) -> list[int | str | None]:
-    sizes = [size.strip() for size in text.strip("[]() ").split(",") if size.strip()]
+def _shape(text: Any) -> list[int | str | None]:
+    sizes = re.findall(r"[^,\s']+", re.sub(r"(?i)(?<=\d) ?x ?(?=\d)", ",", str(text).strip("[]() ")))
     if not all(size.isdecimal() or size.isidentifier() or size in ("?", "-1") for size in sizes):
         raise ValueError(f"expected a shape of sizes or names, as in batch,21,H,W; got {text!r}")
     return [int(size) if size.isdecimal() else size if size.isidentifier() else None for size in sizes]
+
+
+def _dtype(value: Any) -> str:
+    name = getattr(value, "__name__", str(value)).strip().lower()
+    one_of("dtype", name, *(each.name for each in _resolve("graphs.proto:ELEMENT_TYPES")))
+    return name
 
 
 def _group(title: str, *options: Option, **usual: Any) -> dict[str, Option]:
@@ -135,6 +142,12 @@ OPTIONS = _group(
     Option("dequantize", Numbers, "SCALE,ZERO_POINT", "Turns integer codes, or percent, into scores.",
            parse="data.preprocessing:parse_scale", commands=_MODELS),
     Option("class_axis", int, "N", "The axis of classes."),
+    Option("shape", str | Sequence[int], "SHAPE", "Of a raw file, as in 64,64,21; or of `preds`, as in batch,21,H,W.",
+           parse=_shape, commands=f"{_RUNS} export", about="model"),
+    Option("dtype", str, "TYPE", "Of a raw file; or of `preds`, float32 by default.", parse=_dtype,
+           commands=f"{_RUNS} export", about="model"),
+    Option("like", File, "MODEL", "The ONNX model that a folder of outputs stands for.", file="read",
+           commands=_RUNS, about="model"),
     commands=f"{_ALL} inspect", about="output model",
 ) | _group(
     "Metrics",
@@ -190,6 +203,8 @@ OPTIONS = _group(
     Option("threads", int, "N", "Threads that onnxruntime may use.", least=1, commands=f"{_RUNS} demo"),
     Option("batch_size", int, "N", "Fix the size of the batch.", least=1, commands=_ALL, about="model"),
     Option("state", File, "FILE", "Save the counts to this file, on the way and at the end.", file="written"),
+    Option("save_predictions", File, "FOLDER", "Write the predictions there, for eval to read again.",
+           commands="eval"),
     Option("resume", bool, "", "Go on from the state file, if it exists.", False),
     Option("checkpoint_every", float, "SECONDS", "Time between saves.", least=0),
     Option("shard", str | tuple[int, int], "I/N", "Score the I-th of N parts of the data, counting from 1."),
@@ -215,17 +230,27 @@ OPTIONS = _group(
 ) | _group(
     "The graph",
     Option("out", File, "FILE", "The same as DESTINATION.", flags="-o --out", only="command line"),
-    Option("shape", str, "SHAPE", "Of `preds`, as in batch,21,H,W; batch,C by default.",
-           parse=_shape, commands="export"),
-    Option("dtype", str, "TYPE", "Of `preds`.", "float32", commands="export"),
     Option("target_dtype", str, "TYPE", "Of `target`: int64, or float32 for real values.", commands="export"),
     Option("weighted", bool, "", "Add the input `weight`, one for each sample.", False),
     Option("values", bool, "", "Give the values with the next state.", True, flags="--values/--no-values"),
     Option("capacity", int, "N", "How many detections the state holds; 65,536 by default.", least=1),
     Option("profile", str, "NAME", "The static form that accelerators take.", choices=("npu",)),
     commands=_GRAPHS,
+) | _group(
+    "The files",
+    Option("format", str, "FORMAT", "Bare values, or numpy's files.", "raw", choices=("raw", "npy")),
+    Option("channels_last", bool, "", "Write NCHW images as NHWC, which converted models often take.", False),
+    commands="inputs",
 )
 # fmt: on
+# `inputs` reads data as `eval` does. Labels serve it only to check the preprocessing.
+OPTIONS |= {
+    name: option._replace(commands=f"{option.commands} inputs")
+    for name, option in OPTIONS.items()
+    if (option.group in ("Classes and labels", PREPROCESSING)
+    and "eval" in option.commands)
+    or name in ("config", "split", "images", "pair_by", "decimal", "header", "output", "task")
+}
 OPTIONS |= {
     f"{side}_{name}": option._replace(name=f"{side}_{name}", default=None, commands="compare", side=side)
     for side in SIDES

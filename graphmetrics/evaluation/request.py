@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,21 @@ def open_inputs(request: Request) -> tuple[Settings, list[Source], Dataset, Iter
         Runner(Path(model), device, side) if _is_model(model, dataset) else None
         for model, device, side in zip(models, request.devices, settings.sides, strict=True)
     ]
-    task = task or settings.heads[0].task or shown_by([each for each in runners if each], dataset, settings)
+    others: list[Source | None] = [None] * len(models)
+    for at in (at for at, model in enumerate(models) if _is_foreign(model)):
+        from graphmetrics.evaluation.runtimes import open_other
+
+        like = next((Path(m) for m in models if is_path(m) and _is_model(m, dataset)), None)
+        known = task or settings.heads[0].task
+        others[at], data = open_other(models[at], like, data, dataset, settings.sides[at], known)
+    for name, at in product(("like", "dtype", "shape"), range(len(models) * (not any(others)))):
+        if getattr(settings.sides[at], name) is not None:
+            raise ValueError(f"--{name} is for a folder of outputs, and none is given; remove it")
+    runners = [
+        other if isinstance(other, Runner) else own for own, other in zip(runners, others, strict=True)
+    ]
+    task = task or settings.heads[0].task or next((each.task for each in others if each and each.task), None)
+    task = task or shown_by([each for each in runners if each], dataset, settings)
     settings = replace(settings, stated_task=settings.heads[0].task is not None)
     settings = _with(settings, lambda head: {"task": head.task or (None if settings.stated_task else task)})
     holds_labels = request.data is None and not settings.no_labels
@@ -56,8 +71,10 @@ def open_inputs(request: Request) -> tuple[Settings, list[Source], Dataset, Iter
         runner.stated_steps = binding.stated_preprocessing(runner.model)
         runner.supply(binding.side_inputs(runner.model))
     sources = [
-        runner or binding.open_saved(model, side, beside_model=any(runners), holds_labels=holds_labels)
-        for model, side, runner in zip(models, settings.sides, runners, strict=True)
+        other
+        or runner
+        or binding.open_saved(model, side, beside_model=any(runners), holds_labels=holds_labels)
+        for model, side, runner, other in zip(models, settings.sides, runners, others, strict=True)
     ]
     alone = [source.stands_alone for source in sources]
     if dataset is not None:
@@ -84,10 +101,15 @@ def _open_table(data: Any, models: tuple[Any, ...], settings: Settings) -> Datas
     return dataset and settle_header(dataset, settings.header, other_files([*models, *labels], dataset))
 
 
+def _is_foreign(model: Any) -> bool:
+    """A folder of outputs, a function or a session."""
+    return Path(model).is_dir() if is_path(model) else callable(model) or hasattr(model, "get_inputs")
+
+
 def _is_model(model: Any, dataset: Dataset | None) -> bool:
-    if model is None or is_array(model) or isinstance(model, list):
+    if model is None or _is_foreign(model) or is_array(model) or isinstance(model, list):
         return False
     if not is_path(model):
-        raise ValueError(f"expected the path of a model or of saved predictions, got {type(model).__name__}")
+        raise ValueError(f"expected a model, a function or saved predictions, got {type(model).__name__}")
     is_column = dataset is not None and model in dataset.columns and not Path(model).exists()
     return not (is_column or split_reference(model))

@@ -61,14 +61,23 @@ class Runner(Source):
         self.weight = sum(file.stat().st_size for file in (path, *self.model.external_files)) >> 10
         if device.threads is None and self.weight < _TINY_KIB and all(map(_is_tiny, self._ports)):
             device = replace(device, threads=1)
-        self._session = open_session(path, device, sizes=dict.fromkeys(free, self._fixed or 1))
-        self.provider = describe_where(where_ran(self._session))
+        self._session, self.provider = self._open(path, device, dict.fromkeys(free, self._fixed or 1))
         self.batch_size = self._fixed or settings.batch_size
         self.feeders = [Feeder(port, Preprocessing()) for port in self._ports]
         self.unstated: Feeder | None = None  # takes float images, and nothing states their scale
         self.stated_steps: dict[str, Any] = {}  # the preprocessing that the file itself states
         self.decoders = []
         self._supplied: dict[str, Callable[[Array], Array]] = {}
+
+    def _open(self, path: Path, device: Device, sizes: dict[str, int]) -> tuple[Any, str | None]:
+        """The session, and where it runs."""
+        session = open_session(path, device, sizes=sizes)
+        return session, describe_where(where_ran(session))
+
+    def feed(self, inputs: list[Array]) -> dict[str, Array]:
+        """Every input of one call."""
+        feed = {port.name: values for port, values in zip(self._ports, inputs, strict=True)}
+        return feed | {name: make(inputs[0]) for name, make in self._supplied.items()}
 
     def supply(self, inputs: dict[str, Callable[[Array], Array]]) -> None:
         """These inputs are made from the one that is left, and not taken from the data."""

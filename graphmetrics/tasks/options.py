@@ -45,6 +45,9 @@ class Settings:
     curves: bool | None = None
     no_labels: bool = False
     preprocess: str | Path | None = None
+    like: str | Path | None = None
+    dtype: str | None = None
+    shape: list[Any] | None = None
     split: str | None = None
     images: str | Path | None = None
     pair_by: str | None = None

@@ -62,9 +62,12 @@ class Source(ABC):
     model: Model | None = None
     decoders: list[Decoder]  # of a model: one for each of `Predictions.values`
     feeders: Sequence[Feeder] = ()
+    frames: Frames = ()  # of all samples, where they were saved with the predictions
+    task: str | None = None  # where it was saved with them too
     provider: str | None = None
     batch_size: int | None = None
     stands_alone = False  # it brings its predictions along, and takes nothing from the data
+    dequantizes = False  # it turns codes into a model's own values, whatever the task
     mixes_samples = False  # a sample's output depends on the others in its batch
     reduces_labels = False  # its preprocessing file says that the masks' class 0 is void
     weight = 0  # stands for the time that a sample takes, in the units of an input's size

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _OF_HEADS = "head", "box_format", "nms_iou"
 _OWN = *_OF_HEADS, "min_score", "iou_type", "max_detections"
 _FOREIGN = (
-    *("scores", "dequantize", "class_axis", "ignore_index", "label_map"),
+    *("dequantize", "scores", "class_axis", "ignore_index", "label_map"),
     *("label_kind", "mask_colors", "score_at"),
 )
 _IMAGES = np.dtype([("image_id", np.int64), ("size", np.int64, 2)])
@@ -73,7 +73,7 @@ class DetectionBinding(Binding):
             return True
         labelled = dataset is None or settings.labels or label_columns(dataset)
         files = [each.model for each in models if each.model]
-        if (labelled and not settings.no_labels) or not files or _given(settings, ("output", *_FOREIGN)):
+        if (labelled and not settings.no_labels) or not files or _given(settings, ("output", *_FOREIGN[1:])):
             return False
         from graphmetrics.tasks.detection.heads import could_be_detector
 
@@ -116,7 +116,8 @@ class DetectionBinding(Binding):
     def _open(
         self, source: Source, options: HeadOptions, inputs: list[Array], labels: Array | None
     ) -> Output:
-        for name in _given(self.settings, _FOREIGN):
+        taken = {"dequantize"} if any(each.dequantizes for each in self.sources) else set()
+        for name in _given(self.settings, [name for name in _FOREIGN if name not in taken]):
             raise ValueError(f"{_flag(name)} does not apply to detection; remove it")
         if not self.outputs:
             self._detectors: list[Detector | None] = []
@@ -148,7 +149,7 @@ class DetectionBinding(Binding):
         from graphmetrics.tasks.detection.heads import read_detector
         from graphmetrics.tasks.detection.inputs import image_axes
 
-        (images,) = inputs
+        images = inputs[0]
         height, width = (images.shape[axis] for axis in image_axes(source.feeders[0].port))
         size = height, width
         archived = source.archive.heads[0].classes if source.archive and source.archive.heads else None

@@ -1,0 +1,335 @@
+"""Predictions of other runtimes: a folder of outputs, a function, or the user's own session.
+
+Where an ONNX model is at hand that they stand for, they are read by its head, and with its preprocessing.
+"""
+
+import copy
+import json
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from graphmetrics.data.arrays import as_array
+from graphmetrics.data.columns import Array, Column, Files
+from graphmetrics.data.dataset import Dataset
+from graphmetrics.data.outputs import OutputFolder, OutputRows, OutputValues, read_file
+from graphmetrics.data.preprocessing import Frame
+from graphmetrics.data.sources import is_path
+from graphmetrics.evaluation.runner import Runner
+from graphmetrics.graphs.link import Graph
+from graphmetrics.model import Port, format_shape
+from graphmetrics.runtime.session import Device
+from graphmetrics.tasks.options import HeadOptions, Settings
+from graphmetrics.tasks.saved import Saved
+from graphmetrics.tasks.scores import CODES_REMEDY
+from graphmetrics.tasks.source import Frames, Output, Predictions, Source
+
+MANIFEST = "predictions.json"  # of a folder that `save_predictions` wrote
+
+_ONE_AT_A_TIME = 1 << 30  # as a source's weight
+
+
+def open_other(
+    reference: Any, model: Path | None, data: Any, dataset: Dataset | None, side: Settings, task: str | None
+) -> tuple[Source, Any]:
+    """The source, and the data, whose first item may have been looked at. `model` is the other side's."""
+    like = model if side.like is None else Path(side.like)
+    if hasattr(reference, "get_inputs"):
+        return OwnSession(reference, side), data
+    if not is_path(reference) and like is not None:
+        return FunctionLike(reference, like, side), data
+    if not is_path(reference):
+        if dataset is not None:
+            column = dataset.inputs(["x"], side.labels)[0]
+            shape = (3, None, None) if isinstance(column, Files) else column.shape[1:]
+            return OwnFunction(reference, column.dtype, shape, side), data
+        items = iter(data)
+        if not isinstance(first := next(items, None), tuple | list) or len(first) != 2:
+            raise ValueError("a function needs (inputs, target) pairs, or like=MODEL to say what it takes")
+        values, is_batch = as_array(first[0]), as_array(first[1]).shape[:1] == as_array(first[0]).shape[:1]
+        return OwnFunction(reference, values.dtype, values.shape[is_batch:], side), chain([first], items)
+    folder = OutputFolder(Path(reference), dataset, side.pair_by)
+    if (folder.folder / MANIFEST).is_file():
+        return Replayed(folder, side), data
+    if like is not None and not folder.holds_masks and side.heads[0].scores != "labels":
+        return FilesLike(folder, like, side), data
+    if task == "detection":
+        raise ValueError(
+            f"the files in {reference} do not say how they hold boxes, or what part of each image was seen; "
+            "name the ONNX model that they stand for with --like, and give its preprocessing"
+        )
+    return SavedFiles(folder, side, real=task == "regression"), data
+
+
+def _dtype(settings: Settings) -> np.dtype[Any] | None:
+    return None if settings.dtype is None else np.dtype(settings.dtype)
+
+
+def _shape(settings: Settings) -> tuple[int, ...] | None:
+    shape: Any = settings.shape
+    if shape is not None and not all(isinstance(size, int) for size in shape):
+        raise ValueError(f"--shape is that of one sample's file, such as 1000 or 64,64,21; got {shape}")
+    return None if shape is None else tuple(shape)
+
+
+def _named(function: Any) -> str:
+    return f"the function {getattr(function, '__name__', type(function).__name__)}"
+
+
+class OwnSession(Runner):
+    """The session keeps its providers and its options. Its graph is evidence, as any model's is."""
+
+    def __init__(self, session: Any, settings: Settings) -> None:
+        self._own, self._folder = session, tempfile.TemporaryDirectory(prefix="graphmetrics-")
+        path = Path(session._model_path or Path(self._folder.name, "session.onnx"))
+        if not session._model_path:
+            path.write_bytes(session._model_bytes)
+        super().__init__(path, Device(), settings)
+        self.name = self.name if session._model_path else "the session"
+
+    def _open(self, path: Path, device: Device, sizes: dict[str, int]) -> tuple[Any, str | None]:
+        return self._own, self._own.get_providers()[0]
+
+
+class OwnFunction(Runner):
+    """Takes batches as the data holds them, or in float32 once they are decoded or preprocessed."""
+
+    def __init__(
+        self, function: Callable[..., Any], dtype: np.dtype[Any], shape: Sequence[Any], settings: Settings
+    ) -> None:
+        steps, self._function = settings.preprocessing.keys(), function
+        if settings.preprocess or steps & {"resize", "crop"}:
+            shape = (3, None, None) if len(shape) == 3 and 3 in shape else (1, None, None)
+        graph, kept = Graph(), dtype.kind in "biuf" and not (steps or settings.preprocess)
+        inputs = graph.input("x", dtype if kept else np.float32, [None, *shape])
+        with tempfile.TemporaryDirectory(prefix="graphmetrics-") as folder:
+            (path := Path(folder, "function.onnx")).write_bytes(graph.serialize({"graphmetrics/x": inputs}))
+            super().__init__(path, Device(), settings)
+        self.name, self.model.path = _named(function), Path(_named(function))
+
+    def _open(self, path: Path, device: Device, sizes: dict[str, int]) -> tuple[Any, str | None]:
+        def run(names: list[str], feed: dict[str, Array]) -> list[Array]:
+            self._last = _by_name(self._function(*feed.values()), [])
+            return [self._last[name] for name in names]
+
+        return SimpleNamespace(run=run), None
+
+    def outputs_for(self, sample: list[Array]) -> dict[str, Any]:
+        self._calls([], sample, [])
+        self.model.outputs = tuple(Port(n, v.dtype.name, (None, *v.shape[1:])) for n, v in self._last.items())
+        return self._last
+
+    def sha256(self) -> Any:
+        return None
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"function": self.name}
+
+
+def _by_name(result: Any, names: Sequence[str]) -> dict[str, Array]:
+    """What a function gives: an array, a tuple or list of them in the order of `names`, or a dict."""
+    if not isinstance(result, Mapping):
+        several = isinstance(result, tuple | list) and all(hasattr(each, "shape") for each in result)
+        values = result if several else [result]
+        names = names if len(names) == len(values) else [f"output{at}" for at in range(len(values))]
+        result = dict(zip(names, values, strict=True))
+    return {name: as_array(value) for name, value in result.items()}
+
+
+class StandIn(Runner):
+    """Gives another runtime's values in the place of a model's, which runs once to show its own."""
+
+    dequantizes = True
+
+    def __init__(self, name: str, like: Path, settings: Settings) -> None:
+        super().__init__(like, Device(), settings)
+        self._real = copy.copy(self)
+        self.name, self.provider = name, None
+        self.read_as["outputs"] = f"as those of {like}", "given" if settings.like else "the other model"
+        self._shown: dict[str, Any] = {}
+        self._coded: set[str] = set()
+
+    def outputs_for(self, sample: list[Array]) -> dict[str, Any]:
+        real, names = self._real, [port.name for port in self.model.outputs]
+        real._ports, real._supplied = self._ports, self._supplied
+        (values,) = Runner._calls(real, names, [each[:1] for each in sample[: len(self._ports)]], [])
+        self._shown = dict(zip(names, values, strict=True))
+        return self._shown
+
+    def open_output(self, options: HeadOptions, sample: list[Array], labels: Array | None) -> Output:
+        output = super().open_output(options, sample, labels)
+        # A converter may add a Softmax or drop one, so only the values tell their kind.
+        kind = "labels" if output.scores == "labels" else "auto"
+        first = self.predict(sample).values[-1]
+        return replace(output, sample=first, scores=kind, dequantized=output.dequantized or bool(self._coded))
+
+    def _as_the_model_gives(self, name: str, values: Array, source: object) -> Array:
+        own, scale = self._shown[name].dtype, self._settings.heads[0].dequantize
+        if own.kind != "f":
+            if ((cast := values.astype(own)) != values).any():
+                raise ValueError(
+                    f"{source} holds {values.dtype}, and the output {name!r} of {self.model.path} is {own}; "
+                    "name the model with float outputs with --like"
+                )
+            return cast
+        if values.dtype.kind == "f":
+            return values.astype(own, copy=False)
+        if scale is None:
+            raise ValueError(f"{source} holds {values.dtype} codes, not real numbers; {CODES_REMEDY}")
+        self._coded.add(name)
+        if len(self._coded) > 1 and scale != (1, 0):
+            raise ValueError(
+                f"the outputs {sorted(self._coded)} each have a scale of their own, and --dequantize gives "
+                "one; have the runtime give them as floats"
+            )
+        self.read_as["codes"] = "(code - {1:g}) * {0:g}".format(*scale), "given"
+        return np.asarray((values.astype(np.float32) - np.float32(scale[1])) * np.float32(scale[0]), own)
+
+    def sha256(self) -> Any:
+        return None
+
+    def identity(self) -> dict[str, Any]:
+        scale = self._settings.heads[0].dequantize
+        return super().identity() | {"like": self.model.sha256, "dequantize": scale}
+
+
+class FunctionLike(StandIn):
+    def __init__(self, function: Callable[..., Any], like: Path, settings: Settings) -> None:
+        super().__init__(_named(function), like, settings)
+
+        def run(names: list[str], feed: dict[str, Array]) -> list[Array]:
+            result = function(*(feed[port.name] for port in self.model.inputs))
+            found = _by_name(result, [*self._shown])
+            found = {names[0]: next(iter(found.values()))} if len(found) == len(names) == 1 else found
+            for name in (name for name in names if name not in found):
+                raise ValueError(f"it gives {[*found]}, and not the output {name!r} of {like}")
+            return [self._as_the_model_gives(name, found[name], "its result") for name in names]
+
+        self._session = SimpleNamespace(run=run)
+
+
+class FilesLike(StandIn):
+    def __init__(self, folder: OutputFolder, like: Path, settings: Settings) -> None:
+        super().__init__(str(folder.folder), like, settings)
+        self._folder, self._rows = folder, OutputRows(self.name, folder.samples)
+        self._files: dict[str, list[Path]] = {}
+        self._fixed = self.batch_size = None
+
+    def columns(self, dataset: Dataset) -> list[Column]:
+        return [*super().columns(dataset), self._rows]
+
+    def prepare(self, dataset: Dataset) -> None:
+        super().prepare(dataset)
+        self.unstated = None  # no other preprocessing can be tried on files
+
+    def wanted_batch_size(self, sample: list[Array], most: int, **_: bool) -> tuple[int, str, bool]:
+        return _ONE_AT_A_TIME, "", True
+
+    def take_batch_size(self, size: int, reason: str, sample: list[Array]) -> None:
+        pass
+
+    def _calls(self, outputs: list[str], inputs: list[Array], times: list[int]) -> list[list[Any]]:
+        for name in (name for name in outputs if name not in self._files):
+            self._files[name] = self._folder.files(name, alone=len(outputs) == 1)
+        return [[self._read(name, self._files[name][row]) for name in outputs] for row in inputs[-1]]
+
+    def _read(self, name: str, path: Path) -> Array:
+        own, port = self._shown[name], next(port for port in self.model.outputs if port.name == name)
+        if not isinstance(own, np.ndarray):
+            raise ValueError(f"no file can stand for the output {port}; choose another with --output")
+        shape = (1, *own.shape[1:]) if own.shape[:1] == (self._real._fixed,) else own.shape
+        values = read_file(path, _dtype(self._settings) or own.dtype)
+        if (given := _shape(self._settings)) and values.ndim == 1 and values.size == np.prod(given):
+            values = values.reshape(given)
+        wanted, found = (tuple(n for n in each if n != 1) for each in (shape, values.shape))
+        free = [at for at, size in enumerate(port.shape or shape) if not isinstance(size, int)]
+        free = free[free[:1] == [0] and len(free) > 1 :]
+        if found == wanted or (len(found) < 2 and values.size == np.prod(shape)):
+            values = values.reshape(shape)
+        elif len(found) > 1 and found == (*wanted[1:], wanted[0]):
+            values = np.moveaxis(values.reshape(found), -1, 0).reshape(shape)
+        elif len(found) > 1 and found == (wanted[-1], *wanted[:-1]):
+            values = np.moveaxis(values.reshape(found), 0, -1).reshape(shape)
+        elif "NonMaxSuppression" in self._operators and len(free) == 1 and values.ndim == 1:
+            values = values.reshape([-1 if at in free else size for at, size in enumerate(shape)])
+        elif values.ndim != len(shape) or any(
+            n != shape[a] for a, n in enumerate(values.shape) if a not in free
+        ):
+            raise ValueError(
+                f"{path} holds {values.dtype} {format_shape(values.shape)}, and the output {name!r} is "
+                f"{format_shape(shape)}; the file is cut short, or needs another --dtype, such as uint8"
+            )
+        return self._as_the_model_gives(name, values, path)
+
+    @cached_property
+    def _operators(self) -> set[str]:
+        return self.model.operators
+
+
+class SavedFiles(Saved):
+    def __init__(self, folder: OutputFolder, settings: Settings, *, real: bool) -> None:
+        super().__init__(None, settings, real=real, beside_model=True, holds_labels=False)
+        self.name, self.stands_alone, self._masks = str(folder.folder), True, folder.holds_masks
+        files = folder.files(settings.heads[0].output)
+        self._column = OutputValues(self.name, files, _dtype(settings), _shape(settings))
+        self.weight = _ONE_AT_A_TIME * self._column.varies
+
+    def prepare(self, dataset: Dataset) -> None:
+        pass
+
+    def open_output(self, options: HeadOptions, sample: list[Array], labels: Array | None) -> Output:
+        if self._masks and not (options.dequantize or self._is_real):
+            options = replace(options, scores="labels")
+        output = super().open_output(options, sample, labels)
+        if output.scores != "labels" and output.sample.dtype.kind != "f" and options.scores != "labels":
+            raise ValueError(
+                f"{self.name} holds {output.sample.dtype}, which may be a quantized model's codes or the "
+                f"values themselves; {CODES_REMEDY}, or 1,0 to take them as they are"
+            )
+        return output
+
+
+class Replayed(Source):
+    """What a run saw, with all that it had settled about the output."""
+
+    stands_alone = True
+
+    def __init__(self, folder: OutputFolder, settings: Settings) -> None:
+        self.name, self.read_as = str(folder.folder), {}
+        self._column = OutputValues(self.name, folder.files(None), None, None)
+        self.weight = _ONE_AT_A_TIME * self._column.varies
+        try:
+            about = json.loads((folder.folder / MANIFEST).read_bytes())
+            self._output, self.reduces_labels = about["output"], about["reduces_labels"]
+            self.task = self._output["task"]
+            self.frames = [
+                each and Frame(*(tuple(part) if isinstance(part, list) else part for part in each))
+                for each in about["frames"]
+            ]
+        except (KeyError, TypeError, ValueError):
+            raise ValueError(f"{folder.folder / MANIFEST} is damaged, or is not that of a run") from None
+
+    def columns(self, dataset: Dataset) -> list[Column]:
+        names = getattr(dataset.columns.get("objects"), "names", None)
+        if names is not None and list(names) != self._output["names"]:
+            raise ValueError(f"{self.name} was saved with other classes than those of {dataset.source}")
+        return [self._column]
+
+    def open_output(self, options: HeadOptions, sample: list[Array], labels: Array | None) -> Output:
+        known = "as in the run that saved them"
+        axis = "1" if self._output["has_class_axis"] else "none"
+        read_as = {"class axis": (axis, known), "scores": (self._output["scores"], known)}
+        return Output(**self._output, sample=sample[0], read_as=read_as)
+
+    def predict(self, inputs: list[Array], frames: Frames = ()) -> Predictions:
+        return Predictions(inputs)
+
+    def sha256(self) -> None:
+        return None
