@@ -9,6 +9,7 @@ from graphmetrics.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from graphmetrics.evaluation import compare, evaluate
+    from graphmetrics.evaluation.drift import drift
     from graphmetrics.evaluation.tensors import inputs
     from graphmetrics.export.attach import attach
     from graphmetrics.export.custom import export_statistic
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
         SpecificityAtSensitivity,
     )
     from graphmetrics.metrics.probability import BrierScore, CalibrationError, LogLoss
+    from graphmetrics.metrics.profile import ScoreProfile
     from graphmetrics.metrics.ratios import (
         Accuracy,
         F1Score,
@@ -90,6 +92,7 @@ __all__ = [
     "R2Score",
     "Recall",
     "RecallAtFixedPrecision",
+    "ScoreProfile",
     "SensitivityAtSpecificity",
     "SignalNoiseRatio",
     "Specificity",
@@ -98,6 +101,7 @@ __all__ = [
     "ThresholdCounts",
     "attach",
     "compare",
+    "drift",
     "evaluate",
     "export_statistic",
     "from_bytes",
@@ -110,6 +114,7 @@ __all__ = [
 # Each name loads its module on first use, so a program pays only for the metrics that it has.
 _MODULES = {
     "evaluation": "compare evaluate",
+    "evaluation.drift": "drift",
     "evaluation.tensors": "inputs",
     "export.attach": "attach",
     "export.custom": "export_statistic",
@@ -125,6 +130,7 @@ _MODULES = {
     "metrics.operating_points": "BestF1Threshold PrecisionAtFixedRecall RecallAtFixedPrecision "
     "SensitivityAtSpecificity SpecificityAtSensitivity",
     "metrics.probability": "BrierScore CalibrationError LogLoss",
+    "metrics.profile": "ScoreProfile",
     "metrics.ratios": "Accuracy F1Score FBetaScore HammingDistance JaccardIndex "
     "NegativePredictiveValue Precision Recall Specificity StatScores",
     "metrics.regression": "CosineSimilarity MaxError MeanAbsoluteError MeanSquaredError "

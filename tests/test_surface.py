@@ -62,7 +62,7 @@ print(sorted(importlib.reload(gm.metrics.catalogue).METRICS.keys() ^ gm.METRICS.
 """
     assert python(script) == "[]"
     public = {name for name in gm.__all__ if hasattr(getattr(gm, name), "figure")}
-    assert public == {"Metric", *gm.METRICS}
+    assert public == {"Metric", "ScoreProfile", *gm.METRICS}
 
 
 def test_a_metric_of_whole_images_does_not_make_the_others_take_them_whole():

@@ -20,6 +20,7 @@ COMMANDS = {
     "report": "Merge saved states into one report.",
     "export": "Write metrics as one ONNX graph.",
     "attach": "Write a model and its metrics as one ONNX file.",
+    "drift": "Show which devices' predictions have moved, without labels.",
     "doctor": "Check that a provider counts exactly.",
 }
 

@@ -21,7 +21,8 @@ def command(model: Path, destination: str | None, out: str | None, **flags: Any)
     """Write MODEL and its metrics as one ONNX file, by default <model>.eval.onnx.
 
     The task, the classes and the kind of scores come from the model unless given. The model's own outputs
-    stay the same, bit for bit. A detector gains its decoding, NMS and COCO's figures.
+    stay the same, bit for bit. A detector gains its decoding, NMS and COCO's figures. With --no-labels the
+    file takes no target, and counts what `graphmetrics drift` compares.
 
     \b
     graphmetrics attach model.onnx -m Accuracy -m f1=F1Score:average=none
@@ -33,7 +34,7 @@ def command(model: Path, destination: str | None, out: str | None, **flags: Any)
         raise ValueError(f"--output names one of the model's outputs; to write that file, pass -o {output}")
     path = file_to_write(destination, out, model.parent / f"{model.stem}.eval.onnx")
     options, form = read_options("attach", flags)
-    if detectors.is_meant(read_original(model), options):
+    if detectors.is_meant(read_original(model), options | ({"metrics": None} if flags["no_labels"] else {})):
         options |= detectors.metric_options(options.pop("max_detections", None))
     # `box_format` is the model's here, and the metrics' own option of that name is not.
     moved = "score_at", "label_kind", "head", "box_format", "min_score", "nms_iou", "example"

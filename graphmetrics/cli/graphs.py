@@ -27,6 +27,12 @@ def read_options(command: str, flags: Mapping[str, Any]) -> tuple[dict[str, Any]
     form = {name: options[name].default for name in options.keys() - own.keys() - {"config"}}
     own["iou_type"] = listed.get("iou_type")
     own, form = (checked({name: given.get(name, each[name]) for name in each}) for each in (own, form))
+    if form.pop("no_labels", False):
+        if "metrics" in given:
+            raise ValueError(
+                "--no-labels gives a ScoreProfile, and other metrics need labels; remove --metric"
+            )
+        own["metrics"], form["values"] = ["ScoreProfile"], given.get("values", False)
     return own, form
 
 

@@ -129,6 +129,10 @@ def show_metrics(model: Model) -> None:
             ("feed", ", ".join(map(str, fed))),
             *(detectors.explain_ports(model, objects[0]) if objects else ()),
             ("carry", f"{len(state)} state.* inputs: zeros at first, then each one's next_state.* output"),
+            (
+                "save",
+                "STATE: a safetensors file of those tensors, less `state.`, and the graphmetrics.* metadata",
+            ),
             ("read", ", ".join(values) or "nothing: save the state"),
             *(
                 ("set", f"{p.name} to 1 for a run that is to give them")
@@ -137,9 +141,12 @@ def show_metrics(model: Model) -> None:
             ),
         ],
     )
-    files = [f"{port.name}={port.name.replace('/', '_')}.npy" for port in fed]
-    host = shlex.join(["node", "runtime/js/host.mjs", str(model.path), "state.safetensors", *files])
-    _section("Try next", [(host,), ("graphmetrics report state.safetensors",)])
+    if [row[1] for row in rows] == ["ScoreProfile"]:
+        _suggest(
+            ["eval", "MODEL", "DATA", "--no-labels", "--state", "REFERENCE"], ["drift", "REFERENCE", "STATE"]
+        )
+    else:
+        _suggest(["report", "STATE"])
 
 
 def _inferences(head: Head) -> list[tuple[str, ...]]:

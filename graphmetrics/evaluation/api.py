@@ -99,6 +99,10 @@ def _run(command: str, models: tuple[Any, ...], data: Any, options: Mapping[str,
         raise ValueError("metric objects can serve one output only; list metrics by name under each output")
     if scheduler is not None and not all(each is None or is_path(each) for each in (*models, data)):
         raise ValueError("a cluster's workers read the model and the data themselves, so both must be files")
+    if len(models) == 1 and request.settings.no_labels:
+        from graphmetrics.evaluation.profiles import make_reference
+
+        return make_reference(request, given)
     job = Job(request)
     path = None if state is None else Path(state)
     with sole_writer(path), ExitStack() as stack:

@@ -265,6 +265,17 @@ class Job:
                         model["metrics_provider"] = both(earlier[side], now)
                 after_block()
 
+    def predictions(self) -> Iterator[tuple[int, list[Array]]]:
+        """The first model's outputs, block by block and not counted, each with the samples done."""
+        with closing(ahead(self._read, self._spans(self.start, self.stop), decodes=self._decodes)) as blocks:
+            for span, reading in blocks:
+                try:
+                    block = reading.result()
+                    values = self.sources[0].predict(block.inputs[0], block.frames[0]).values
+                except ValueError as error:
+                    raise ValueError(f"{span.dataset.where(span.start)} or one soon after: {error}") from None
+                yield span.dataset.first + span.stop, [each[block.rows] for each in values]
+
     def _count_up_to_the_fault(self, ledger: Ledger, span: Span, error: ValueError) -> None:
         """Always raises. The samples before a bad one count, but for those that a model would mix with it."""
         for single in span.singly():
@@ -329,3 +340,15 @@ class Job:
             return read_image(column.path(index)) if column.path(index).is_file() else None
         images = None if column is None or not columns else as_images(column.read(index, index + 1))
         return None if images is None else images[0]
+
+
+def try_preprocessing(request: Request) -> None:
+    """For a run that needs no labels: where the data has some, they show a forgotten scale all the same."""
+    settings, job = request.settings, None
+    labelled = replace(
+        settings, no_labels=False, sides=tuple(replace(s, no_labels=False) for s in settings.sides)
+    )
+    with suppress(ValueError):
+        job = Job(replace(request, settings=labelled))
+    if job is not None:
+        job.check_preprocessing()

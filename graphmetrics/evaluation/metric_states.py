@@ -1,6 +1,6 @@
 """A ledger from the states that metrics and device hosts save. They hold totals, and nothing of a sample."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +15,8 @@ from graphmetrics.tasks.rows import Json
 from graphmetrics.tasks.stated import task_of
 
 
-def _merged(paths: Sequence[Path]) -> Measure:
-    total: Measure | None = None
+def load_each(paths: Sequence[Path]) -> Iterator[tuple[Path, Measure]]:
+    """Refuses states of different models, and any that would count a sample twice."""
     streams: dict[str, Path] = {}
     models: dict[frozenset[str], Path] = {}
     for path in paths:
@@ -35,6 +35,16 @@ def _merged(paths: Sequence[Path]) -> Measure:
                 f"{file} ({', '.join(sorted(m[:12] for m in ids))})" for ids, file in models.items()
             )
             raise ValueError(f"{first} and {second} are states of different models; report on them apart")
+        yield path, measure
+
+
+def _merged(paths: Sequence[Path]) -> Measure:
+    total: Measure | None = None
+    for path, measure in load_each(paths):
+        if all(type(metric).__name__ == "ScoreProfile" for metric in measure.members.values()):
+            raise ValueError(
+                f"{path} holds a profile, and no labels; use graphmetrics drift REFERENCE {path}"
+            )
         if total is None:
             total = measure
             continue

@@ -114,7 +114,8 @@ OPTIONS = _group(
     Option("header", bool, "", "Whether a first row 0,1,... is a header.", flags="--header/--no-header"),
     Option("slices", Words, "COLUMN", "Break the figures down by it.", parse=_words, flags="--slice"),
     Option("distinct", bool, "", "Runs with equal inputs hold different samples.", False, commands="report"),
-    Option("no_labels", bool, "", "Report agreement alone.", commands="compare"),
+    Option("no_labels", bool, "", "Read no labels: compare gives agreement, the others a ScoreProfile.",
+           commands=_ALL),
     commands=_RUNS,
 ) | _group(
     "Classes and labels",
@@ -216,17 +217,18 @@ OPTIONS = _group(
     Option("require", Gates, "GATE", "Such as 'accuracy>=0.98' or 'recall[cat]>=0.9'."),
     Option("max_drop", Gates, "GATE", "Such as accuracy=0.01 or accuracy=1%.", commands="compare report"),
     Option("max_class_drop", Gates, "GATE", "Such as recall=0.05, by class.", commands="compare report"),
+    Option("max_drift", float, "D", "The distance that a device may move.", 0.1, least=0, commands="drift"),
     Option("min_support", int, "N", "Class gates pass over smaller classes.", 1, least=0),
     Option("seed", int, "N", "The seed of the intervals.", 0, least=0),
     commands=_REPORTS,
 ) | _group(
     "Reports",
-    Option("json", File, "FILE|-", "Write JSON; with -, print it alone.", commands=f"{_REPORTS} demo"),
+    Option("json", File, "FILE|-", "Write JSON; with -, print it alone.", commands=f"{_REPORTS} demo drift"),
     Option("markdown", File, "FILE|-", "Write the report as Markdown."),
     Option("junit", File, "FILE|-", "Write the gates as JUnit XML."),
     Option("html", File, "FILE|-", "Write one offline page, with curves and pictures."),
     Option("all_rows", bool, "", "Print every row of long tables."),
-    commands=_REPORTS, only="command line",
+    commands=f"{_REPORTS} drift", only="command line",
 ) | _group(
     "The graph",
     Option("out", File, "FILE", "The same as DESTINATION.", flags="-o --out", only="command line"),
@@ -247,8 +249,7 @@ OPTIONS = _group(
 OPTIONS |= {
     name: option._replace(commands=f"{option.commands} inputs")
     for name, option in OPTIONS.items()
-    if (option.group in ("Classes and labels", PREPROCESSING)
-    and "eval" in option.commands)
+    if (option.group in ("Classes and labels", PREPROCESSING) and "eval" in option.commands)
     or name in ("config", "split", "images", "pair_by", "decimal", "header", "output", "task")
 }
 OPTIONS |= {

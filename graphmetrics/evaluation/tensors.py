@@ -4,8 +4,7 @@ import json
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from dataclasses import replace
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,25 +17,13 @@ from graphmetrics.data.spans import Span
 from graphmetrics.evaluation.api import takes_options_of
 from graphmetrics.evaluation.batches import ahead, read_inputs
 from graphmetrics.evaluation.config import gather, make_settings
-from graphmetrics.evaluation.job import Job
+from graphmetrics.evaluation.job import Job, try_preprocessing
 from graphmetrics.evaluation.options import File
 from graphmetrics.evaluation.request import Request, open_inputs
 from graphmetrics.evaluation.runner import Runner
 from graphmetrics.runtime.session import Device
 
 LIST = "input_list.txt"
-
-
-def try_preprocessing(request: Request) -> None:
-    """For a run that needs no labels: where the data has some, they show a forgotten scale all the same."""
-    settings, job = request.settings, None
-    labelled = replace(
-        settings, no_labels=False, sides=tuple(replace(s, no_labels=False) for s in settings.sides)
-    )
-    with suppress(ValueError):
-        job = Job(replace(request, settings=labelled))
-    if job is not None:
-        job.check_preprocessing()
 
 
 @takes_options_of("inputs")

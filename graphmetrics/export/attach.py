@@ -28,6 +28,7 @@ from graphmetrics.graphs.link import OPSET
 from graphmetrics.metrics import contract
 from graphmetrics.metrics.classifier import ClassifierMetric
 from graphmetrics.metrics.metric import Measure
+from graphmetrics.metrics.profile import ScoreProfile
 from graphmetrics.metrics.thresholds import ThresholdMetric
 from graphmetrics.model import Model, format_shape, read_model
 from graphmetrics.model.file import is_replaceable
@@ -85,6 +86,8 @@ def attach(
     `dequantize` is the scale and zero point of an integer output that carries none. Where a model has
     integer labels other than 0, 1, ..., `label_kind` says whether `target` holds those "names" or "indices".
 
+    With a `ScoreProfile` the file takes no `target`.
+
     With `MeanAveragePrecision` the model is a detector, and the file decodes its boxes too. `head`,
     `box_format` (the model's own), `min_score` and `nms_iou` are those of `evaluate`. `example` is a real
     input, as an array or a .npy file, for a model that shows too little on made-up ones. The profile
@@ -110,7 +113,7 @@ def attach(
     form: dict[str, Any] = {"weighted": weighted, "values": values, "profile": profile, "capacity": capacity}
     decoding: dict[str, Any] = {"head": head, "box_format": box_format, "min_score": min_score}
     decoding["nms_iou"] = nms_iou
-    if any(hasattr(metric, "iou_type") for metric in metrics.members.values()):
+    if _is_for_detector(source, metrics, output):
         _refuse("a detector", class_axis=class_axis, dequantize=dequantize, label_kind=label_kind)
         attachment = _for_detector(source, metrics, HeadOptions(**decoding), example, batch_size, form)
     else:
@@ -153,6 +156,15 @@ def read_original(model: str | os.PathLike[str]) -> Model:
     return source
 
 
+def _is_for_detector(source: Model, metrics: Measure, output: str | None) -> bool:
+    members = metrics.members.values()
+    if not all(isinstance(metric, ScoreProfile) for metric in members):
+        return any(hasattr(metric, "iou_type") for metric in members)
+    from graphmetrics.export import detectors
+
+    return detectors.is_meant(source, {"task": next(iter(members)).given["task"], "output": output})
+
+
 def _refuse(what: str, **options: Any) -> None:
     for name in (name for name, value in options.items() if value is not None):
         raise ValueError(f"{name} (--{name.replace('_', '-')}) does not apply to {what}; remove it")
@@ -172,7 +184,8 @@ def _show(
         each.get("num_classes") or each.get("num_labels") or len(each["classes"] or ()) for each in given
     )
     real = not any(
-        isinstance(metric, ClassifierMetric | ThresholdMetric) for metric in metrics.members.values()
+        isinstance(metric, ClassifierMetric | ThresholdMetric | ScoreProfile)
+        for metric in metrics.members.values()
     )
     head = read_head(
         source,
@@ -233,7 +246,8 @@ def _for_output(
     metric = onnx.load_from_string(contract.graph(metrics, shape=shape, dtype=head.dtype, **form))
     take_raw_output(metric, head)
     labels = [each for each in head.labels or () if isinstance(each, int)]
-    if labels != [*range(len(labels))] and label_kind != "indices":
+    has_target = any(each.name == "target" for each in metric.graph.input)
+    if has_target and labels != [*range(len(labels))] and label_kind != "indices":
         if label_kind is None:
             raise ValueError(
                 f"the model's classes are {', '.join(map(str, labels[:4]))}{', ...' * (len(labels) > 4)}, so "
@@ -262,11 +276,14 @@ def _for_detector(
         logger.warning(warning)
     batch = _batch((reading.port.shape or [None])[0] if reading.detector.is_batched else 1, batch)
     one_of("profile", form["profile"], None, "npu")
-    obstacle = form["profile"] and "matching has a loop that accelerators cannot take, so it runs on the CPU"
+    obstacle = (
+        form["profile"] and "accelerators cannot take the loops of NMS and matching, which run on the CPU"
+    )
     form = form | {"profile": None, "batch_size": batch}
     metric = onnx.load_from_string(contract.graph(metrics, **form))
     graph, links = detectors.decoding(reading, metrics, batch)
-    metric = preceded(metric, graph, "preds.boxes", "preds.scores", "preds.labels")
+    ports = ["preds.boxes", "preds.scores", "preds.labels"]
+    metric = preceded(metric, graph, *ports[detectors.is_profile(metrics) :])
     for key, value in detectors.metadata(reading).items():
         metric.metadata_props.add(key=key, value=value)
     # A grid is made for one size.

@@ -9,13 +9,14 @@ import numpy as np
 
 from graphmetrics.data.columns import Array
 from graphmetrics.data.dataset import ReadAs
-from graphmetrics.data.preprocessing import Feeder, Preprocessing, Size
+from graphmetrics.data.preprocessing import Feeder, Frame, Preprocessing, Size
 from graphmetrics.graphs.link import Graph, Operand
 from graphmetrics.metrics.metric import Measure
+from graphmetrics.metrics.profile import ScoreProfile
 from graphmetrics.model import Model, Port, format_shape
 from graphmetrics.model.probe import open_plainly
 from graphmetrics.options import one_of
-from graphmetrics.tasks.detection.detector import BOX_FORMATS, HEADS, Detector
+from graphmetrics.tasks.detection.detector import BOX_FORMATS, HEADS, Detector, frame_values
 from graphmetrics.tasks.detection.heads import could_be_detector, read_detector, stated_preprocessing
 from graphmetrics.tasks.detection.inputs import MASK, image_axes, image_port, made_up_images, side_inputs
 from graphmetrics.tasks.detection.task import MAP, limits_up_to
@@ -156,9 +157,17 @@ def _kept(detector: Detector) -> str:
     )
 
 
+def is_profile(metrics: Measure) -> bool:
+    return all(isinstance(each, ScoreProfile) for each in metrics.members.values())
+
+
 def fit(model: Model, metrics: Measure, options: HeadOptions, example: Any) -> DetectorReading:
     """Reads the model for those metrics, which take its classes' names."""
     members: list[Any] = [*metrics.members.values()]
+    if is_profile(metrics):
+        reading = read(model, vars(options) | {"classes": members[0].given["classes"], "example": example})
+        metrics.adopt(count=reading.detector.count, names=reading.detector.names, task="detection")
+        return reading
     if any(getattr(each, "iou_type", None) != "bbox" for each in members):
         raise ValueError(
             "only MeanAveragePrecision of boxes can be attached to a detector; for masks and keypoints, "
@@ -184,11 +193,15 @@ def decoding(reading: DetectorReading, metrics: Measure, batch: int | None) -> t
         images = graph.input(f"preds.{port.name}", port.type, [None] * len(port.shape or ()))
         links[images.name] = port.name
         size = graph.step("Take", graph.cast(graph.shape(images), float), np.array(reading.axes[::-1]))
-    frame = graph.cast(graph.input("frame", np.float32, [batch or "batch", 6]), float)
-    found = detector.link(graph, raw, frame, size)
-    first: Any = next(iter(metrics.members.values()))
-    weights = np.linalg.solve(BOX_FORMATS[first.box_format], BOX_FORMATS["xywh"]).T
-    found["boxes"] = graph.step("Reformat", found["boxes"], weights)
+    if is_profile(metrics):  # it counts boxes wherever they lie, so any frame will do
+        found = detector.link(graph, raw, frame_values([Frame(reading.size)]), size)
+        del found["boxes"]
+    else:
+        frame = graph.cast(graph.input("frame", np.float32, [batch or "batch", 6]), float)
+        found = detector.link(graph, raw, frame, size)
+        first: Any = next(iter(metrics.members.values()))
+        weights = np.linalg.solve(BOX_FORMATS[first.box_format], BOX_FORMATS["xywh"]).T
+        found["boxes"] = graph.step("Reformat", found["boxes"], weights)
     found["labels"] = graph.cast(found["labels"], np.int64)
     return graph.serialize({f"graphmetrics/{name}": value for name, value in found.items()}), links
 

@@ -74,6 +74,10 @@ _KINDS_OF_MAP: dict[str, dict[str, Any]] = {
 
 
 def _named(name: object) -> type[Metric]:
+    if str(name).lower() == "scoreprofile":  # it has no target, and so is not among `METRICS`
+        from graphmetrics.metrics.profile import ScoreProfile
+
+        return ScoreProfile
     kinds = {kind.__name__: kind for kind in (*METRICS.values(), *_LUXONIS)}
     kind = {known.lower(): each for known, each in kinds.items()}.get(str(name).lower())
     if kind is None:

@@ -206,15 +206,19 @@ def _npu_graph(
 ) -> bytes:
     from graphmetrics.statistics import npu
 
-    if reasons := [f"{key}: {why}" for key, m in members.items() if (why := npu.uncovered(m.statistic))]:
+    every = [metric.statistic for metric in members.values()]
+    own = getattr(every[0], "npu_graph", None) if len(every) == 1 and "preds" in shapes else None
+    reasons = [f"{key}: {why}" for key, m in members.items() if (why := npu.uncovered(m.statistic))]
+    if reasons and not own:
         raise ValueError(f"{'; '.join(reasons)}. Leave these out, and export them without a profile")
-    sizes = _example(shapes["preds"]), _example(shapes["target"])
+    sizes = _example(shapes["preds"]), _example(shapes.get("target", ()))
     if FREE_SIZE in sizes[0]:
         raise ValueError(
             f"the npu profile needs every size fixed, but preds are {list(shapes['preds'])}. Set batch_size, "
             "and give any other sizes in shape"
         )
-    every = [metric.statistic for metric in members.values()]
+    if own:
+        return bytes(own(sizes[0], dtype, metadata))
     statistics = {f"{index}.": every[index] for index in first_holders(every)}
     if any(abs(s.reading.ignore_index or 0) >= npu.CAPACITY for s in statistics.values()):
         raise ValueError("the npu profile cannot compare with an ignore_index past 2^24. Use the label -1")
@@ -236,7 +240,9 @@ def _shapes(
     own = {port.name: port.shape for inputs in (*reads, reads[0]) for port in inputs.ports}
     if shape is not None and "preds" not in own:
         raise ValueError("this metric has its own shapes, and takes no shape. Set batch_size if need be")
-    first = _preds_shape(readings, shape or ["batch", *next(iter(own.values()))], batch_size)
+    usual = getattr(reads[0], "sample_shape", next(iter(own.values())))
+    first = _preds_shape(readings, shape or ["batch", *usual], batch_size)
+    shape = shape or (first if "preds" in own else None)
     return {name: [first[0], *sizes] for name, sizes in own.items()} | ({"preds": first} if shape else {})
 
 

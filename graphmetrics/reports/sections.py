@@ -203,6 +203,27 @@ def _mistakes(head: Json) -> Iterator[Section]:
         yield Section("metrics", f"Mistakes at scores from {least}", header, rows)
 
 
+def _devices(head: Json) -> Iterator[Section]:
+    if devices := head.get("devices"):
+        ranked = sorted(devices, key=lambda each: (each["drifted"], each["distance"]), reverse=True)
+        ranked = [head["fleet"]] * (len(devices) > 1) + ranked
+        rows = [
+            [
+                Cell(each["name"]),
+                Cell(f"{each['distance']:.3f}", each["distance"], tone="bad" * each["drifted"]),
+                Cell("yes" if each["drifted"] else "no"),
+                Cell(each["in"]),
+                cells.count(each["samples"]),
+                Cell(", ".join("{name} {was:.1%} to {now:.1%}".format(**c) for c in each["moved"][:3])),
+            ]
+            for each in ranked
+        ]
+        header = "device", "distance", "drifted", "most in", "samples", "classes that moved"
+        yield Section(
+            "breakdown", "Devices, worst first", header, rows, worst=[(at, _FEW) for at in range(len(rows))]
+        )
+
+
 def described(sample: Json) -> dict[str, Cell]:
     """What a sample's entry says beyond who it is."""
     shown = (key for key in sample if key not in ("name", "index", "boxes"))
@@ -240,11 +261,12 @@ def findings(head: Json) -> list[Section]:
         [Cell(each["what"]), Cell(each["value"], note=f"({each['evidence']})")] for each in head["read_as"]
     ]
     return [
+        *_devices(head),
         *figures,
         *_mistakes(head),
         *_slices(head),
         *samples(head),
-        Section("facts", "Read as", rows=read),
+        *[Section("facts", "Read as", rows=read)] * bool(read),
     ]
 
 
@@ -311,5 +333,6 @@ def gates(report: Json, most_classes: int | None) -> list[Section]:
             Cell(gate["detail"], note=_failed_classes(gate["failed_classes"], most_classes)),
         ]
         for gate in report["gates"]
+        if not (gate["passed"] and "devices" in report)  # those have a table of their own
     ]
     return [Section("gates", "Gates", rows=rows)] if rows else []

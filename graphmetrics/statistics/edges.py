@@ -45,6 +45,11 @@ def bucket(
     if even or graph.buckets_any_edges:
         probability = graph.step("RoughSigmoid", scores) if logits else scores
         return graph.step("CeilBucket", probability, scores, table, np.float32(steps))
+    return search(graph, scores, table)
+
+
+def search(graph: Graph, scores: Value, table: NDArray[Any]) -> Value:
+    """How many of the sorted edges lie below each score, by bisection."""
     rounds = len(table).bit_length()
     table = np.pad(table, (0, 2**rounds - len(table)), constant_values=np.inf)
     found = graph.step("ExpandLike", np.int32(0), scores)

@@ -108,7 +108,12 @@ def npu_graph(
     update = UpdateGraph(graph, layouts, Feed(masking=True), given, NpuBatch)
     for prefix, statistic in statistics.items():
         update.add(prefix, Held(statistic, int32=True), working=False)
-    frozen, outputs = graph.frozen(
+    return frozen(update, metadata)
+
+
+def frozen(update: UpdateGraph, metadata: Mapping[str, str] | None) -> bytes:
+    assert isinstance(update.graph, NpuGraph)
+    graph, outputs = update.graph.frozen(
         update.outputs, lambda model, feeds: open_session(model, CPU).run(None, feeds)
     )
-    return frozen.serialize(outputs, update.shapes, metadata)
+    return graph.serialize(outputs, update.shapes, metadata)

@@ -67,7 +67,7 @@ class Binding:
         if isinstance(options.classes, list):
             self.names = options.classes
         self.column = column = None if settings.no_labels else self._choose(candidates, dataset)
-        if column is None and len(sources) == 1:
+        if column is None and len(sources) == 1 and not settings.no_labels:
             raise ValueError(
                 f"{dataset.source} has no labels for the output {self.output.name!r}: expected class "
                 "folders, a folder of masks, a column `label` or an array `y`; name others with --labels"

@@ -88,6 +88,10 @@ class Task:
         """One that takes what `ports` gives: this empty metric, or another like it."""
         return metric
 
+    def profiled(self, preds: Array) -> Any:
+        """What a `ScoreProfile` takes of one model's predictions."""
+        return preds
+
     # A row for each sample.
 
     def counter(self, side: int, suite: Suite) -> RowCounter | None:

@@ -85,7 +85,7 @@ static void print(const char *name, const Tensor *t, const void *data) {
 static void put_string(FILE *out, const char *text) {
   fputc('"', out);
   for (const unsigned char *c = (const unsigned char *)text; *c; c++)
-    fprintf(out, *c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
+    fprintf(out, *c < ' ' ? "\\u%04x" : *c == '"' || *c == '\\' ? "\\%c" : "%c", *c);
   fputc('"', out);
 }
 
@@ -166,7 +166,7 @@ int main(int argc, char **argv) {
   Tensor inputs[n];
   OrtValue *feed[n], *results[output_count];
   int64_t samples = -1, fixed_batch = 0;
-  int files = 0, pads = 0;
+  int files = 0, drains = 0, labelled = 0; /* only a label can mark a sample as padding */
   for (size_t i = 0; i < n; i++) {
     OrtTypeInfo *type;
     const OrtTensorTypeAndShapeInfo *info;
@@ -178,11 +178,12 @@ int main(int argc, char **argv) {
     feed[i] = NULL;
     if (!strncmp(names[i], "state.", 6)) {
       renew(&feed[i], t, t->count, 0);
-      if (IS(t, INT32)) t->totals = calloc(t->count, sizeof(int64_t)), pads = 1;
+      if (IS(t, INT32)) t->totals = calloc(t->count, sizeof(int64_t)), drains = 1;
       t->in_place = about[2] && strstr(about[2], names[i]);
       continue;
     }
     if (t->rank && t->shape[0] > 0) fixed_batch = t->shape[0];
+    labelled |= !strcmp(names[i], "target");
     size_t length = strlen(names[i]);
     for (int a = 3; a < argc; a++)
       if (!strncmp(argv[a], names[i], length) && argv[a][length] == '=') open_npy(t, argv[a] + length + 1);
@@ -192,7 +193,7 @@ int main(int argc, char **argv) {
   }
   if (files != argc - 3) FAIL("the graph takes %d files, not %d", files, argc - 3);
   if (samples < 1) FAIL("the files hold no samples");
-  if (fixed_batch && samples % fixed_batch && !pads)
+  if (fixed_batch && samples % fixed_batch && !(drains && labelled))
     FAIL("the number of samples must be a multiple of the graph's batch, %lld", (long long)fixed_batch);
 
   /* A model's own outputs come first, then the next state, then the values. */

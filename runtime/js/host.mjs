@@ -130,7 +130,8 @@ async function main(graph, statePath, ...pairs) {
   if (files.length !== pairs.length) throw new Error(`the graph takes ${files.length} files, not ${pairs.length}`);
   if (files.some(({ rows }) => rows !== samples)) throw new Error("the files hold different numbers of samples");
   if (!samples) throw new Error("the files hold no samples");
-  if (fixedBatch && samples % fixedBatch && !Object.keys(meter.totals).length)
+  const pads = Object.keys(meter.totals).length && files.some(({ name }) => name === "target"); // with the label -1
+  if (fixedBatch && samples % fixedBatch && !pads)
     throw new Error(`the number of samples must be a multiple of the graph's batch, ${fixedBatch}`);
 
   for (let done = 0, batch = fixedBatch ?? 32; done < samples; done += batch) {

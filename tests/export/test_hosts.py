@@ -15,6 +15,7 @@ from safetensors import safe_open
 from sklearn.linear_model import LogisticRegression
 
 import graphmetrics as gm
+from graphmetrics import demo
 from graphmetrics.cli import main
 from graphmetrics.evaluation import merge
 
@@ -264,3 +265,20 @@ def test_a_state_is_sealed_and_names_its_run_and_its_model(measure, tmp_path):
         merge(tmp_path / "first", tmp_path / "other")
     with pytest.raises(ValueError, match="checksum"):
         gm.from_bytes((tmp_path / "first").read_bytes()[:-1] + b"\1")
+
+
+@pytest.mark.parametrize("form", [{}, {"profile": "npu", "batch_size": 4}], ids=["plain", "npu"])
+def test_a_profile_goes_from_a_host_to_drift(host, tmp_path, form):
+    model, pixels = demo.FOLDER / "model.onnx", np.load(demo.FOLDER / "data.npz")["x"].astype(np.float32)
+    gm.attach(model, gm.ScoreProfile(), tmp_path / "field.onnx", **form)
+    gm.evaluate(model, pixels[:200], no_labels=True, state=tmp_path / "reference")
+    for images, distance in (pixels[:200], 0), (pixels[200:400, :, ::-1].copy(), pytest.approx(0.6, abs=0.3)):
+        assert host(tmp_path / "field.onnx", pixels=images).returncode == 0
+        report = gm.drift(tmp_path / "reference", tmp_path / "state.safetensors")
+        assert (report["fleet"]["samples"], report["fleet"]["distance"], report["warnings"]) == (
+            200,
+            distance,
+            [],
+        )
+    if form:  # no label could mark the padding
+        assert "multiple of the graph's batch" in host(tmp_path / "field.onnx", pixels=pixels[:5]).stderr

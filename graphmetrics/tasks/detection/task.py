@@ -120,6 +120,9 @@ class Detection(Task):
         if target.labels is not None:
             yield _keyed(preds), _keyed(target.labels, target.samples)
 
+    def profiled(self, preds: Array) -> Any:
+        return _keyed(preds)
+
     def by_kind(self, side: int, strips: Sequence[Arrays]) -> dict[str, Arrays]:
         return {self.scores[side]: strips[0] if strips else {}}
 
