@@ -5,7 +5,7 @@ import warnings
 
 import click
 
-NAMES = "update", "goals", "catalogue", "attached", "evaluation", "detection"
+NAMES = "update", "goals", "catalogue", "attached", "evaluation", "detection", "field"
 
 
 @click.command()

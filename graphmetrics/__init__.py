@@ -10,7 +10,7 @@ from graphmetrics.version import __version__ as __version__
 if TYPE_CHECKING:
     from graphmetrics.evaluation import compare, evaluate
     from graphmetrics.evaluation.drift import drift
-    from graphmetrics.evaluation.tensors import inputs
+    from graphmetrics.evaluation.inputs import inputs
     from graphmetrics.export.attach import attach
     from graphmetrics.export.custom import export_statistic
     from graphmetrics.metrics.areas import AUROC, EER, AveragePrecision
@@ -115,7 +115,7 @@ __all__ = [
 _MODULES = {
     "evaluation": "compare evaluate",
     "evaluation.drift": "drift",
-    "evaluation.tensors": "inputs",
+    "evaluation.inputs": "inputs",
     "export.attach": "attach",
     "export.custom": "export_statistic",
     "metrics.areas": "AUROC EER AveragePrecision",

@@ -1,6 +1,7 @@
 """Run a metric's torch modules eagerly, on any torch device: the reference for its graphs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -40,11 +41,17 @@ class EagerMetric(torch.nn.Module):
     def forward(self, state: Tensors, preds: Any, target: Any, weight: torch.Tensor | None = None) -> Tensors:
         if isinstance(self._statistic, Recorded):
             return self.merge(state, _recorded(self._statistic, preds, target, weight, state[INVALID].device))
-        run, reading = _Run(preds.device), self._statistic.reading
-        layout = layout_of(reading, tuple(preds.shape), tuple(target.shape))
-        feed = Feed(None if weight is None else "sample", bulk=preds.numel() >= BULK.start, masking=True)
-        weights = None if weight is None else run.hold(weight)
-        batch = Batch(run, reading, layout, feed, run.hold(preds), run.hold(target), weights)
+        run, inputs = _Run(state[INVALID].device), self._statistic.inputs
+        feed = Feed(None if weight is None else "sample", masking=True)
+        if inputs.batch:
+            given = {port.name: preds[port.key] if port.key else preds for port in inputs.ports}
+            layout = inputs.layout({name: tuple(each.shape) for name, each in given.items()})
+            batch = inputs.batch(run, inputs, layout, feed, {n: run.hold(x) for n, x in given.items()})
+        else:
+            reading, feed = self._statistic.reading, replace(feed, bulk=preds.numel() >= BULK.start)
+            layout = layout_of(reading, tuple(preds.shape), tuple(target.shape))
+            weights = None if weight is None else run.hold(weight)
+            batch = Batch(run, reading, layout, feed, run.hold(preds), run.hold(target), weights)
         changed = self._statistic.update(batch, self._working(run, state), saw_logits=False)
         return state | {name: run.tensor(value).reshape(state[name].shape) for name, value in changed.items()}
 

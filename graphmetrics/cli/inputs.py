@@ -5,7 +5,7 @@ import click
 
 from graphmetrics.cli.console import echo
 from graphmetrics.cli.options import Command
-from graphmetrics.evaluation.tensors import inputs
+from graphmetrics.evaluation.inputs import inputs
 from graphmetrics.reports.escaping import printable
 
 

@@ -66,7 +66,7 @@ class OutputFolder:
         for row in (row for row, key in enumerate(wanted) if key not in groups):
             raise ValueError(
                 f"{folder} has no output for the sample {dataset.name(row)}: expected one named "
-                f"{wanted[row]!r}. {sum(key not in groups for key in wanted):,} of {len(wanted):,} are missing"
+                f"{wanted[row]!r}. {len({*wanted} - {*groups}):,} of {len(wanted):,} are missing"
             )
         for key in sorted(groups.keys() - set(wanted)):
             raise ValueError(
@@ -97,8 +97,8 @@ class OutputFolder:
         if groups.keys() & keys and not (pair_by and (only_numbers or groups.keys() != set(keys))):
             if rivals:
                 raise ValueError(
-                    f"the numbers of the files in {self.folder} may count the rows of {dataset.source}, or be "
-                    f"its {dataset.ids and dataset.ids.source}; choose with --pair-by order or --pair-by COLUMN"
+                    f"the numbers of the files in {self.folder} may count the rows of {dataset.source}, "
+                    "or be its samples' names; choose with --pair-by order or --pair-by COLUMN"
                 )
             return groups, keys, ("by name", "each file is named as its sample, or as its input's file")
         if pair_by not in (None, "order", "number"):
@@ -119,9 +119,11 @@ class OutputFolder:
                 require_one_order(dataset, OutputRows(str(self.folder), [[]] * size), None)
         elif pair_by is None or len(groups) != size:
             raise ValueError(
-                f"the {len(groups):,} outputs in {self.folder}, such as {next(iter(groups.values()))[0]}, are "
-                f"not named as the {size:,} samples, such as {names[0]}; name each as its sample or as its "
-                "input's file" + ", or pass --pair-by order if they are in one order" * (len(groups) == size)
+                f"the {len(groups):,} outputs in {self.folder}, such as {next(iter(groups.values()))[0]}, "
+                f"are not named as the {size:,} samples, such as {names[0]}; name each as its sample or as "
+                "its input's file"
+                + ", or pass --pair-by order if they are in one order"
+                * (len(groups) == size)
             )
         else:
             keys = sorted(groups, key=_in_number_order)
@@ -164,7 +166,10 @@ def read_file(path: Path, dtype: np.dtype[Any] | None) -> Array:
             "ONNX model that it stands for with --like"
         )
     if len(data := path.read_bytes()) % dtype.itemsize:
-        raise ValueError(f"{path} is cut short: its {len(data):,} bytes are no whole number of {dtype}")
+        raise ValueError(
+            f"{path} has {len(data):,} bytes, which is no whole number of {dtype}; the file is cut short, or "
+            "needs another --dtype, such as uint8"
+        )
     return np.frombuffer(data, dtype.newbyteorder("<")).astype(dtype, copy=False)
 
 

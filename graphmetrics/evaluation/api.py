@@ -106,7 +106,7 @@ def _run(command: str, models: tuple[Any, ...], data: Any, options: Mapping[str,
     job = Job(request)
     path = None if state is None else Path(state)
     with sole_writer(path), ExitStack() as stack:
-        if "save_predictions" in given:
+        if command == "eval" and "save_predictions" in given:
             from graphmetrics.evaluation.tensors import saving_predictions
 
             stack.enter_context(saving_predictions(job, given["save_predictions"], given))

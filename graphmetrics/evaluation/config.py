@@ -14,8 +14,9 @@ from graphmetrics.evaluation.options import OPTIONS, PREPROCESSING, checked, opt
 from graphmetrics.options import SIDES, suggestion
 from graphmetrics.tasks.options import HeadOptions, Settings
 
-# A file serves every command, and `compare` takes all that the others read from it.
-_KEYS = [name for name, each in options_of("compare").items() if not each.only and name != "config"]
+# A file serves every command, and these two take all that the others read from it.
+_OF_RUNS = options_of("compare") | options_of("eval")
+_KEYS = [name for name, each in _OF_RUNS.items() if not each.only and name != "config"]
 _OUTPUT_KEYS = [name for name in _KEYS if "output" in OPTIONS[name].about]
 _PREPROCESSING_KEYS = [name for name in _KEYS if OPTIONS[name].group == PREPROCESSING]
 

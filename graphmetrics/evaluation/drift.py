@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphmetrics.data.columns import Array
+from graphmetrics.evaluation import checkpoint
 from graphmetrics.evaluation.api import takes_options_of
 from graphmetrics.evaluation.config import gather
 from graphmetrics.evaluation.metric_states import load_each
@@ -39,6 +40,8 @@ def drift(reference: File, *states: File, **options: Any) -> Report:
     limit = gather("drift", options)["max_drift"]
     if not states:
         raise ValueError("expected the state of one device or more, after the reference")
+    if checkpoint.read(Path(reference)) is not None:
+        raise ValueError(f"{reference} is the state of a run with labels; make it with eval --no-labels")
     ((path, measure),) = load_each([Path(reference)])
     own, warnings = _profile_in(path, measure), list[str]()
     kind, models = own.kind, own.provenance().models
@@ -138,7 +141,7 @@ def _measures(task: str | None, counts: Arrays) -> Iterator[tuple[str, Array, Ar
     yield "nan", counts["finite"], counts["finite"].sum(1, keepdims=True)
     if "classes" in counts:
         yield "classes", counts["classes"], objects
-    ordered = {name: counts[name] for name in ("confidence", "objects") if name in counts}
+    ordered: Arrays = {name: counts[name] for name in ("confidence", "objects") if name in counts}
     if "values" in counts:
         parts = np.split(counts["values"], counts["values"].shape[1] // (len(VALUE_EDGES) + 1), 1)
         ordered = {"values" + f" of output {at}" * (len(parts) > 1): each for at, each in enumerate(parts)}

@@ -47,7 +47,7 @@ def make_reference(request: Request, given: Mapping[str, Any]) -> Report:
         profile.update(task.profiled(preds))
         if given.get("progress"):
             given["progress"](done, job.size)
-    sha256 = source.model and source.sha256()
+    sha256 = source.sha256() if source.model else None
     if state is not None:
         provenance = Provenance(models=frozenset(filter(None, [sha256]))).identified()
         metadata = describe(profile.config()) | provenance.metadata() | {_SOURCE: job.dataset.source}
@@ -84,7 +84,7 @@ def profile_report(
     profile: ScoreProfile, counts: Mapping[str, Arrays], model: Json, sources: list[str], content: Json
 ) -> Report:
     """`counts` has the histograms of one role, or of the reference and then the fleet."""
-    first, last = [*counts.values()][0], [*counts.values()][-1]
+    first, last = next(iter(counts.values())), [*counts.values()][-1]
     classes = []
     if "classes" in last:
         was, now = ((each["classes"] / max(each["classes"].sum(), 1)).tolist() for each in (first, last))
@@ -98,7 +98,7 @@ def profile_report(
             row = {"name": name, "support": int(last["classes"][at]), "low_support": False, "intervals": {}}
             classes.append(row | {"share": now[at] if first is last else change})
     samples, share = int(last["finite"].sum()), {"higher_is_better": None, "range": [0, 1], "axis": None}
-    unknown = dict.fromkeys(("provider", "metrics_provider", "latency_ms", "batch_size")) | {
+    unknown: Json = dict.fromkeys(("provider", "metrics_provider", "latency_ms", "batch_size")) | {
         "preprocessing": []
     }
     usual = {

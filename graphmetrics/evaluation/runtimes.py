@@ -265,6 +265,8 @@ class FilesLike(StandIn):
             raise ValueError(
                 f"{path} holds {values.dtype} {format_shape(values.shape)}, and the output {name!r} is "
                 f"{format_shape(shape)}; the file is cut short, or needs another --dtype, such as uint8"
+                + "; for class indices, pass --scores labels for that side"
+                * (values.dtype.kind in "iu")
             )
         return self._as_the_model_gives(name, values, path)
 
@@ -310,7 +312,7 @@ class Replayed(Source):
             self._output, self.reduces_labels = about["output"], about["reduces_labels"]
             self.task = self._output["task"]
             self.frames = [
-                each and Frame(*(tuple(part) if isinstance(part, list) else part for part in each))
+                each and Frame._make(tuple(part) if isinstance(part, list) else part for part in each)
                 for each in about["frames"]
             ]
         except (KeyError, TypeError, ValueError):

@@ -276,9 +276,7 @@ def _for_detector(
         logger.warning(warning)
     batch = _batch((reading.port.shape or [None])[0] if reading.detector.is_batched else 1, batch)
     one_of("profile", form["profile"], None, "npu")
-    obstacle = (
-        form["profile"] and "accelerators cannot take the loops of NMS and matching, which run on the CPU"
-    )
+    obstacle = form["profile"] and "accelerators cannot take NMS or matching, so the rest runs on the CPU"
     form = form | {"profile": None, "batch_size": batch}
     metric = onnx.load_from_string(contract.graph(metrics, **form))
     graph, links = detectors.decoding(reading, metrics, batch)

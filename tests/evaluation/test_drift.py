@@ -145,7 +145,8 @@ def test_an_attached_file_counts_as_the_reference_does(kind, tmp_path):
     report = cli_json("eval", model, "x.npy", "--no-labels", "--state", "reference", *flags)
     reference, name = gm.load("reference"), onnx.load(model).graph.input[0].name
     assert report["samples"] == len(inputs)
-    assert hosted("out.onnx", **{name: inputs}) == listed(reference)
+    runs = [hosted("out.onnx", **{name: part}) for part in np.split(inputs, 5 if kind == "boxes" else 1)]
+    assert {key: np.sum([run[key] for run in runs], 0).tolist() for key in runs[0]} == listed(reference)
     assert reference.counted == gm.load("out.onnx")["ScoreProfile"].counted
     assert reference.provenance().models == gm.load("out.onnx").provenance().models != set()
     if kind == "boxes":
@@ -278,6 +279,24 @@ def test_a_profile_of_a_thousand_classes_is_small_and_blind_to_order(tmp_path):
     preds, names = normal(64, 1000), [f"a class of number {n:03d}" for n in range(1000)]
     assert saved(tmp_path / "state", preds, classes=names).stat().st_size < 64_000
     assert listed(gm.load("state")) == listed(gm.load(saved("turned", preds[::-1], classes=names)))
+
+
+def test_the_golden_state_and_graph(root):
+    """The state is of these rows, with the second taken for logits too."""
+    rows = np.float32([[2, 0, 0], [0, 0.5, 0.25], [0, -1, 9], [np.nan, 0, 0]])
+    profile = gm.load(root / "tests" / "golden" / "profile-state-1.safetensors")
+    value = profile.compute()
+    assert (value["samples"], value["nan"], value["classes"]) == (4, 1, dict.fromkeys("abc", 1 / 3))
+    assert value["confidence"].nonzero()[0].tolist() == [9, 16, 20]
+    assert hosted(root / "tests" / "golden" / "profile-graph-1.onnx", preds=rows) == listed(profile)
+
+
+def test_a_profile_beside_metrics_with_labels():
+    suite = gm.MetricCollection({"profile": gm.ScoreProfile(), "accuracy": gm.Accuracy()})
+    gm.attach(MODEL, suite, "both.onnx")
+    pixels, target = X[:50].astype("f4"), Y[:50].astype("i8")
+    suite.update(onnxruntime.InferenceSession(MODEL).run(None, {"pixels": pixels})[0], target)
+    assert hosted("both.onnx", pixels=pixels, target=target) == listed(suite)
 
 
 @pytest.mark.slow

@@ -30,6 +30,9 @@ OF_A_MODEL = {
     "scores": ("Logits", "logits", "logits"),
     "dequantize": ("1/4 3", [0.25, 3], (0.25, 3)),
     "class_axis": ("-1", -1, -1),
+    "like": ("m.onnx", "m.onnx", "m.onnx"),
+    "dtype": ("UInt8", "uint8", "uint8"),
+    "shape": ("8x8,3", [8, 8, 3], [8, 8, 3]),
     "preprocess": ("unit", "unit", "unit"),
     "resize": ("8 9", [8, 9], (8, 9)),
     "crop": ("7", 7, (7,)),
@@ -103,10 +106,15 @@ def test_flags_keywords_and_keys_are_the_same_options(command, function):
     assert read_config(written(dict.fromkeys(keys, 1))).keys() == keys | {"outputs"}
 
 
+@pytest.mark.parametrize("command", ["inputs", "drift"])
+def test_the_commands_for_devices_have_functions(command):
+    assert flags(command) - REPORT_FLAGS == keywords(getattr(gm, command))
+
+
 def test_the_graphs_keywords_are_flags_with_the_same_defaults():
     for command, function in ("attach", gm.attach), ("export", gm.Metric.export):
         assert keywords(function) <= flags(command)
-        for name in keywords(function) - {"score_at"}:
+        for name in keywords(function) - {"score_at", "dtype"}:  # whose flags have no default in eval
             assert inspect.signature(function).parameters[name].default == OPTIONS[name].default
 
 

@@ -129,7 +129,7 @@ def test_attach_says_when_it_writes_a_second_file(tmp_path):
         ("export model.onnx --num-classes 5", "model.onnx is a model"),
         ("export m.onnx", "--num-classes"),
         ("export m.onnx --num-classes 3 --shape batch,4", "class count is 3"),
-        ("export m.onnx --shape 2x3", "batch,21,H,W"),
+        ("export m.onnx --shape 2*3", "batch,21,H,W"),
     ],
 )
 def test_a_mistake_is_named_and_writes_nothing(run, tmp_path, line, cause):

@@ -287,6 +287,19 @@ def test_the_doctor_finds_every_statistic_exact(provider, name):
     assert finding.holds_float32 == (provider != "fp16 stand-in" or not finding.placement.batches)
 
 
+@pytest.mark.parametrize("task", ["multiclass", "multilabel", "regression"])
+def test_a_profile_for_an_npu_runs_whole(on_real, random, tmp_path, task):
+    profile = gm.ScoreProfile(task=task, num_classes=3)
+    profile.export(tmp_path / "npu.onnx", profile="npu", batch_size=8)
+    session = open_session(tmp_path / "npu.onnx", Device(**on_real), whole=on_real["provider"] != "cuda")
+    preds = np.float32([random.permutation([0.3125, 0.6875, -2.5]) for _ in range(8)])
+    preds[0, 1] = np.nan
+    profile.update(preds)
+    zeros = {port.name: np.zeros(port.shape, "i4") for port in session.get_inputs()}
+    for port, result in zip(session.get_outputs(), session.run(None, zeros | {"preds": preds}), strict=True):
+        np.testing.assert_array_equal(result, profile.state()[port.name.removeprefix("next_state.")])
+
+
 def test_an_exported_npu_graph_runs_whole_and_drops_bad_samples(on_real, random, tmp_path):
     suite = gm.MetricCollection(
         {"top2": three(gm.Accuracy, top_k=2)(), "matrix": three(gm.ConfusionMatrix)()}
