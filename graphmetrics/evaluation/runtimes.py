@@ -25,6 +25,7 @@ from graphmetrics.data.sources import is_path
 from graphmetrics.evaluation.runner import Runner
 from graphmetrics.graphs.link import Graph
 from graphmetrics.model import Port, format_shape
+from graphmetrics.options import one_of
 from graphmetrics.runtime.session import Device
 from graphmetrics.tasks.options import HeadOptions, Settings
 from graphmetrics.tasks.saved import Saved
@@ -309,6 +310,7 @@ class Replayed(Source):
         self.weight = _ONE_AT_A_TIME * self._column.varies
         try:
             about = json.loads((folder.folder / MANIFEST).read_bytes())
+            one_of("format", about["format"], 1)
             self._output, self.reduces_labels = about["output"], about["reduces_labels"]
             self.task = self._output["task"]
             self.frames = [
@@ -316,7 +318,9 @@ class Replayed(Source):
                 for each in about["frames"]
             ]
         except (KeyError, TypeError, ValueError):
-            raise ValueError(f"{folder.folder / MANIFEST} is damaged, or is not that of a run") from None
+            raise ValueError(
+                f"{folder.folder / MANIFEST} is damaged, is not that of a run, or is of a newer release"
+            ) from None
 
     def columns(self, dataset: Dataset) -> list[Column]:
         names = getattr(dataset.columns.get("objects"), "names", None)

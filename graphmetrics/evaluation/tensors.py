@@ -66,5 +66,5 @@ def saving_predictions(job: Job, folder: File, given: dict[str, Any]) -> Iterato
         names = head.names or (None if head.output.count else task.classes)
         output |= {"task": task.name, "scores": task.scores[0], "names": names and list(names)}
         output["count"] = head.output.count or len(task.classes) or None
-        about = {"output": output, "reduces_labels": source.reduces_labels, "frames": frames}
+        about = {"format": 1, "output": output, "reduces_labels": source.reduces_labels, "frames": frames}
         (staged / MANIFEST).write_bytes(json.dumps(about).encode())

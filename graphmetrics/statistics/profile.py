@@ -22,6 +22,8 @@ MOST_OUTPUTS = 16  # more real outputs share one histogram
 _MAGNITUDES = np.exp2(np.arange(-20 * 32, 44 * 32) / 32)
 VALUE_EDGES = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES]).astype(np.float32)
 
+_Layout = tuple[tuple[int, ...], bool]
+
 _LARGEST = np.finfo(np.float32).max
 _PREDS = (InputPort("preds"),)
 _DETECTIONS = (
@@ -34,29 +36,27 @@ class UnlabelledBatch(Screened):
     """`scores` are [B, C, positions]. A sample that is not `finite` is counted as such, and is no error."""
 
     def __init__(
-        self,
-        graph: Graph,
-        inputs: "Unlabelled",
-        layout: tuple[int, ...],
-        feed: Feed,
-        given: Mapping[str, Value],
+        self, graph: Graph, inputs: "Unlabelled", layout: _Layout, feed: Feed, given: Mapping[str, Value]
     ) -> None:
         super().__init__(graph, feed)
         if feed.weight:
             raise ValueError("a ScoreProfile counts samples, and takes no weights")
-        detects = inputs.task == "detection"
+        detects, (order, self.dense) = inputs.task == "detection", layout
         values = graph.cast(given["preds.scores" if detects else "preds"], np.float32)
-        self.scores = graph.reshape(
-            graph.transpose(values, *layout) if layout else values, 0, inputs.width, -1
-        )
-        self.finite = self.within(-_LARGEST, _LARGEST)
-        self.keep = graph.step("ExpandLike", np.True_, self.finite)
+        self.scores = graph.reshape(graph.transpose(values, *order) if order else values, 0, inputs.width, -1)
+        self._rows = graph.reshape(values, 0, -1)
+        if graph.buckets_any_edges:  # accelerators differ in what they make of NaN
+            self.finite = self.within(-_LARGEST, _LARGEST)
+        else:
+            self.finite = graph.step("IsNumber", graph.reshape(graph.step("NanUnlessFinite", self._rows), -1))
+        self.keep, self.counts = graph.value(np.ones(1, bool)), self.finite
         if detects or inputs.gives_indices:
             rows = graph.reshape(given["preds.labels" if detects else "preds"], 0, -1)
             self.labels, good = graph.steps("ReadLabels", rows, np.int32(inputs.count - 1)).values()
             if detects:
                 good, self.present = graph.steps("Ignore", rows, good, np.array(-1, rows.dtype)).values()
             self.keep, culprits = graph.step("EveryInRow", good), graph.step("FirstBad", rows, good)
+            self.counts = graph.step("Both", self.keep, self.finite)
             complaint = f"preds must hold classes from 0 to {inputs.count - 1}, but got {{}}"
             self.checks.append(Check(self.keep, culprits, complaint))
         else:
@@ -64,10 +64,8 @@ class UnlabelledBatch(Screened):
 
     def within(self, low: Any, high: Any) -> Value:
         """For each sample, whether all of its scores are."""
-        flat = self.graph.reshape(self.scores, 0, -1)
-        return self.graph.step(
-            "EveryInRow", self.graph.step("IsWithin", flat, np.float32(low), np.float32(high))
-        )
+        inside = self.graph.step("IsWithin", self._rows, np.float32(low), np.float32(high))
+        return self.graph.step("EveryInRow", inside)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,20 +97,21 @@ class Unlabelled(Inputs):
         """Of an exported graph's first input, unless another is given."""
         return self.ports[0].shape or (self.count,) * (self.count > 1 and not self.gives_indices)
 
-    def layout(self, shapes: Mapping[str, Dims]) -> tuple[int, ...]:
-        """The order of axes that brings the classes to axis 1; empty where they are there."""
+    def layout(self, shapes: Mapping[str, Dims]) -> _Layout:
+        """The order of axes that brings the classes to axis 1, if any, and whether there are positions."""
         if self.task == "detection":
             free_sizes(self.ports, shapes)
-            return ()
+            return (), True
         shape, axis = shapes["preds"], self.class_axis
+        dense = prod(shape[1:]) > self.width
         if self.gives_indices or self.count == 1:
-            if self.task == "binary" and len(shape) == 2 and shape[1] > 1:
+            if self.task == "binary" and len(shape) == 2 and dense:
                 raise ValueError(f"a binary task has one score a sample, and preds are {shown(shape)}")
-            return ()
+            return (), dense
         if not -len(shape) < axis < len(shape) or shape[axis] != self.count:
             raise ValueError(f"preds of shape {shown(shape)} do not have {self.count} entries on axis {axis}")
         axis %= len(shape)
-        return () if axis == 1 else (0, axis, *(each for each in range(1, len(shape)) if each != axis))
+        return () if axis == 1 else (0, axis, *(each for each in range(1, len(shape)) if each != axis)), dense
 
 
 @dataclass(frozen=True)
@@ -161,27 +160,27 @@ class PredictionCounts(LinkedStatistic):
         return {name: Slot((size,), "integers") for name, size in sizes.items()}
 
     def scale_update(self, batch: UnlabelledBatch, state: State, *, logits: bool) -> State:
-        graph, good = batch.graph, batch.graph.step("Both", batch.keep, batch.finite)
-        valid, kept = (graph.cast(each, np.int32) for each in (batch.keep, good))
-        entries = {"finite": (graph.cast(batch.finite, np.int32), valid)}
+        graph, finite = batch.graph, batch.graph.cast(batch.finite, np.int32)
+        entries = {"finite": (finite, graph.step("ExpandLike", graph.cast(batch.keep, np.int32), finite))}
         if len(self.kinds) > 1:
-            entries["in_range"] = graph.cast(batch.within(*PROBABILITY_RANGE), np.int32), kept
+            entries["in_range"] = graph.cast(batch.within(*PROBABILITY_RANGE), np.int32), batch.counts
         for prefix, kind in self.kinds.items():
-            found = self._entries(batch, graph.reshape(good, -1, 1, 1), logits=kind)
-            entries |= {self.slot_name(prefix, name): each for name, each in found.items()}
-        changed = {}
-        for name, (cells, weights) in entries.items():
-            flat = graph.reshape(graph.step("ExpandLike", weights, cells), -1)
-            weights = graph.cast(flat, state[name].dtype)
-            changed[name] = graph.step("SegmentSum", state[name], graph.reshape(cells, -1), weights)
-        return changed
+            for name, (cells, marks) in self._entries(batch, logits=kind).items():
+                # Where a sample has one entry, every node that is left out shows in the cost of a frame.
+                if marks is None and not batch.dense and (name != "values" or self.inputs.width == 1):
+                    weights = batch.counts
+                else:
+                    weights = graph.reshape(graph.step("ExpandLike", marks or _kept(batch), cells), -1)
+                entries[self.slot_name(prefix, name)] = graph.reshape(cells, -1), weights
+        return {
+            name: graph.step("SegmentSum", state[name], cells, graph.cast(weights, state[name].dtype))
+            for name, (cells, weights) in entries.items()
+        }
 
-    def _entries(
-        self, batch: UnlabelledBatch, good: Value, *, logits: bool
-    ) -> dict[str, tuple[Value, Value]]:
-        """For each histogram, [B, any, positions] of its cells, and zeros and ones that broadcast to them."""
+    def _entries(self, batch: UnlabelledBatch, *, logits: bool) -> dict[str, tuple[Value, Value | None]]:
+        """For each histogram, [B, any, positions] of its cells, and a 1 for those that count, unless all do."""
         graph, inputs, scores = batch.graph, self.inputs, batch.scores
-        kept, index = graph.cast(good, np.int32), np.arange(inputs.width, dtype=np.int32)[:, None]
+        good, index = graph.reshape(batch.counts, -1, 1, 1), np.arange(inputs.width, dtype=np.int32)[:, None]
         if inputs.task == "regression":
             values = graph.step("Blank", scores, good)
             found = (
@@ -189,31 +188,41 @@ class PredictionCounts(LinkedStatistic):
                 if graph.buckets_any_edges
                 else search(graph, values, VALUE_EDGES)
             )
-            return {"values": (graph.step("Add", found, index * np.int32(len(VALUE_EDGES) + 1)), kept)}
+            return {"values": (graph.step("Add", found, index * np.int32(len(VALUE_EDGES) + 1)), None)}
         if inputs.gives_indices:
-            return {"classes": (graph.reshape(batch.labels, 0, 1, -1), kept)}
-        top, confident = graph.step("Confidence", scores), kept
+            return {"classes": (graph.reshape(batch.labels, 0, 1, -1), None)}
+
+        def counted(marks: Value) -> Value:
+            found = graph.step("CountMarks", marks, np.int32(MOST_OBJECTS))
+            return graph.reshape(found, 0, 1, -1) if batch.dense else found
+
+        entries: dict[str, tuple[Value, Value | None]]
+        top, confident = graph.step("Confidence", scores), None
         marks = graph.step("Exceeds", scores, edges([self.threshold], scores.dtype, logits=logits))
         if inputs.task == "multiclass":
-            entries = {"classes": (graph.reshape(graph.step("Top1", scores), 0, 1, -1), kept)}
+            best = graph.step("Top1", scores)
+            entries = {"classes": (graph.reshape(best, 0, 1, -1) if batch.dense else best, None)}
             top, logits = graph.step("TopProbability", scores) if logits else top, False
         elif inputs.task == "binary":
-            entries = {"classes": (marks, kept)}
+            entries = {"classes": (marks, None)}
         else:
-            marks, classes = graph.step("Multiply", marks, kept), graph.step("ExpandLike", index, marks)
+            marks = graph.step("Multiply", marks, _kept(batch))
+            classes = graph.step("ExpandLike", index, marks)
             if inputs.task == "detection":
                 present = graph.cast(graph.reshape(batch.present, 0, -1, 1), np.int32)
                 confident = marks = graph.step("Multiply", graph.reshape(marks, 0, -1, 1), present)
                 classes, top = (graph.reshape(each, 0, -1, 1) for each in (batch.labels, scores))
-            objects = graph.reshape(graph.step("CountMarks", marks, np.int32(MOST_OBJECTS)), 0, 1, -1)
-            entries = {"classes": (classes, marks), "objects": (objects, kept)}
-        if inputs.scores != "labels":
-            top = graph.step("Blank", top, good)
-            entries["confidence"] = (
-                bucket(graph, top, CONFIDENCE_EDGES, logits=logits, inclusive=False),
-                confident,
+            entries = {"classes": (classes, marks), "objects": (counted(marks), None)}
+        if inputs.scores == "labels":
+            return entries
+        if batch.dense:
+            cells = bucket(
+                graph, graph.step("Blank", top, good), CONFIDENCE_EDGES, logits=logits, inclusive=False
             )
-        return entries
+        else:
+            table = edges(CONFIDENCE_EDGES[:-1], scores.dtype, logits=logits)
+            cells = counted(graph.step("Exceeds", top, table[:, None]))
+        return entries | {"confidence": (cells, confident)}
 
     def npu_graph(self, shape: Dims, dtype: np.dtype[Any], metadata: Mapping[str, str]) -> bytes:
         from graphmetrics.graphs.static import NpuGraph
@@ -223,8 +232,8 @@ class PredictionCounts(LinkedStatistic):
         added = prod(shape) // (1 if self.inputs.task == "regression" else self.inputs.width)
         if added * (len(VALUE_EDGES) if self.inputs.task == "regression" else 1) > npu.CAPACITY:
             raise ValueError(
-                f"preds of shape {shown(shape)} are too large for the npu profile. Lower batch_size, or export "
-                "the ScoreProfile without a profile, and run it on the CPU"
+                f"preds of shape {shown(shape)} are too large for the npu profile. Lower batch_size, or "
+                "export the ScoreProfile without a profile, and run it on the CPU"
             )
         graph = NpuGraph()
         given = {"preds": graph.input("preds", dtype, shape)}
@@ -232,3 +241,7 @@ class PredictionCounts(LinkedStatistic):
         update.add("0.", Held(self, int32=True), working=False)
         drained = {"graphmetrics.profile": "npu", "graphmetrics.drain_after": str(npu.CAPACITY // added)}
         return npu.frozen(update, {**metadata, **drained})
+
+
+def _kept(batch: UnlabelledBatch) -> Value:
+    return batch.graph.cast(batch.graph.reshape(batch.counts, -1, 1, 1), np.int32)

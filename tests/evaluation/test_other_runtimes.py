@@ -175,6 +175,7 @@ def test_a_detectors_outputs_go_through_its_head_and_frames(tmp_path, form):
         gm.evaluate(tmp_path / "saved", truths, images=options["images"]).to_dict()["classes"]
         == own["classes"]
     )
+    assert gm.evaluate(tmp_path / "saved", truths).to_dict()["metrics"] == own["metrics"]
     with pytest.raises(ValueError, match="--like"):
         gm.evaluate(out, truths)
 
@@ -251,6 +252,12 @@ def test_saved_predictions_give_the_same_figures(tmp_path, preds, labels, option
     again = gm.evaluate(tmp_path, labels).to_dict()
     for key in "task", "metrics", "intervals", "classes":
         assert again[key] == own[key]
+
+
+def test_golden_saved_predictions(root):
+    """They are the logits [0.9, 0.1] and [0.2, 0.4], of the classes a and b."""
+    report = gm.evaluate(root / "tests" / "golden" / "predictions-1", np.array(["a", "a"]))
+    assert (report["metrics"]["accuracy"], report["scores"]) == (0.5, "logits")
 
 
 def test_nothing_is_written_over_and_a_failure_leaves_nothing(tmp_path):

@@ -80,7 +80,8 @@ class DetectionBinding(Binding):
             names=options.classes if isinstance(options.classes, list) else None,
             detection=bool(options.task or _given(settings, OF_BOXES) or saved),
         )
-        if dataset and dataset.images is None and not all(map(is_results, models)):
+        stored = (is_results(m) or (is_path(m) and Path(m).is_dir() and not settings.like) for m in models)
+        if dataset and dataset.images is None and not all(stored):
             raise ValueError(
                 f"{data} lists its images, and a model needs them; name their folder with --images"
             )
