@@ -8,6 +8,7 @@ import graphmetrics.runtime.loader  # noqa: F401
 from graphmetrics.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from graphmetrics.diagnosis.api import diagnose
     from graphmetrics.evaluation import compare, evaluate
     from graphmetrics.evaluation.drift import drift
     from graphmetrics.evaluation.inputs import inputs
@@ -101,6 +102,7 @@ __all__ = [
     "ThresholdCounts",
     "attach",
     "compare",
+    "diagnose",
     "drift",
     "evaluate",
     "export_statistic",
@@ -113,6 +115,7 @@ __all__ = [
 
 # Each name loads its module on first use, so a program pays only for the metrics that it has.
 _MODULES = {
+    "diagnosis.api": "diagnose",
     "evaluation": "compare evaluate",
     "evaluation.drift": "drift",
     "evaluation.inputs": "inputs",

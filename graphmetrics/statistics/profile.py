@@ -178,7 +178,7 @@ class PredictionCounts(LinkedStatistic):
         }
 
     def _entries(self, batch: UnlabelledBatch, *, logits: bool) -> dict[str, tuple[Value, Value | None]]:
-        """For each histogram, [B, any, positions] of its cells, and a 1 for those that count, unless all do."""
+        """For each histogram, its cells, [B, any, positions], and a 1 for each that counts, or None."""
         graph, inputs, scores = batch.graph, self.inputs, batch.scores
         good, index = graph.reshape(batch.counts, -1, 1, 1), np.arange(inputs.width, dtype=np.int32)[:, None]
         if inputs.task == "regression":
