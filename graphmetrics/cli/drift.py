@@ -16,4 +16,4 @@ def command(reference: str, states: tuple[str, ...], **options: Any) -> None:
     REFERENCE comes from `eval --no-labels --state`, and each STATE from a device that runs the file of
     `attach --no-labels`. A distance runs from 0 to 1, and says nothing of accuracy.
     """
-    deliver(drift, [reference, *states], options, runs=False)
+    deliver(drift, [reference, *states], options, counting=None)

@@ -57,7 +57,7 @@ class Sampler(Job):
         super().__init__(request)
         if self.size is None:
             raise ValueError("diagnose reads the data several times; give files or arrays, not an iterable")
-        if not all(isinstance(each, Runner) for each in self.sources):
+        if not all(type(each) is Runner for each in self.sources):
             raise ValueError(
                 "diagnose looks inside the models, so it needs ONNX files, not saved predictions"
             )

@@ -265,8 +265,8 @@ class Job:
                         model["metrics_provider"] = both(earlier[side], now)
                 after_block()
 
-    def predictions(self) -> Iterator[tuple[int, list[Array]]]:
-        """The first model's outputs, block by block and not counted, each with the samples done."""
+    def uncounted(self) -> Iterator[tuple[int, list[Array]]]:
+        """The first model's outputs, block by block, each with the samples done."""
         with closing(ahead(self._read, self._spans(self.start, self.stop), decodes=self._decodes)) as blocks:
             for span, reading in blocks:
                 try:

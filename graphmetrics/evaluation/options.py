@@ -277,6 +277,7 @@ OPTIONS |= {
     for name, option in OPTIONS.items()
     if "compare" in option.commands
     and name not in ("state", "resume", "checkpoint_every", "shard", "scheduler")
+    and name.rpartition("_")[2] not in ("like", "dtype", "shape")
 }
 
 

@@ -43,7 +43,7 @@ def make_reference(request: Request, given: Mapping[str, Any]) -> Report:
     count = 1 if task.name == "binary" else head.output.count or len(task.classes)
     scores = "auto" if task.scores[0] == "confidences" else task.scores[0]
     profile.adopt(count=count or None, names=(head.names and task.classes) or None, scores=scores)
-    for done, (preds,) in job.predictions():
+    for done, (preds,) in job.uncounted():
         profile.update(task.profiled(preds))
         if given.get("progress"):
             given["progress"](done, job.size)

@@ -70,13 +70,17 @@ class CompareShares(Step):
         def total(values: Tensor) -> Tensor:
             return values.sum(1, keepdim=True)
 
+        def scatter(shares: Tensor) -> Tensor:
+            squares = total(shares * shares)
+            return squares - 2 * total(shares * shares * shares) + squares * squares
+
         before, now = (divide(each, total(each), 0.0) for each in (reference, counts))
         change = torch.where(size * own_size > 0, now - before, 0.0)
         pooled = divide(before * own_size + now * size, own_size + size, 0.0)
         noise = divide(own_size + size, own_size * size, 0.0)
-        squares, seen = total(pooled * pooled), total(change * change)
-        expected = noise * (1 - squares)
-        variance = noise * noise * (squares - 2 * total(pooled * pooled * pooled) + squares * squares)
+        seen, expected = total(change * change), noise * (1 - total(pooled * pooled))
+        # The pooled shares alone understate how often a small side hits a rare cell several times.
+        variance = noise * noise * torch.maximum(scatter(pooled), scatter((before + now) / 2))
         spread = divide(2 * self.ops.clip(variance, 0, torch.inf), 9 * expected * expected, 0.0)
         root = torch.exp(torch.log(divide(seen, expected, 0.0)) / 3)
         real = self.ops.clip(1 - divide(expected, seen, 1.0), 0, 1)

@@ -10,6 +10,7 @@ import onnx
 import onnx.parser
 import onnxruntime
 import pytest
+import toys
 from click.testing import CliRunner
 from PIL import Image
 
@@ -212,6 +213,25 @@ def test_maps_keep_their_frames_and_may_have_their_channels_last(tmp_path, scene
     np.testing.assert_array_equal(np.load(tmp_path / "last" / "000001_s1.npy"), np.moveaxis(planar, 1, 3))
 
 
+def test_labels_show_a_forgotten_scale_also_where_none_are_needed(tmp_path):
+    model = onnx.load(FLOAT)
+    nodes = "{ a = Constant<value_float = 255.0>() b = Constant<value_float = 1.5>() c = Mul(unit, a) "
+    front = onnx.parser.parse_graph(f"g () => () {nodes} d = Less(unit, b) pixels = Where(d, c, b) }}")
+    model.graph.input[0].name = "unit"
+    for node in reversed(front.node):
+        model.graph.node.insert(0, node)
+    onnx.save(model, tmp_path / "unit.onnx")
+    with pytest.raises(ValueError, match="1/255"):
+        gm.inputs(tmp_path / "unit.onnx", DATA, tmp_path / "in")
+    with pytest.raises(ValueError, match="1/255"):
+        gm.evaluate(tmp_path / "unit.onnx", DATA, no_labels=True)
+
+
+def test_diagnose_takes_only_model_files(tmp_path, logits):
+    with pytest.raises(ValueError, match="needs ONNX files"):
+        gm.diagnose(FLOAT, dump(tmp_path, logits), (X, Y))
+
+
 def test_several_inputs_are_listed_by_name(tmp_path):
     model = graph(tmp_path / "m.onnx", "(float[N,2] a, float[N,2] b) => (float[N,2] y) { y = Add(a, b) }")
     listing = gm.inputs(model, {"a": np.zeros((2, 2)), "b": np.eye(2)}, tmp_path / "in")
@@ -257,7 +277,7 @@ def test_saved_predictions_give_the_same_figures(tmp_path, preds, labels, option
 def test_golden_saved_predictions(root):
     """They are the logits [0.9, 0.1] and [0.2, 0.4], of the classes a and b."""
     report = gm.evaluate(root / "tests" / "golden" / "predictions-1", np.array(["a", "a"]))
-    assert (report["metrics"]["accuracy"], report["scores"]) == (0.5, "logits")
+    assert (report["metrics"]["accuracy"], toys.read_as(report)["scores"]) == (0.5, "logits")
 
 
 def test_nothing_is_written_over_and_a_failure_leaves_nothing(tmp_path):
