@@ -10,6 +10,8 @@ from graphmetrics.version import __version__ as __version__
 if TYPE_CHECKING:
     from graphmetrics.diagnosis.api import diagnose
     from graphmetrics.evaluation import compare, evaluate
+    from graphmetrics.evaluation.drift import drift
+    from graphmetrics.evaluation.inputs import inputs
     from graphmetrics.export.attach import attach
     from graphmetrics.export.custom import export_statistic
     from graphmetrics.metrics.areas import AUROC, EER, AveragePrecision
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
         SpecificityAtSensitivity,
     )
     from graphmetrics.metrics.probability import BrierScore, CalibrationError, LogLoss
+    from graphmetrics.metrics.profile import ScoreProfile
     from graphmetrics.metrics.ratios import (
         Accuracy,
         F1Score,
@@ -90,6 +93,7 @@ __all__ = [
     "R2Score",
     "Recall",
     "RecallAtFixedPrecision",
+    "ScoreProfile",
     "SensitivityAtSpecificity",
     "SignalNoiseRatio",
     "Specificity",
@@ -99,11 +103,13 @@ __all__ = [
     "attach",
     "compare",
     "diagnose",
+    "drift",
     "evaluate",
     "export_statistic",
     "from_bytes",
     "from_config",
     "from_torchmetrics",
+    "inputs",
     "load",
 ]
 
@@ -111,6 +117,8 @@ __all__ = [
 _MODULES = {
     "diagnosis.api": "diagnose",
     "evaluation": "compare evaluate",
+    "evaluation.drift": "drift",
+    "evaluation.inputs": "inputs",
     "export.attach": "attach",
     "export.custom": "export_statistic",
     "metrics.areas": "AUROC EER AveragePrecision",
@@ -125,6 +133,7 @@ _MODULES = {
     "metrics.operating_points": "BestF1Threshold PrecisionAtFixedRecall RecallAtFixedPrecision "
     "SensitivityAtSpecificity SpecificityAtSensitivity",
     "metrics.probability": "BrierScore CalibrationError LogLoss",
+    "metrics.profile": "ScoreProfile",
     "metrics.ratios": "Accuracy F1Score FBetaScore HammingDistance JaccardIndex "
     "NegativePredictiveValue Precision Recall Specificity StatScores",
     "metrics.regression": "CosineSimilarity MaxError MeanAbsoluteError MeanSquaredError "

@@ -18,6 +18,7 @@ _MODULES = {
     "operating_points": "BestF1Threshold PrecisionAtFixedRecall RecallAtFixedPrecision "
     "SensitivityAtSpecificity SpecificityAtSensitivity",
     "probability": "BrierScore CalibrationError LogLoss",
+    "profile": "ScoreProfile",
     "ratios": "Accuracy F1Score FBetaScore HammingDistance JaccardIndex NegativePredictiveValue Precision "
     "Recall Specificity StatScores",
     "regression": "CosineSimilarity MaxError MeanAbsoluteError MeanSquaredError PearsonCorrCoef R2Score "
@@ -26,7 +27,8 @@ _MODULES = {
     "thresholds": "AUC ThresholdCounts",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
-_LUXONIS = "DiceCoefficient", "MIoU"  # only configurations and stored files name these
+# Only configurations and stored files name the first two, and the last measures nothing against a target.
+_UNLISTED = "DiceCoefficient", "MIoU", "ScoreProfile"
 # luxonis-train's names for each kind of detection, with their defaults.
 _KINDS_OF_MAP: dict[str, dict[str, Any]] = {
     "meanaverageprecisionbbox": {"iou_type": "bbox"},
@@ -40,7 +42,7 @@ METRICS: dict[str, type[Metric]]
 def __getattr__(name: str) -> Any:
     if name != "METRICS":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return globals().setdefault(name, {each: _named(each) for each in _HOMES if each not in _LUXONIS})
+    return globals().setdefault(name, {each: _named(each) for each in _HOMES if each not in _UNLISTED})
 
 
 def _named(name: object) -> type[Metric]:
