@@ -14,9 +14,7 @@ import click
 from graphmetrics.cli.console import echo
 from graphmetrics.evaluation.config import read_config
 from graphmetrics.evaluation.options import OPTIONS
-from graphmetrics.evaluation.report import FORMATS, Report
-
-_OPENINGS = {"json": b'{"format"', "markdown": b"# ", "junit": b"<?xml", "html": b"<!doctype html"}
+from graphmetrics.evaluation.report import FORMATS, Report, require_replaceable
 
 
 @contextmanager
@@ -44,26 +42,25 @@ def _require_writable(files: dict[str, Any], inputs: list[Any]) -> None:
     for kind, name in files.items():
         if name != "-":
             path = Path(name).resolve()
-            if path in taken:
+            if path in taken or _labels_an_image(path):
                 raise ValueError(
                     f"--{kind} {name} would write over another file of this run; choose another name"
                 )
             if path.is_dir() or not path.parent.is_dir():
                 raise ValueError(f"cannot write --{kind} {name}: expected a file in a folder that exists")
-            if kind in _OPENINGS and not _is_replaceable(path, kind):
-                raise ValueError(
-                    f"--{kind} {name} would write over a file that is not such a report; "
-                    f"give --{kind} a new name, or - for stdout"
-                )
+            require_replaceable(Path(name), kind)
             taken.add(path)
 
 
-def _is_replaceable(path: Path, kind: str) -> bool:
-    """`report --json a.state b.state` is an easy slip, for those who take --json for a switch."""
-    if not path.is_file() or FORMATS.get(path.suffix.lower()) == kind:
-        return True
-    with path.open("rb") as file:
-        return file.read(len(_OPENINGS[kind])) in (b"", _OPENINGS[kind])
+def _labels_an_image(path: Path) -> bool:
+    """YOLO's file for an image with no objects is empty, and so would pass for a place for a report."""
+    if path.suffix.lower() != ".txt" or not path.is_file() or path.stat().st_size:
+        return False
+    from graphmetrics.data.images import is_image_name
+
+    images = Path(*("images" if part.lower() == "labels" else part for part in path.parent.parts))
+    beside = (each for folder in {path.parent, images} if folder.is_dir() for each in folder.iterdir())
+    return any(each.stem == path.stem and is_image_name(each.name) for each in beside)
 
 
 def deliver(
@@ -73,7 +70,7 @@ def deliver(
     *,
     counting: str | None = "Samples",
 ) -> None:
-    files = {kind: name for kind in _OPENINGS if (name := options.pop(kind, None)) is not None}
+    files = {kind: name for kind in FORMATS.values() if (name := options.pop(kind, None)) is not None}
     all_rows = options.pop("all_rows", False)
     options = {name: value for name, value in options.items() if value is not None}
     config = read_config(options["config"]) if "config" in options else {}

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,26 @@ from graphmetrics.runtime.files import write_atomically
 from graphmetrics.tasks.rows import Json
 
 FORMATS = {".json": "json", ".html": "html", ".htm": "html", ".md": "markdown", ".xml": "junit"}
+# How a report of each format opens, and what it holds further on.
+_SIGNS = {
+    "json": (b"{", rb'"versions":\s*{\s*"graphmetrics"'),
+    "markdown": (b"# ", rb"\| versions \| graphmetrics "),
+    "junit": (b"<?xml", rb'<testcase classname="graphmetrics"'),
+    "html": (b"<!doctype html", rb"(?s)>versions<.{0,200}>graphmetrics "),
+}
+
+
+def require_replaceable(path: Path, format: str) -> None:
+    """Labels and notes have the suffixes of reports too, so only the content tells."""
+    if format not in _SIGNS or not path.is_file():
+        return
+    opening, sign = _SIGNS[format]
+    with path.open("rb") as file:
+        start = file.read(len(opening))
+        if start and not (start == opening and re.search(sign, file.read())):
+            raise ValueError(
+                f"the {format} report would write over {path}, which is not such a report; choose a new name"
+            )
 
 
 def _nothing(_: object) -> Any:
@@ -81,7 +102,8 @@ class Report(Mapping[str, Any]):
         path = Path(path)
         if format is None and path.suffix.lower() not in FORMATS:
             raise ValueError(f"cannot tell a report's format from {path}; end it in {', '.join(FORMATS)}")
-        write_atomically(path, self.render(format or FORMATS[path.suffix.lower()]).encode())
+        require_replaceable(path, format := format or FORMATS[path.suffix.lower()])
+        write_atomically(path, self.render(format).encode())
 
 
 def offers(ledger: Ledger) -> list[gates.Offer]:

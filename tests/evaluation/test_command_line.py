@@ -47,6 +47,27 @@ def test_no_slip_destroys_a_file(run):
     assert before == {path: path.read_bytes() for path in Path().glob("*.*")}
 
 
+@pytest.mark.parametrize(
+    ("flag", "name", "text"),
+    [
+        ("--json", "labels.json", '{"format": 1, "annotations": []}'),
+        ("--junit", "0011.xml", '<?xml version="1.0"?><annotation/>'),
+        ("--markdown", "README.md", "# Scored with graphmetrics 0.1"),
+        ("--html", "index.html", "<!doctype html><p>Mine"),
+    ],
+)
+def test_a_report_replaces_only_a_report_or_an_empty_file(run, flag, name, text):
+    Path(name).write_text(text)
+    assert "write over" in refusal("eval", *run, flag, name)
+    with pytest.raises(ValueError, match="write over"):
+        gm.evaluate(*run[:2]).save(name)
+    refusal("eval", *run, "--state", name)
+    assert Path(name).read_text() == text
+    Path(name).write_text("")
+    for _ in range(2):
+        cli("eval", *run, flag, name)
+
+
 def test_a_command_replaces_what_it_wrote(run):
     for _ in range(2):
         cli("eval", *run, "--json", "a", "--html", "b", "--junit", "c", "--markdown", "d")
