@@ -98,7 +98,6 @@ def _own_options(kind: type[Metric], params: Mapping[str, Any]) -> dict[str, Any
     per_class = "per_class"
     if kind.__name__ == "MeanAveragePrecision":
         per_class = "class_metrics"
-        options.pop("backend", None)
         if "max_dets" in options:
             options["max_detection_thresholds"] = [options.pop("max_dets")]
     for theirs, ours in ("per_class_metrics", per_class), ("torchmetrics_task", "task"):

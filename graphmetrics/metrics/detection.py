@@ -51,6 +51,7 @@ class MeanAveragePrecision(Metric):
         average: "micro" takes all objects for one class.
         sigmas: How far off each keypoint may be, as a share of the object's size; by default COCO's 17.
         area_factor: For keypoints, a truth with no `area` has that of its box times this.
+        backend: Accepted for torchmetrics' sake. The figures are the same, whatever its value.
         classes: Names. Labels are then indices into them; otherwise, any whole numbers from 0.
     """
 
@@ -64,6 +65,7 @@ class MeanAveragePrecision(Metric):
     average: str = "macro"
     sigmas: Sequence[float] | None = None
     area_factor: float = 1
+    backend: str = "pycocotools"
 
     value_range: ClassVar[tuple[float, float]] = 0, 1
 

@@ -28,11 +28,10 @@ def _convert(metric: Any) -> Any:
             "Write it as a graphmetrics.modules.LinkedStatistic"
         )
     ours = {option.name for option in fields(METRICS[name])}
-    ours.add("backend")  # which of two equal evaluators does the work
     for option, parameter in inspect.signature(theirs.__init__).parameters.items():
         if option not in ours and getattr(metric, option, parameter.default) != parameter.default:
             raise ValueError(f"{theirs.__name__}'s option {option} has no equivalent in graphmetrics")
-    options = {option: getattr(metric, option) for option in ours - {"backend"} if hasattr(metric, option)}
+    options = {option: getattr(metric, option) for option in ours if hasattr(metric, option)}
     if task:
         options["task"] = task.lower()
     if name == "EER" and options.get("average") == "macro":

@@ -347,6 +347,7 @@ class Metric(Measure, StateHolder):
             "class_axis",
             "box_format",
             "validate_args",
+            "backend",
             other._size_option if other.waits_for_shape else None,
         }
         if not self.statistic.scale_matters:
