@@ -3,6 +3,7 @@
 import mmap
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,9 @@ from graphmetrics.data.text import read_yaml
 IOU_TYPES = ("bbox", "segm", "keypoints")
 
 _CONFIGS = ("data.yaml", "data.yml", "dataset.yaml")
+_MASKS = ("segmentationclass", "masks", "mask")
 _ROBOFLOW = "_annotations.coco.json"
+_INSTANCES = "instances_"
 _SPLITS = ("train", "val", "valid", "test")
 
 
@@ -26,6 +29,7 @@ def open_objects(
     iou_type: str | None = None,
     names: Sequence[str] | None = None,
     detection: bool = False,
+    needs_images: bool = False,
 ) -> Dataset | None:
     """The columns "objects", "image_id", "size" and, where images are known, "path". None for other data.
 
@@ -37,6 +41,12 @@ def open_objects(
     path = Path(path)
     if path.is_dir() and (path / _ROBOFLOW).is_file():
         path, images = path / _ROBOFLOW, images or path
+    near = [path.parent] * needs_images
+    if path.is_dir() and (parts := _coco_parts(path, detection)):
+        path, split, detection, needs_images = parts[one_split(path, parts, split)], None, True, True
+    if needs_images and path.stem.startswith(_INSTANCES):
+        pictures = path.absolute().parent.parent / "images"
+        near += [pictures / path.stem.removeprefix(_INSTANCES), pictures]
     if path.is_file() and path.suffix.lower() == ".json":
         if not (detection or images or _has_annotations(path)):
             return None
@@ -44,7 +54,7 @@ def open_objects(
 
         if split is not None:
             raise ValueError(f"--split chooses among the parts of a folder, and {path} is one part")
-        return open_coco(path, None if images is None else Path(images), iou_type or "bbox")
+        return open_coco(path, None if images is None else Path(images), iou_type or "bbox", near)
     if path.is_dir():
         dataset = _open_folder(path, split, iou_type, names, detection)
     else:
@@ -62,6 +72,16 @@ def is_results(value: Any) -> bool:
     if isinstance(value, str | os.PathLike):
         return Path(value).suffix.lower() == ".json"
     return isinstance(value, list) and all(isinstance(v, Mapping) and "image_id" in v for v in value[:1])
+
+
+def _coco_parts(folder: Path, detection: bool) -> dict[str, Path]:
+    """By split: `annotations/instances_SPLIT.json` beside `images/`, as CVAT exports them."""
+    inner = _folders(folder)
+    if not {"images", "annotations"} <= inner.keys() or inner.keys() & {*_MASKS * (not detection), "labels"}:
+        return {}
+    files = inner["annotations"].glob(f"{_INSTANCES}*.json")
+    parts = {each.stem.removeprefix(_INSTANCES).lower(): each for each in files}
+    return parts if parts and _holds(inner["annotations"], ".json", alone=not detection) else {}
 
 
 def _has_annotations(path: Path) -> bool:
@@ -105,8 +125,14 @@ def _open_folder(
 ) -> Dataset | None:
     inner = _folders(folder)
     pictures = inner.get("jpegimages") or inner.get("images")
-    if not detection and inner.keys() & {"segmentationclass", "masks", "mask"}:
+    if not detection and inner.keys() & {*_MASKS}:
         return None
+    darknet = {name[4:-5]: path for name, path in inner.items() if fnmatch(name, "obj_*_data")}
+    if darknet and (folder / "obj.names").is_file():  # as CVAT exports YOLO text
+        from graphmetrics.data.yolo import open_yolo_folder
+
+        part = darknet[one_split(folder, darknet, split)]
+        return open_yolo_folder(folder, part, part, names)
     for config in (folder / name for name in _CONFIGS if (folder / name).is_file()):
         if (detection or _has_boxes(folder)) and (dataset := _open_config(config, split, names)):
             return dataset
@@ -144,7 +170,7 @@ def _open_folder(
 def _has_boxes(folder: Path) -> bool:
     """Whether it, or a split in it, has a place for labelled boxes and none for masks."""
     inner = _folders(folder)
-    if inner.keys() & {"segmentationclass", "masks", "mask"}:
+    if inner.keys() & {*_MASKS}:
         return False
     return (
         (folder / _ROBOFLOW).is_file()

@@ -93,6 +93,16 @@ def _by_number(
         numbers = [each + offset for each in (ids if by_id else indices)]
         return numbers, (f"the labels' {'ids' if by_id else 'order'}, offset by {offset}", "given")
     in_order, as_ids = "in the labels' order", "the labels' ids"
+    if categories.has_parent and count == size - 1:
+        return range(-1, count), (
+            in_order,
+            f"the model has {count} classes, as the labels below their parent",
+        )
+    if categories.has_parent and count is None:
+        raise ValueError(
+            f"the labels' first category, {categories.names[0]!r}, is only the parent of the others; pass "
+            "--label-offset -1 if the model's classes count from 0 without it, or else --label-offset 0"
+        )
     if count == size or (not (categories.is_named or categories.ids) and (count or 0) > size):
         return indices, (in_order, f"the model has {count} classes, and the labels {size}")
     # Models that are trained on COCO's ids leave 0 and the gaps unused, and may add a class for no object.

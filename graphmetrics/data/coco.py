@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import chain
 from operator import attrgetter
@@ -30,6 +31,7 @@ _JUDGED = 20_000  # so many boxes show their format
 class Category(msgspec.Struct):
     id: int
     name: str | int | None = None
+    supercategory: Any = None
 
 
 @cache
@@ -169,7 +171,8 @@ def require_unique(source: object, what: str, ids: Iterable[Any]) -> None:
             raise ValueError(f"{source}: {count} {what} have the id {value!r}; give each its own")
 
 
-def open_coco(path: Path, images: Path | None, iou_type: str) -> Dataset:
+def open_coco(path: Path, images: Path | None, iou_type: str, near: Sequence[Path] = ()) -> Dataset:
+    """Without `images`, they are in the first folder of `near` that holds them all, if any."""
     file = decode(path, read_json(path), file_type(iou_type, scored=False))
     entries, categories = file.annotations, sorted(file.categories, key=attrgetter("id"))
     if not (file.images and categories):
@@ -196,11 +199,17 @@ def open_coco(path: Path, images: Path | None, iou_type: str) -> Dataset:
     # Tied scores go by id, so ids that are text become numbers in their order.
     numbered = all(isinstance(key, int) and abs(key) < 1 << 63 for key in keys)
     order = np.array(keys if numbered else np.argsort(np.argsort(list(map(str, keys)))), np.int64)
-    classes = Categories(_names(categories, labels), ids, is_named=any(each.name for each in categories))
+    first, is_named = categories[0].name, any(each.name for each in categories)
+    has_parent = len(ids) > 1 and labels.all() and all(each.supercategory == first for each in categories[1:])
+    classes = Categories(_names(categories, labels), ids, is_named, has_parent=bool(first and has_parent))
     dataset = truths(path, fields, rows, place, classes, sizes, order)
     require_xywh(fields["boxes"], rows, sizes, place)
     if images is not None:
         dataset.columns["path"] = _files(path, images, file.images)
+    for folder in near:
+        if "path" not in dataset.columns:
+            with suppress(ValueError):
+                dataset.columns["path"] = _files(path, folder, file.images)
     for key in dict.fromkeys(chain.from_iterable(file.images)):
         values = [image.get(key) for image in file.images]
         if key not in (*dataset.columns, "path") and {*map(type, values)}.isdisjoint((list, dict)):

@@ -31,6 +31,7 @@ class Categories:
     is_named: bool = True  # if not, the names are the labels' numbers
     is_ordered: bool = True  # if not, the files give names alone, which are sorted here
     unused: frozenset[int] = frozenset()  # those with no object
+    has_parent: bool = False  # the first is no class, but the supercategory of all others, as Roboflow's
 
 
 class Objects(Column):
@@ -173,13 +174,13 @@ def turn_upright(
         fitting = [form for form, own in forms.items() if size == own or 0 in size]
         if not fitting:
             raise ValueError(
-                f"{dataset.where(start + at)}: the labels are for an image {size[1]} wide and {size[0]} "
+                f"the labels are for an image {size[1]} wide and {size[0]} "
                 f"high, and it is {frame.source[1]} wide and {frame.source[0]} high; give the images that "
                 "were labelled"
             )
         if len(fitting) > 1 and orientation is None and (rows["labels"][at] >= 0).any():
             raise ValueError(
-                f"{dataset.where(start + at)}: its EXIF tag turns the image, and its boxes may be for the "
+                "its EXIF tag turns the image, and its boxes may be for the "
                 "stored image or for the upright one; choose with --mask-orientation stored or upright"
             )
         if (orientation if len(fitting) > 1 else fitting[0]) == "stored":

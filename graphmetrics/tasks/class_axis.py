@@ -70,7 +70,7 @@ def find_class_axis(shape: Shape, evidence: Evidence, task: str | None = None) -
     if None in (left or readings):
         choices.append("one score per position (--task binary)")
     if _takes_images(evidence.inputs) and len(axes) == 2:
-        choices.append("a detector's boxes, which cannot be scored")
+        choices.append("a detector's boxes (--task detection)")
     conflict = "" if left else f"; the evidence conflicts: {', but '.join(reasons)}"
     raise AmbiguousError(f"{format_shape(shape)} may hold {', or '.join(choices)}{conflict}")
 
