@@ -37,6 +37,7 @@ _BLOCK_VALUES = 1 << 21
 _BLOCK_ROWS, _SAVED_BLOCK_ROWS = 1024, 8192
 # To reach a row of a compressed array is to inflate all before it.
 _TRIAL_VALUES = 1 << 26
+_TRIAL_SAMPLES = 16
 
 
 @dataclass(frozen=True)
@@ -200,7 +201,14 @@ class Job:
 
         rows = _TRIAL_VALUES // max(column.row_size for column in runner.columns(self.dataset))
         task = replace(self.tasks[0], scores=[head.scores[self.sources.index(runner)]])
-        require_preprocessing(runner, task, min(size, max(rows, 1)), read)
+        require_preprocessing(runner, task, size := min(size, max(rows, 1)), read)
+
+        def examples() -> Iterator[Example]:
+            for row in np.random.default_rng(0).permutation(size)[:_TRIAL_SAMPLES].tolist():
+                with suppress(ValueError):  # the run names a bad sample when it comes to it
+                    yield read(row)
+
+        head.check_reading(runner, examples(), task.loss)
 
     def verify_files(self) -> None:
         """A damaged .npz shows only at its end, which a shard never reaches and a state is saved before."""

@@ -10,6 +10,7 @@ import numpy as np
 from graphmetrics.data.columns import Array
 from graphmetrics.data.dataset import ReadAs
 from graphmetrics.data.preprocessing import Feeder, Frame, Preprocessing, Size
+from graphmetrics.data.spelling import fold
 from graphmetrics.graphs.link import Graph, Operand
 from graphmetrics.metrics.metric import Measure
 from graphmetrics.metrics.profile import ScoreProfile
@@ -145,6 +146,10 @@ def _named(detector: Detector, given: Sequence[str] | None, from_zero: bool) -> 
     source = (
         "given" if given else detector.read_as.get("class names", ("", "the model's metadata has none"))[1]
     )
+    if backgrounds := [at for at, name in enumerate(names) if fold(name) == "background"]:
+        table = np.arange(len(names))
+        table[backgrounds], why = -1, f"{why}; the background gives no detections"
+        detector = detector.with_classes(table)
     return replace(detector, names=names or None, count=count), {
         "classes": (f"0 to {count - 1}" if count else "from 0", why),
         "names": (shown or "none", source),

@@ -168,6 +168,16 @@ class ProposeListed(Step):
         return Proposals(scores[:, 0] * (box.float() < count[:, 0]).float(), labels[:, 0], box)
 
 
+class DropClasses(Step):
+    """The scores of proposals, with 0 for a label whose entry in `kept` is 0. Its last is for all beyond."""
+
+    example = "f32[B,K] f32[B,K] i32[C]"
+
+    def forward(self, scores: Tensor, labels: Tensor, kept: Tensor) -> Tensor:
+        index = torch.minimum(labels.int().clamp(min=0), torch.ones_like(kept).sum().int() - 1)
+        return scores * self.ops.look_up(kept, index).float()
+
+
 class KeepBest(Step):
     """As many proposals for each image as there are `zeros`, the best first."""
 

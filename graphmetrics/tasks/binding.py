@@ -1,6 +1,6 @@
 """Binds a task to the models and the data: opens each model's output, and finds and reads its labels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
@@ -39,6 +39,7 @@ class Binding:
     """For one output, whose values and labels are real numbers."""
 
     real: ClassVar[bool] = True
+    is_assumed = False  # nothing shows that the task is this one
 
     def __init__(
         self,
@@ -274,6 +275,11 @@ class Binding:
 
     def check_labels(self, rows: range) -> None:
         """Finds a bad label now, where that is quick, and not hours into the run."""
+
+    def check_reading(
+        self, source: Source, examples: Iterable[Any], loss: Callable[[Array, Target], float]
+    ) -> None:
+        """Raises ValueError if a model's outputs fit the labels far better when read in another way."""
 
     def class_axis(self, shape: tuple[int, ...]) -> int | None:
         """Where rows of labels have the output's axis of classes, counting the batch's."""

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -79,6 +79,7 @@ class DetectionBinding(Binding):
             iou_type=options.iou_type,
             names=options.classes if isinstance(options.classes, list) else None,
             detection=bool(options.task or _given(settings, OF_BOXES) or saved),
+            needs_images=not all(map(is_results, models)),
         )
         stored = (is_results(m) or (is_path(m) and Path(m).is_dir() and not settings.like) for m in models)
         if dataset and dataset.images is None and not all(stored):
@@ -122,7 +123,8 @@ class DetectionBinding(Binding):
         if self._objects is None and len(self.sources) == 1:
             raise ValueError(
                 f"{dataset.source} has no labelled boxes: expected COCO JSON with --images, "
-                "images/ beside labels/ or a data.yaml, or Pascal VOC's XML"
+                "images/ beside labels/ or a data.yaml, or Pascal VOC's XML. For .txt or .xml files beside "
+                "their images, pass --task detection"
             )
         return self._objects
 
@@ -222,8 +224,31 @@ class DetectionBinding(Binding):
             "iou_type": options.iou_type or "bbox",
             "threshold": options.threshold,
             "max_detections": options.max_detections,
-            "cautions": [_cautions(*each) for each in zip(self.sources, self._detectors, strict=True)],
+            "cautions": [self._cautions(*each) for each in zip(self.sources, self._detectors, strict=True)],
+            "lacking": [self._lacking(each) for each in self._detectors],
         }
+
+    def _cautions(self, source: Source, detector: "Detector | None") -> list[str]:
+        from graphmetrics.tasks.detection import suspicions
+
+        if detector:
+            return suspicions.of_model(source, detector)
+        return suspicions.of_results(source.results, self.dataset) if isinstance(source, SavedResults) else []
+
+    def _lacking(self, detector: "Detector | None") -> list[int]:
+        """The labels' classes that the model cannot give."""
+        if detector is None or detector.classes is None:
+            return []
+        return sorted({*range(len(self.output.names or ()))} - {*detector.classes.tolist()})
+
+    def check_reading(
+        self, source: Source, examples: Iterable[Any], loss: Callable[[Array, Target], float]
+    ) -> None:
+        from graphmetrics.tasks.detection.suspicions import require_box_format
+
+        at = self.sources.index(source)
+        if (detector := self._detectors[at]) and not detector.grid and self.sides[at].box_format is None:
+            require_box_format(detector, source, examples, loss)
 
     def read_as(self) -> ReadAs:
         stated = self.settings.stated_task
@@ -261,13 +286,3 @@ class DetectionBinding(Binding):
 def _unique(places: Array, marks: Array | int) -> Array:
     """Ids in the order of `places`, by which ties go. The marks keep merged data sets apart."""
     return np.asarray(places << 31 | marks & (2**31 - 1))
-
-
-def _cautions(source: Source, detector: "Detector | None") -> list[str]:
-    if detector is None:
-        return []
-    stretched = not any(feeder.steps.letterbox or feeder.steps.resize for feeder in source.feeders)
-    return detector.warnings + [
-        "The images were stretched to the model's size, and YOLO models are trained on letterboxes. Pass "
-        "--preprocess yolox or --preprocess ultralytics, or --letterbox --pad 114."
-    ] * (stretched and detector.head.startswith("yolo"))

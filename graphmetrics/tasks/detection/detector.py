@@ -144,6 +144,8 @@ class Detector:
             boxes = graph.step("DecodeDistances" if self.head == "maps" else "DecodeGrid", boxes, *self.grid)
         if self.objectness:
             scores = graph.step("Multiply", scores, self.objectness.link(graph, raw))
+        if not (self.labels or self.logits or self._kept.all()):
+            scores = graph.step("Multiply", scores, self._kept[:, None].astype(np.float32))
         return graph.step("MixCorners", boxes, BOX_FORMATS[self.box_format].astype(np.float32)), scores
 
     @cached_property
@@ -183,6 +185,9 @@ class Detector:
                 *np.array([[self.nms_iou], [self.min_score]], np.float32),
             )
             proposals = graph.steps("Suppress", corners, scores, *limits)
+        if (self.labels or self.logits) and not self._kept.all():
+            kept = np.append(self._kept, True).astype(np.int32)
+            proposals["scores"] = graph.step("DropClasses", proposals["scores"], proposals["labels"], kept)
         best = graph.steps("KeepBest", corners, *proposals.values(), np.zeros(self.most, np.float32))
         unit = np.float64({True: np.inf, False: -np.inf, None: LARGEST_SHARE}[self.in_shares])
         corners = graph.cast(best["corners"], np.float64)
@@ -201,6 +206,11 @@ class Detector:
     @property
     def _table(self) -> Array:
         return np.arange(self.count or _ANY_CLASS, dtype=np.int32) if self.classes is None else self.classes
+
+    @property
+    def _kept(self) -> Array:
+        """A class that is left out must not take the places of others among the best."""
+        return self._table >= 0
 
     @cached_property
     def _session(self) -> Any:

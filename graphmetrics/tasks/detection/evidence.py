@@ -153,25 +153,31 @@ def own_cut(model: Model) -> float | None:
 
 
 def classes_in_nms(model: Model, output: str) -> int | None:
-    """How many classes the model's one NMS runs over. One more if it adds 1 to them, for the background."""
+    """How many classes the model's one NMS runs over.
+
+    One more if it adds 1 to them, for the background; and up to the highest id, if it looks them up.
+    """
     if len(nodes := model.nodes(NMS)) != 1:
         return None
     try:
         count = (probe(model, nodes[0].inputs[1]).shape or (0, 0))[1]
     except ValueError:
         return None
-    shifts = dict.fromkeys(nodes[0].outputs, 0.0)  # what has been added to each tensor that follows NMS
+    # Exports from torch put all classes in one, with their boxes moved apart.
+    if not isinstance(count, int) or count == 1:
+        return None
+    counts = dict.fromkeys(nodes[0].outputs, float(count))  # if each tensor that follows NMS held classes
+    sound = {count, count + 1}
     for node in model.nodes():
-        if node.op != "Shape" and (before := [shifts[name] for name in node.inputs if name in shifts]):
+        if node.op != "Shape" and (before := [counts[name] for name in node.inputs if name in counts]):
             terms = map(model.constant, node.inputs if node.op in ("Add", "Sub") else ())
             added = sum(float(abs(each).max()) for each in terms if each is not None)
-            shifts |= dict.fromkeys(
-                node.outputs, max(before) + (added and (added if node.op == "Add" else 2))
-            )
-    # Exports from torch put all classes in one, with their boxes moved apart.
-    if not isinstance(count, int) or count == 1 or shifts.get(output) not in (0, 1):
-        return None
-    return count + int(shifts[output])
+            reach = max(before) + (added and (added if node.op == "Add" else np.inf))
+            ids = model.constant(node.inputs[0]) if node.op == "Gather" else None
+            if ids is not None and ids.shape == (reach,) and (ids == ids.round()).all():
+                sound.add(reach := int(ids.max()) + 1)
+            counts |= dict.fromkeys(node.outputs, reach)
+    return int(counts[output]) if counts.get(output) in sound else None
 
 
 def is_ultralytics(model: Model) -> bool:

@@ -128,8 +128,9 @@ def read_listed(clues: Clues, boxes: str, others: list[str]) -> Detector:
         filled = clues.values(counts[0]).reshape(-1, 1)
         score = score * (np.arange(len(score) // len(filled)) < filled).ravel()
     usual = "xyxy"
-    if "detection_boxes" in boxes and "detection_classes" in labels and corners.max(initial=0) <= 2:
-        usual = "yxyx"  # TensorFlow's Object Detection API
+    is_api = "detection_boxes" in boxes and "detection_classes" in labels and corners.max(initial=0) <= 2
+    if is_api or "TFLite_Detection_PostProcess" in boxes:
+        usual = "yxyx"  # TensorFlow's Object Detection API, and its operator for TFLite
     elif "tf2onnx" in clues.model.producer and clues.box_format is None:
         raise ValueError(
             "a model from TensorFlow may write its boxes as yxyx or xyxy; choose with --box-format"

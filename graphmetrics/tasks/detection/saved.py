@@ -39,14 +39,14 @@ class SavedResults(Source):
 
         options = self._options
         names = options.classes if isinstance(options.classes, list) else None
-        self._results = open_results(self._reference, dataset, names=names, offset=options.label_offset)
-        self.weight = max(4096, 64 * self._results.row_size)
+        self.results = open_results(self._reference, dataset, names=names, offset=options.label_offset)
+        self.weight = max(4096, 64 * self.results.row_size)
 
     def columns(self, dataset: Dataset) -> list[Column]:
-        return [self._results]
+        return [self.results]
 
     def open_output(self, options: HeadOptions, sample: list[Array], labels: Array | None) -> Output:
-        names, pairing = self._results.names, {"pairing": ("by image_id", "each result names its image")}
+        names, pairing = self.results.names, {"pairing": ("by image_id", "each result names its image")}
         return detections(len(names), pairing, names)
 
     def predict(self, inputs: list[Array], frames: Frames = ()) -> Predictions:

@@ -56,6 +56,7 @@ class Detection(Task):
     threshold: float | None = None
     max_detections: int | None = None
     cautions: list[list[str]] = field(default_factory=list, compare=False)  # about each model
+    lacking: list[list[int]] = field(default_factory=list, compare=False)  # classes that it cannot give
 
     binding: ClassVar[type[Binding]] = DetectionBinding
     LOSS: ClassVar[str | None] = "{:,.0f} misses"
@@ -319,6 +320,7 @@ class Detection(Task):
         yield from (cautions := self.cautions[side] if self.cautions else [])
         if (kinds := totals.sums.get(f"{side}.kinds")) is None:
             return
+        yield from self._lacks(side, report["classes"])
         if cut := totals.count(f"{side}.cut"):
             yield (
                 f"In {cut:,} image{'s' * (cut > 1)} the limit on detections cuts objects off, which lowers "
@@ -337,13 +339,24 @@ class Detection(Task):
             yield "Hardly any object is found. Check the preprocessing, the classes' order and --head."
         elif (
             self.threshold is None
-            and above[0] >= 100
+            and above[0] >= 10
             and max(0.1, asked + 0.01) <= lowest <= 1
-            and not cautions
+            and not any("own NMS" in each or "quantized" in each for each in cautions)
         ):
             yield (
                 f"No score is below {lowest:g}, so the detections seem to have been cut there, which lowers "
                 "AP. Published figures keep them down to 0.001."
+            )
+
+    def _lacks(self, side: int, rows: Sequence[Json]) -> Iterator[str]:
+        names = {self.classes[at] for at in (self.lacking[side] if self.lacking else ())}
+        present = [row for row in rows if row["support"] and "map" in row]
+        own = [row["map"] for row in present if row["name"] not in names]
+        if lacking := [row["name"] for row in present if row["name"] in names]:
+            yield (
+                f"The model lacks {len(lacking):,} of the {len(present):,} classes that have objects, such "
+                f"as {lacking[0]!r}, and each counts as 0."
+                + (f" Over the {len(own):,} that it has, map is {np.mean(own):.4f}." if own else "")
             )
 
     def charts(self, totals: Totals, examples: Callable[[str], list[Json]], samples: int) -> Any:
