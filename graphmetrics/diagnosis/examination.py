@@ -13,7 +13,7 @@ from graphmetrics.diagnosis.network import OURS, Network, Probe
 from graphmetrics.diagnosis.quantizers import Quantizer, blame_biases, find_quantizers
 from graphmetrics.diagnosis.samples import Sampler
 from graphmetrics.diagnosis.search import Search
-from graphmetrics.diagnosis.simulation import Plan, Simulation
+from graphmetrics.diagnosis.simulation import AS_IT_IS, Plan, Simulation
 from graphmetrics.evaluation.job import Block
 from graphmetrics.tasks.rows import Json
 
@@ -50,6 +50,20 @@ class Examination:
         if self.quantizers:
             errors = self._simulation.errors((self.job.feed(each, 1) for each in self.blocks), self._ranks)
             self._errors = {each: errors[each] for each in self.quantizers if each in errors}
+            self._confirm_misreadings()
+
+    def _confirm_misreadings(self) -> None:
+        """A node that runs in float reads its bias rightly. The candidate's own outputs show which do."""
+        if not (suspects := [one for each in self._errors for one in each.members if one.misread]):
+            return
+        real, plan = self.job.predictions(self.blocks, 1), dict.fromkeys(self._errors, AS_IT_IS)
+        least = self.job.damage(real, self.blocks, self._under(plan))
+        for each in suspects:
+            misread, each.misread = each.misread, {}
+            if (distance := self.job.damage(real, self.blocks, self._under(plan))) < least:
+                least = distance
+            else:
+                each.misread = misread
 
     def _match(self, tensors: Mapping[str, Array], feed: dict[str, Array]) -> None:
         first, second = self.job.runners

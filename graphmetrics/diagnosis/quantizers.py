@@ -183,7 +183,7 @@ def _grouped(found: list[Quantizer], network: Network) -> list[Quantizer]:
 def blame_biases(weight: Quantizer) -> None:
     """An 8-bit kernel takes a bias's scale to be its input's times its weights', whatever the file says.
 
-    Where they differ and the weights are sound, the harm is the input's.
+    Where they differ and the weights are sound, the harm is the input's, if such a kernel runs the node.
     """
     for bias in weight.biases:
         lattices = [each.lattice for each in (bias.given, weight, bias) if each and each.lattice]

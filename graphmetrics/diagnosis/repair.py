@@ -45,7 +45,7 @@ def repair(examined: Examination, path: Path, remedies: Sequence[str], judge: Ju
     share, enough = _expectations(judge, examined) if needed else (np.inf, 0)
     total = np.nan_to_num(search.total({}), posinf=job.harmless) + 1e-30
     if examined.format != QDQ:
-        plan = search.repair(max(_MARGIN * share * total, job.harmless / 2), ["float"])
+        plan = search.repair(max(_MARGIN * share * total, min(job.harmless, total) / 2), ["float"])
         return _changes(plan, examined) | {"path": None, "comparison": None}
     # A figure mostly falls faster than damage grows, so the first try is less thorough than `share`.
     target = _MARGIN * share ** (2 / 3 if job.tasks[0].labelled else 1) * total

@@ -149,15 +149,13 @@ class Simulation:
         """Gives, for a plan, what stands for the candidate's `session.run`."""
         network, variable = self._float(_switch)
         probe = Probe(network, (), variable)
-        usual = {
-            one: _switches(one, AS_IT_IS) | one.misread for each in self._quantizers for one in each.members
-        }
+        usual = {one: _switches(one, AS_IT_IS) for each in self._quantizers for one in each.members}
 
         def under(plan: Plan) -> Callable[[Sequence[str], Feed], list[Any]]:
             switches = Feed()
             for each, change in plan.items():
                 for one in each.members:
-                    switches |= usual[one] if change is AS_IT_IS else _switches(one, change)
+                    switches |= usual[one] | one.misread if change is AS_IT_IS else _switches(one, change)
             switches = {name: x for name, x in switches.items() if name in network.constants}
             return lambda outputs, feed: probe.run(outputs, switches | feed)
 

@@ -15,6 +15,9 @@ _MOST_BOXES = 100
 
 
 def relative_error(baseline: Array, candidate: Array) -> Array:
+    if baseline.ndim == 2 and len(baseline) > 1:  # how far the columns lie apart is no variance to explain
+        centres = baseline.mean(0, np.float64)
+        baseline, candidate = baseline - centres, candidate - centres
     return _run(
         lambda graph, *both: graph.step("RelativeError", *both),
         np.float64,

@@ -62,7 +62,7 @@ TASKS = {
         {"task": "regression"},
         "r2",
         lambda y: y,
-        lambda a, b: ((a - b) ** 2).mean() / a.var(),
+        lambda a, b: ((a - b) ** 2).mean() / a.var(0).mean(),
     ),
 }
 
@@ -111,7 +111,9 @@ def test_the_verdict_is_on_samples_that_the_search_never_ran(broken, tmp_path, m
 
 
 def test_too_few_samples_to_hold_out(broken, tmp_path):
-    report = gm.diagnose(*broken[:2], {"x": planting.samples(0, 5)}, fix=tmp_path / "fixed.onnx")
+    report = gm.diagnose(
+        *broken[:2], {"x": planting.samples(0, 5)}, task="multiclass", fix=tmp_path / "fixed.onnx"
+    )
     assert report.fix["held_out"] == 0
     assert "too few to hold any out" in report.findings[-1]
 
@@ -185,7 +187,12 @@ def test_each_side_has_its_own_preprocessing(tmp_path):
     text = CNN.replace("[conv0]", "z = Div(x, k) [conv0]").replace("(x, w0", "(z, w0")
     candidate = quantize(save(build(text, weights | {"k": 4}), tmp_path / "scaled.onnx"), 4 * x)
     report = gm.diagnose(
-        baseline, change(candidate, t_scale=30), {"x": x}, candidate_scale=4, baseline_scale=1
+        baseline,
+        change(candidate, t_scale=30),
+        {"x": x},
+        task="multiclass",
+        candidate_scale=4,
+        baseline_scale=1,
     )
     assert (report.layers[0]["tensor"], report.warnings) == ("t", [])
 
@@ -215,7 +222,7 @@ def test_halving_finds_what_single_trials_find(broken, monkeypatch):
 
 def test_a_model_too_large_for_one_message(broken, tmp_path, monkeypatch):
     monkeypatch.setattr(network, "_MOST_BYTES", 0)
-    assert gm.diagnose(*broken, no_labels=True, fix=tmp_path / "fixed.onnx").passed
+    assert gm.diagnose(*broken, no_labels=True, task="multiclass", fix=tmp_path / "fixed.onnx").passed
     assert (tmp_path / "fixed.onnx.data").exists()
 
 
@@ -223,9 +230,9 @@ def test_the_node_at_which_two_float_models_part(tmp_path):
     weights, x = planting.cnn_weights(0), planting.samples(0)
     baseline = save(build(CNN, weights), tmp_path / "float.onnx")
     other = save(build(CNN, weights | {"six": 1}), tmp_path / "other.onnx")
-    report = gm.diagnose(baseline, other, {"x": x})
+    report = gm.diagnose(baseline, other, {"x": x}, task="multiclass")
     assert report.findings[0].startswith("The two first part at the node clip1")
-    assert "nothing to repair" in gm.diagnose(baseline, baseline, {"x": x}).findings[0]
+    assert "nothing to repair" in gm.diagnose(baseline, baseline, {"x": x}, task="multiclass").findings[0]
 
 
 @pytest.mark.slow
@@ -251,3 +258,50 @@ def test_eval_does_not_import_the_diagnosis():
     ).stdout
     assert "graphmetrics.evaluation.job" in modules
     assert not [name for name in modules.split() if "diagnos" in name or name.endswith(".damage")]
+
+
+@pytest.mark.parametrize("last", ["Identity", "Relu"])
+@pytest.mark.parametrize("ages", [[45], [170, 70]])
+def test_a_regressor_without_labels_is_not_taken_for_a_classifier(tmp_path, ages, last):
+    def regressor(weights):
+        return weights | {"w4": weights["w4"][: len(ages)], "b4": np.array(ages)}
+
+    text = CNN.replace("[N, 5]", f"[N, {len(ages)}]").replace("y =", "z =")[:-1] + f"y = {last}(z) }}"
+    baseline, candidate, x = pair(tmp_path, 0, regressor, text)
+    run = baseline, change(candidate, r1_scale=1 / 30), {"x": x}
+    for command in gm.diagnose, gm.compare:
+        with pytest.raises(ValueError, match="--task regression"):
+            command(*run)
+    assert gm.diagnose(*run, task="regression").needs_repair
+    assert gm.compare(*run, task="binary" if len(ages) == 1 else "multiclass").similarity["agreement"] == 1
+
+
+def test_bare_logits_without_labels_are_compared_and_diagnose_asks(broken):
+    assert gm.compare(*broken, no_labels=True).similarity["agreement"] < 1
+    with pytest.raises(ValueError, match="--task multiclass or --task regression"):
+        gm.diagnose(*broken, no_labels=True)
+
+
+@pytest.mark.parametrize("signed", [False, True])
+def test_a_bias_on_another_scale_does_harm_only_where_a_kernel_misreads_it(tmp_path, signed):
+    from onnxruntime.quantization import QuantType
+
+    kind = QuantType.QInt8 if signed else QuantType.QUInt8
+    baseline, candidate, x = pair(tmp_path, activation_type=kind, per_channel=not signed)
+    report = gm.diagnose(baseline, change(candidate, r1_scale=60), {"x": x}, task="multiclass")
+    assert report.layers[0]["tensor"] == "r1"
+    assert report.layers[0]["damage"] == pytest.approx(report.damage, rel=0.3)
+
+
+def test_a_slight_damage_that_fails_a_gate_has_nodes_to_exclude(tmp_path):
+    from onnxruntime.quantization import QuantFormat
+
+    def close_calls(weights):
+        return weights | {"w4": weights["w4"] / 100, "b4": weights["b4"] / 100}
+
+    options = {"per_channel": False, "quant_format": QuantFormat.QOperator}
+    baseline, candidate, x = pair(tmp_path, 0, lambda each: close_calls(planting.uneven(each)), **options)
+    report = gm.diagnose(baseline, candidate, (x, outputs(baseline, x).argmax(1)), fix=tmp_path / "o.onnx")
+    assert report.needs_repair
+    assert report.damage < 0.01
+    assert "conv1" in report.fix["nodes_to_exclude"]

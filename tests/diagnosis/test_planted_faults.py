@@ -31,7 +31,7 @@ def pair(folder, seed=0, edit=lambda weights: weights, text=CNN, opset=17, **opt
 
 def repaired(baseline, candidate, x, **options):
     fixed = baseline.with_name("fixed.onnx")
-    report = gm.diagnose(baseline, candidate, {"x": x}, fix=fixed, **options)
+    report = gm.diagnose(baseline, candidate, {"x": x}, task="multiclass", fix=fixed, **options)
     onnx.checker.check_model(fixed, full_check=True)
     assert report.passed
     assert report.damage == pytest.approx(kl(baseline, candidate, x), rel=1e-3)
@@ -101,7 +101,7 @@ def test_a_folded_relu_that_the_range_no_longer_does(tmp_path, seed):
 def test_a_tensors_figures_are_numpys(tmp_path):
     baseline, candidate, x = pair(tmp_path)
     x = x[:1].repeat(16, 0)
-    layers = gm.diagnose(baseline, change(candidate, r0_scale=0.3), {"x": x}).layers
+    layers = gm.diagnose(baseline, change(candidate, r0_scale=0.3), {"x": x}, task="multiclass").layers
     scale = next(each for each in onnx.load(candidate).graph.initializer if each.name == "r0_scale")
     scale, model = onnx.numpy_helper.to_array(scale), onnx.load(baseline)
     model.graph.output[0].CopyFrom(onnx.ValueInfoProto(name="r0"))
@@ -147,7 +147,9 @@ def test_external_data_stays_external(tmp_path):
 
 
 def only_listed(baseline, candidate, x, kind):
-    report = gm.diagnose(baseline, candidate, {"x": x}, fix=baseline.with_name("fixed.onnx"))
+    report = gm.diagnose(
+        baseline, candidate, {"x": x}, task="multiclass", fix=baseline.with_name("fixed.onnx")
+    )
     assert not baseline.with_name("fixed.onnx").exists()
     assert (report.quantization, report.unmatched, report.passed) == (kind, 0, False)
     assert not any("is left" in each or "explain" in each for each in report.warnings)
@@ -213,6 +215,6 @@ def test_the_first_tensor_that_overflows_float16(tmp_path, seed, keep_io_types):
 
 def test_a_healthy_float16_model(tmp_path):
     baseline, _, x = pair(tmp_path)
-    report = gm.diagnose(baseline, planting.half(baseline), {"x": x})
+    report = gm.diagnose(baseline, planting.half(baseline), {"x": x}, task="multiclass")
     assert "nothing to repair" in report.findings[0]
     assert min(each["snr_db"] for each in report.layers) > 60

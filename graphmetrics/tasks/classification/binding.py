@@ -37,6 +37,7 @@ class ClassBinding(Binding):
         options, task, count = self.options, labeller.task, len(labeller.names)
         for column in self.saved if task == "binary" and self.column is not None else ():
             require_positive(column, labeller)
+        self.is_assumed = not self._shows_classes()
         self._takes_indices = task != "multilabel"
         threshold = 0.5 if options.threshold is None else float(options.threshold)
         if not 0 <= threshold <= 1 or (task == "multiclass" and threshold != 0.5):
@@ -62,7 +63,21 @@ class ClassBinding(Binding):
                 source.labeller = Labeller(labeller.names, labeller.named, kind)
                 source.labeller.survey(source.columns(self.dataset)[0], label_kind)
         own_fields = {"threshold": threshold, "ignored": labeller.ignored, "curves": curves}
-        return fields | own_fields | {"classes": list(labeller.names)}
+        # Logits of several classes have both signs.
+        doubtful = self.is_assumed and (task == "binary" or np.ptp(np.sign(self.output.sample)) == 0)
+        return fields | own_fields | {"classes": list(labeller.names), "doubtful": bool(doubtful)}
+
+    def _shows_classes(self) -> bool:
+        """Whether anything tells the output from a regressor's, or from an embedding."""
+        options, output = self.options, self.output
+        given = options.task, options.threshold, options.class_axis, options.metrics, self.column, self.names
+        return (
+            any(each is not None for each in (*given, *(own.scores for own in self.sides)))
+            or not {"auto", "logits"}.issuperset(self.scores)  # any linear layer's values pass for logits
+            or output.named_probabilities
+            or any(word in output.name.lower() for word in ("logit", "prob", "class"))
+            or (output.has_class_axis and _are_shares(output.sample))
+        )
 
     def _require_usual_scales(self) -> None:
         for source, output, kind in zip(self.sources, self.outputs, self.scores, strict=True):
@@ -221,3 +236,9 @@ class ClassBinding(Binding):
         found, positives = super().targets(labels, frames, preds, score_at), set(self.labeller.positives)
         marks = {f"positive {positives.pop()}"} if len(positives) == 1 else set()
         return [target._replace(marks=target.marks | marks) for target in found]
+
+
+def _are_shares(sample: Array) -> bool:
+    """Whether the classes' values, or their exponentials, add up to 1."""
+    shares = np.exp(sample.astype(float)) if sample.max() <= 0 else sample
+    return bool(np.allclose(shares.sum(1, float), 1, atol=0.01))

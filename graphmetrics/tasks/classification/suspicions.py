@@ -27,6 +27,16 @@ def require_several_classes(counts: Array, void: int | None) -> None:
         )
 
 
+def require_decisions(agreement: Array, task: str, model: str) -> None:
+    """A regressor that is read as a classifier gives one class throughout, and so agrees with anything."""
+    support = agreement[:, TP] + agreement[:, FN]
+    if support.max() == support.sum() > 1:
+        raise ValueError(
+            f"read as logits, the outputs of {model} give every sample the same class, so they may be a "
+            f"regressor's values; choose with --task regression or --task {task}"
+        )
+
+
 def of_models(
     reports: Sequence[Json], counts: Sequence[Array], classes: Sequence[str], *, exclusive: bool
 ) -> list[list[str]]:

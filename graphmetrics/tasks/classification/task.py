@@ -1,7 +1,7 @@
 """The classification task. Its rows are each class's tp, fp, fn and tn, in the block "decisions"."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, cast
 
@@ -34,6 +34,7 @@ class Classification(Task):
     threshold: float = 0.5
     ignored: int = -1  # the label of positions that do not count
     curves: bool = False
+    doubtful: bool = field(default=False, compare=False)  # the output may be a regressor's
 
     binding: ClassVar[type[Binding]] = ClassBinding
     LOSS: ClassVar[str | None] = "{:,.0f} mistakes"
@@ -273,6 +274,8 @@ class Classification(Task):
         return self._evidence(totals, side)[0] if weighed else self.scores[side]
 
     def require_settled(self, totals: Totals, models: Sequence[str], *, complete: bool) -> None:
+        if self.doubtful and complete and self.kind(totals, 0) in ("logits", None):
+            suspicions.require_decisions(totals.sums[AGREEMENT], self.name, models[0])
         for side, (model, suite) in enumerate(zip(models, totals.suites, strict=True)):
             if self._needs_kind(suite) and self.kind(totals, side) is None:
                 raise ValueError(
