@@ -128,7 +128,7 @@ def _run(step: str, *values: Array) -> list[Array]:
     return results
 
 
-def _measures(task: str | None, counts: Arrays) -> Iterator[tuple[str, Array, Array]]:
+def _measures(profile: ScoreProfile, counts: Arrays) -> Iterator[tuple[str, Array, Array]]:
     """Each histogram's name, its rows, and how many independent draws a row is worth; the reference first.
 
     The pixels or the objects of a frame go together, so they count for no more than their frames.
@@ -150,7 +150,7 @@ def _measures(task: str | None, counts: Arrays) -> Iterator[tuple[str, Array, Ar
         ends = np.cumsum([0, *rows[0]])
         tenths = ends * _GROUPS // max(ends[-1], 1) + (ends > 0)
         starts = np.unique(tenths[:-1] + tenths[1:], return_index=True)[1]
-        of_objects = (name, task) == ("confidence", "detection")
+        of_objects = name == "confidence" and profile.scores_objects
         yield name, np.add.reduceat(rows, starts, 1), objects if of_objects else frames
 
 
@@ -158,7 +158,7 @@ def _judged(profile: ScoreProfile, before: Arrays, now: Arrays, names: list[str]
     counts = {name: np.concatenate([before[name][None], now[name]]) for name in before}
     found = {
         name: _run("CompareShares", rows[:1], sizes[:1], rows[1:], sizes[1:])
-        for name, rows, sizes in _measures(profile.task, counts)
+        for name, rows, sizes in _measures(profile, counts)
     }
     distances, surprises = (np.concatenate([each[at] for each in found.values()], 1) for at in (0, 1))
     tests = len(found) * (len(names) if len(names) > 2 else 1)

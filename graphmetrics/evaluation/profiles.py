@@ -40,7 +40,7 @@ def make_reference(request: Request, given: Mapping[str, Any]) -> Report:
         try_preprocessing(request)
     threshold = head.options.threshold
     profile = ScoreProfile(task=task.name, threshold=0.5 if threshold is None else threshold)
-    count = 1 if task.name == "binary" else head.output.count or len(task.classes)
+    count = task.count or head.output.count
     scores = "auto" if task.scores[0] == "confidences" else task.scores[0]
     profile.adopt(count=count or None, names=(head.names and task.classes) or None, scores=scores)
     for done, (preds,) in job.uncounted():

@@ -28,6 +28,7 @@ from graphmetrics.model import Port, format_shape
 from graphmetrics.options import one_of
 from graphmetrics.runtime.session import Device
 from graphmetrics.tasks.options import HeadOptions, Settings
+from graphmetrics.tasks.registry import task_named
 from graphmetrics.tasks.saved import Saved
 from graphmetrics.tasks.scores import CODES_REMEDY
 from graphmetrics.tasks.source import Frames, Output, Predictions, Source
@@ -61,12 +62,12 @@ def open_other(
         return Replayed(folder, side), data
     if like is not None and not folder.holds_masks and side.heads[0].scores != "labels":
         return FilesLike(folder, like, side), data
-    if task == "detection":
+    if (binding := task_named(task).binding).needs_model:
         raise ValueError(
             f"the files in {reference} do not say how they hold boxes, or what part of each image was seen; "
             "name the ONNX model that they stand for with --like, and give its preprocessing"
         )
-    return SavedFiles(folder, side, real=task == "regression"), data
+    return SavedFiles(folder, side, real=binding.real), data
 
 
 def _dtype(settings: Settings) -> np.dtype[Any] | None:

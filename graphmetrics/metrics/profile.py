@@ -69,6 +69,11 @@ class ScoreProfile(Metric):
         return self.statistic
 
     @property
+    def scores_objects(self) -> bool:
+        """Whether its confidence is counted for each object, and not for each sample."""
+        return self.task == "detection"
+
+    @property
     def class_names(self) -> list[str]:
         """A name that stands twice gains its index."""
         names = [*(self.classes or map(str, range(self.counted.sizes.get("classes", 0))))]

@@ -39,6 +39,7 @@ class Binding:
     """For one output, whose values and labels are real numbers."""
 
     real: ClassVar[bool] = True
+    needs_model: ClassVar[bool] = False  # to read the raw outputs that another runtime has saved
 
     def __init__(
         self,

@@ -53,6 +53,11 @@ class Task:
         return SIDES if self.compares else ("predicted",)
 
     @property
+    def count(self) -> int:
+        """How many classes a metric tells apart; 0 for none."""
+        return len(self.classes)
+
+    @property
     def unit(self) -> str:
         """What the figures count."""
         return self.positions if self.dense else "samples"

@@ -15,8 +15,12 @@ import graphmetrics as gm
 
 def test_no_run_report_or_command_names_a_task():
     package = Path(gm.__file__).parent
-    files = [file for folder in ("evaluation", "reports", "cli") for file in (package / folder).rglob("*.*")]
-    named = re.compile(r"""["'](binary|multiclass|multilabel|regression)["']""")
+    files = [
+        file
+        for folder in ("evaluation", "diagnosis", "reports", "cli")
+        for file in (package / folder).rglob("*.*")
+    ]
+    named = re.compile(r"""["'](binary|multiclass|multilabel|regression|detection)["']""")
     found = {file.name for file in files if file.suffix != ".pyc" and named.search(file.read_text("utf-8"))}
     # It lists the parameters that another library gives its metrics.
     assert found == {"luxonis.py"}

@@ -88,7 +88,7 @@ class Classification(Task):
         return {"task": self.name, "ignore_index": self.ignored, "threshold": self.threshold}
 
     def fit(self, metrics: Measure, side: int) -> None:
-        metrics.adopt(count=self._count, names=self.classes, scores=self.scores[side], task=self.name)
+        metrics.adopt(count=self.count, names=self.classes, scores=self.scores[side], task=self.name)
         ignores = self.labelling["ignore_index"] is not None or self.labelling["label_map"]
         for metric in metrics.members.values():
             if ignores and isinstance(metric, ClassifierMetric) and metric.ignore_index is None:
@@ -98,12 +98,12 @@ class Classification(Task):
     # A row for each sample.
 
     @property
-    def _count(self) -> int:
+    def count(self) -> int:
         return 1 if self.name == "binary" else len(self.classes)
 
     def _decisions(self, scores: str, *, ignores: bool = True) -> Decisions:
         ignored = self.ignored if ignores and self.labelled else -1
-        reading = Reading(cast(Any, self.name), self._count, 1, cast(Any, scores), ignore_index=ignored)
+        reading = Reading(cast(Any, self.name), self.count, 1, cast(Any, scores), ignore_index=ignored)
         return Decisions(reading, (0.5 if scores == "labels" else self.threshold,))
 
     def _weighs_scores(self, side: int, suite: Suite) -> bool:
@@ -145,7 +145,7 @@ class Classification(Task):
     def by_kind(self, side: int, strips: Sequence[Arrays]) -> dict[str, Arrays]:
         """A threshold's place depends on whether scores are logits, which any later sample may yet show."""
         left = kinds.still_open(strips) if self.scores[side] == "auto" else [self.scores[side]]
-        return {kind: kinds.joined(strips, kind, None if self.exclusive else self._count) for kind in left}
+        return {kind: kinds.joined(strips, kind, None if self.exclusive else self.count) for kind in left}
 
     def rows(self, found: Sequence[Arrays], suite: Suite, preds: Sequence[Array], target: Target) -> Rows:
         views = {f"{side}.decisions": each["decisions"] for side, each in enumerate(found) if self.labelled}

@@ -52,7 +52,7 @@ def _lists_entries(path: Path) -> bool:
 class DetectionBinding(Binding):
     """Detections and truths are structured arrays, [images, objects], whose fields are the metric's keys."""
 
-    real = False
+    real, needs_model = False, True
 
     @classmethod
     def own_data(cls, data: Any, models: Sequence[Any], settings: Settings) -> Dataset | None:
