@@ -40,6 +40,7 @@ class Binding:
 
     real: ClassVar[bool] = True
     is_assumed = False  # nothing shows that the task is this one
+    needs_model: ClassVar[bool] = False  # to read the raw outputs that another runtime has saved
 
     def __init__(
         self,

@@ -273,7 +273,7 @@ def test_a_regressor_without_labels_is_not_taken_for_a_classifier(tmp_path, ages
         with pytest.raises(ValueError, match="--task regression"):
             command(*run)
     assert gm.diagnose(*run, task="regression").needs_repair
-    assert gm.compare(*run, task="binary" if len(ages) == 1 else "multiclass").similarity["agreement"] == 1
+    assert gm.compare(*run, scores="logits").similarity["agreement"] == 1
 
 
 def test_bare_logits_without_labels_are_compared_and_diagnose_asks(broken):
