@@ -19,7 +19,7 @@ BLOCKS, WIDTH, SIDE = 49, 64, 112
 # VmHWM, unlike ru_maxrss, does not start from the parent's size.
 _RUN = """
 import json, sys, time, graphmetrics as gm
-layers = gm.diagnose(*sys.argv[1:], scale="1/255").layers
+layers = gm.diagnose(*sys.argv[1:], task="multiclass", scale="1/255").layers
 peak = next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM"))
 print(json.dumps([len(layers), layers[0]["tensor"], time.process_time(), int(peak) // 1024]))
 """
