@@ -22,11 +22,10 @@ _WHOLE = np.int64, np.int32
 
 def as_array(name: str, values: Any) -> Array:
     """No copy is made of a C-ordered array or CPU tensor in a dtype that ONNX has."""
-    if type(values) is not np.ndarray:
-        values = _convert(name, values)
+    values = converted(name, values)
     if values.dtype not in ELEMENT_TYPES:
         if values.dtype == object:
-            values = _convert(name, values.tolist())
+            values = converted(name, values.tolist())
         if not np.can_cast(values.dtype, np.float64, "same_kind"):
             raise ValueError(f"{name} must be real numbers, not {values.dtype}. Map class names to indices")
         values = values.astype(np.float64)
@@ -90,14 +89,14 @@ def _keyed(ports: Sequence[InputPort], given: Any, batch_axes: int) -> Arrays:
 def _objects(name: str, given: Any, rank: int) -> Array:
     """An array of the things that lie `rank` levels deep, each left whole."""
     if hasattr(given, "detach"):
-        given = _convert(name, given)
+        given = converted(name, given)
     if isinstance(given, np.ndarray) and given.dtype == object and given.ndim == rank:
         return given
     if isinstance(given, str) or not isinstance(given, Sequence | np.ndarray):
         raise ValueError(f"{name} must be a list or an array, with an entry for each object")
     if rank == 1:
         return np.fromiter(
-            (_convert(name, e) if hasattr(e, "detach") else e for e in given), object, len(given)
+            (converted(name, e) if hasattr(e, "detach") else e for e in given), object, len(given)
         )
     return np.stack([_objects(name, row, 1) for row in given]) if len(given) else np.zeros((0, 0), object)
 
@@ -209,10 +208,13 @@ def _as_weight(given: Any, labels: Dims, one_hot_axis: int | None) -> tuple[Arra
 
 def _widened(tensor: Any) -> Any:
     """numpy has no bfloat16."""
-    return tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
+    return tensor.float() if tensor.element_size() < 4 and tensor.is_floating_point() else tensor
 
 
-def _convert(name: str, values: Any) -> Array:
+def converted(name: str, values: Any) -> Array:
+    """An array of any dtype and order."""
+    if type(values) is np.ndarray:
+        return values
     if hasattr(values, "detach"):
         return _widened(values).numpy(force=True)  # type: ignore[no-any-return]
     if isinstance(values, Resident | ort.OrtValue):

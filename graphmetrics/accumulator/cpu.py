@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy import ascontiguousarray
 
-from graphmetrics.accumulator.arrays import as_array, keyed_ports, of_ports, weighed
+from graphmetrics.accumulator.arrays import as_array, converted, keyed_ports, of_ports, weighed
+from graphmetrics.accumulator.backlog import Backlog
 from graphmetrics.accumulator.base import Accumulator
 from graphmetrics.accumulator.pieces import cut, passes
 from graphmetrics.accumulator.threads import side_by_side
@@ -22,6 +23,8 @@ from graphmetrics.statistics.rows import GatheredRows
 from graphmetrics.statistics.statistic import SAW_LOGITS, LinkedStatistic
 
 PIECE = 2**16
+# Small batches go to a backlog after this many of one shape in a row, with no look at the state between them.
+STREAK = 16
 
 # One run: its form, its piece of the batch, and where its rows go.
 _Job = tuple[Form, Arrays, Callable[[Arrays], None] | None]
@@ -32,11 +35,23 @@ class CpuAccumulator(Accumulator):
         self, statistics: Sequence[LinkedStatistic], states: Sequence[Arrays], device: Device
     ) -> None:
         super().__init__()
-        self.updater = Updater(statistics, states, device)
+        self._updater = Updater(statistics, states, device)
+        self._backlog: Backlog | None = None
+        # The last batch's shapes and dtypes, and how many like it were counted in a row.
+        self._key: tuple[Any, ...] = ()
+        self._streak = 0
         self._device, self._ports = device, keyed_ports(statistics)
         self._forms: dict[tuple[Any, ...], tuple[Form, int, bool]] = {}
         self._spares: list[Updater] = []
         self._cells = sum(prod(slot.shape) for each in statistics for slot in each.slots().values())
+
+    @property
+    def updater(self) -> Updater:
+        """With every batch counted."""
+        if self._backlog:
+            self._backlog.count(self._updater)
+        self._backlog, self._streak = None, 0
+        return self._updater
 
     def state(self, index: int) -> Arrays:
         return self.updater.state(index)
@@ -50,7 +65,7 @@ class CpuAccumulator(Accumulator):
         return copied(self.updater.states())
 
     def restore(self, states: Sequence[Arrays]) -> None:
-        self.updater = Updater(self.updater.statistics, states, self._device)
+        self._updater = Updater(self.updater.statistics, states, self._device)
 
     def update(self, preds: Any, target: Any, given_weight: Any, rows: GatheredRows | None = None) -> None:
         wanted = rows.wanted if rows else None
@@ -59,16 +74,20 @@ class CpuAccumulator(Accumulator):
             key: tuple[Any, ...] = wanted, *((each.shape, each.dtype) for each in batch.values())
         else:
             if not type(preds) is type(target) is np.ndarray:
-                preds, target = as_array("preds", preds), as_array("target", target)
-            batch = {"preds": ascontiguousarray(preds), "target": ascontiguousarray(target)}
+                preds, target = converted("preds", preds), converted("target", target)
             key = wanted, preds.shape, preds.dtype, target.shape, target.dtype
+            waits = self._backlog if given_weight is None and key == self._key else None
+            if waits and waits.takes(self._updater, preds, target):
+                return
+            batch = {"preds": ascontiguousarray(preds), "target": ascontiguousarray(target)}
+        streak, updater = self._streak if key == self._key else 0, self.updater
         if (known := self._forms.get(key)) is None:
             # Only now, since a known form has dtypes that need no conversion.
             given, batch = batch, {name: as_array(name, each) for name, each in batch.items()}
             if not any(each.size for each in batch.values()):
                 return
-            read, size = wanted.statistics if wanted else self.updater.statistics, _first(batch).size
-            piece = PIECE * min(each.scores_per_entry for each in read)
+            read, size = wanted.statistics if wanted else updater.statistics, _first(batch).size
+            piece = PIECE * min(each.piece_factor for each in read)
             known = replace(form_of(read, batch, bulk=size in BULK), rows=wanted), piece, size < 2 * piece
             if len(self._forms) > 1000:
                 self._forms.clear()
@@ -77,8 +96,12 @@ class CpuAccumulator(Accumulator):
         form, piece, small = known
         if given_weight is not None or not small:
             self._update_whole(form, piece, batch, given_weight, rows)
-        elif (found := self.updater.run(form, batch)) and rows:
+        elif (found := updater.run(form, batch)) and rows:
             rows.takers(1, 1)[0](found)
+        elif not rows:
+            self._key, self._streak = key, streak + 1
+            if streak >= STREAK and key in self._forms and _first(batch).size < BULK.start and _safe(form):
+                self._backlog = Backlog(form, batch["preds"], batch["target"], piece)
 
     def _update_whole(
         self, form: Form, piece_size: int, batch: Arrays, given_weight: Any, rows: GatheredRows | None
@@ -99,8 +122,7 @@ class CpuAccumulator(Accumulator):
         threads = max(1, min(self._device.cores, parts, copies * PIECE // piece_size))
         read = rows.wanted.statistics if rows else statistics
         jobs = list(_jobs(form, read, batch, whole // max(1, parts - parts % threads), rows))
-        # The steps of other inputs than a `Reading` can fail on a batch that passes the checks.
-        if not (copies or widens or any(layout is None for _, layout in form.layouts)):
+        if not (copies or widens) and _safe(form):
             checker = Updater([], [], self._device)
             for part, piece, _ in jobs:
                 _run(checker, replace(part, rows=None) if rows else part, piece)
@@ -116,7 +138,7 @@ class CpuAccumulator(Accumulator):
         )
         for helper in helpers:
             total.restore(list(map(merged, statistics, total.states(), helper.states())))
-        self.updater, self._spares = total, [*helpers, updater] if copies else []
+        self._updater, self._spares = total, [*helpers, updater] if copies else []
 
     def _holding(self, states: Sequence[Arrays], spares: list[Updater]) -> Updater:
         """One with a copy of the states; a spare one if there is any, whose graphs are bound already."""
@@ -124,6 +146,11 @@ class CpuAccumulator(Accumulator):
             return Updater(self.updater.statistics, copied(states), self._device)
         spares[-1].restore(states)
         return spares.pop()
+
+
+def _safe(form: Form) -> bool:
+    """Whether a batch that passes the checks is sure to be counted, as only that of a `Reading` is."""
+    return all(layout is not None for _, layout in form.layouts)
 
 
 def _first(batch: Arrays) -> Any:

@@ -40,14 +40,26 @@ def cut(batch: Arrays, form: Form, size: int, layout: Layout | None) -> Iterator
     if form.feed.weight == "full":
         # Weights have the shape of the labels, which is without the class axis of one-hot rows.
         class_axes["weight"] = layout.target_axis if batch["weight"].ndim == batch["target"].ndim else None
-    axes = {name: _strip_axis(batch[name].shape, axis) for name, axis in class_axes.items()}
+    if all(axis in (None, 1, batch[name].ndim - 1) for name, axis in class_axes.items()):
+        batch = batch | {name: _in_one_line(batch[name], axis) for name, axis in class_axes.items()}
+    axes, first = {n: _strip_axis(batch[n].shape, axis) for n, axis in class_axes.items()}, batch["preds"]
     for sample in _slices(len(first), len(first)):
-        for strip in _slices(first.shape[axes["preds"]], first[0].size // size):
+        for strip in _slices(first.shape[axes["preds"]], first[0].size // size, odd=True):
             yield {n: _along(a[sample], axes[n], strip) if n in axes else a[sample] for n, a in batch.items()}
 
 
-def _slices(length: int, parts: int) -> list[slice]:
+def _in_one_line(array: Array, class_axis: int | None) -> Array:
+    """With the same rank, and each sample's positions along one axis."""
+    shape = [size if axis in (0, class_axis) else 1 for axis, size in enumerate(array.shape)]
+    shape[_strip_axis(array.shape, class_axis)] = -1
+    return array.reshape(shape)
+
+
+def _slices(length: int, parts: int, *, odd: bool = False) -> list[slice]:
     step = -(-length // max(parts, 1))
+    if odd and step > 1024:
+        # Planes that lie a multiple of 4 KiB apart evict each other from the cache.
+        step += (16 - step) % 32
     return [slice(start, start + step) for start in range(0, length, step)]
 
 

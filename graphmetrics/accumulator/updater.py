@@ -119,6 +119,8 @@ class Updater:
         if not verdict[0]:
             if not bound.in_range:
                 complain(form, batch)
+                if form.feed.bulk:  # its verdict doubts numbers whose sum overflows
+                    return self.run(form.fed(bulk=False), batch)
                 raise RuntimeError("the update graph refused a batch in which no check finds a fault")
             return self._run_out_of_range(form, batch)
         if bound.watched:

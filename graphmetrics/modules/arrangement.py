@@ -66,6 +66,15 @@ class SumPlanes(Step):
         return values.sum(2).double().sum(0)
 
 
+class DotPlanes(Step):
+    """`SumPlanes` of a product. In float32, onnxruntime has a kernel for one row times another."""
+
+    example = "f32[A,L,S] f32[A,L,S]"
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        return (first.unsqueeze(2) @ second.unsqueeze(2).transpose(2, 3)).double().sum((0, 2, 3))
+
+
 class SumRows(Step):
     example = "f32[N,L]"
 

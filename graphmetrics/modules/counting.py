@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from graphmetrics.modules.indexing import put_at, take, take_rows, where_true
 from graphmetrics.modules.step import Step
 
 
@@ -65,6 +66,18 @@ class TopKHits(Step):
         ahead = self.ops.either(scores > own, (scores >= own) & (classes < target))
         hit = (self.ops.count(ahead, 1).int().reshape(-1) < k).int()
         return best + hit * (target.reshape(-1) - best)
+
+
+class TopKOfMisses(Step):
+    """`TopKHits` of rows, which ranks only those whose `best` class is wrong."""
+
+    example = "f32[N,C] i32[N] i32[C] i32[N] i32[]"
+
+    def forward(self, scores: Tensor, target: Tensor, classes: Tensor, best: Tensor, k: Tensor) -> Tensor:
+        misses = where_true(best != target)
+        labels = take(target, misses).unsqueeze(1)
+        hits = TopKHits().forward(take_rows(scores, misses), labels, classes, take(best, misses), k)
+        return put_at(best, misses, hits)
 
 
 class Exceeds(Step):
@@ -127,12 +140,33 @@ class AddMatrix(Step):
 
 
 class TwoByTwo(Step):
-    """`[L * 2 * 2]` counts by label, truth and decision, from each label's four sums."""
+    """`[L * 2 * 2]` counts by label, truth and decision, from each label's four sums.
 
-    example = "f64[L] f64[L] f64[L] f64[L]"
+    `signs` has a row for each sum: what it adds to the four counts.
+    """
 
-    def forward(self, total: Tensor, true: Tensor, chosen: Tensor, tp: Tensor) -> Tensor:
-        return torch.stack([total - true - (chosen - tp), chosen - tp, true - tp, tp], 1).reshape(-1)
+    example = "f64[1] f64[L] f64[L] f64[L] f64[4,4]"
+
+    def forward(self, total: Tensor, true: Tensor, chosen: Tensor, tp: Tensor, signs: Tensor) -> Tensor:
+        sums = torch.cat([self.ops.expand_like(total, true), true, chosen, tp])
+        return (sums.reshape(4, -1).T @ signs).reshape(-1)
+
+
+class AnyAtMost(Step):
+    example = "f32[N] f32[]"
+
+    def forward(self, scores: Tensor, edge: Tensor) -> Tensor:
+        return scores.min() <= edge
+
+
+class ChooseAll(Step):
+    """The same counts, had every decision been 1."""
+
+    example = "i64[S]"
+
+    def forward(self, counts: Tensor) -> Tensor:
+        pairs = counts.reshape(-1, 2).T
+        return torch.cat([pairs[:1] - pairs[:1], pairs[:1] + pairs[1:]]).T.reshape(-1)
 
 
 class Exact(NamedTuple):

@@ -45,6 +45,10 @@ class Root(Step):
         return torch.sqrt(values)
 
 
+def total(values: Tensor) -> Tensor:
+    return values.sum(2, keepdim=True).sum(0, keepdim=True)
+
+
 class BatchMoments(Step):
     """`[8, D]`: weight; the pivots of preds and target; their means less the pivots; three centred sums.
 
@@ -55,9 +59,6 @@ class BatchMoments(Step):
     example = "f64[A,D,S] f64[A,D,S] f64[A,D,S]"
 
     def forward(self, preds: Tensor, target: Tensor, weight: Tensor) -> Tensor:
-        def total(values: Tensor) -> Tensor:
-            return values.sum(2, keepdim=True).sum(0, keepdim=True)
-
         size = total(weight)
         scale = divide(constant(1, size), size, 0)
 
@@ -71,6 +72,22 @@ class BatchMoments(Step):
         (p_pivot, p_offset, p), (t_pivot, t_offset, t) = centre(preds), centre(target)
         sums = total(p * weight * p), total(t * weight * t), total(p * weight * t)
         return torch.cat([size, p_pivot, t_pivot, p_offset, t_offset, *sums])[:, :, 0]
+
+
+class PlainMoments(Step):
+    """`BatchMoments` of `size` samples of weight 1, whose first is the pivot."""
+
+    example = "f64[A,D,S] f64[A,D,S] f64[1]"
+
+    def forward(self, preds: Tensor, target: Tensor, size: Tensor) -> Tensor:
+        def centre(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            pivot = values[:1, :, :1]
+            offset = total(shifted := values - pivot) / size
+            return pivot, offset, shifted - offset
+
+        (p_pivot, p_offset, p), (t_pivot, t_offset, t) = centre(preds), centre(target)
+        parts = p_pivot, t_pivot, p_offset, t_offset, total(p * p), total(t * t), total(p * t)
+        return torch.cat([self.ops.expand_like(size, p_pivot), *parts])[:, :, 0]
 
 
 class MergeMoments(Step):

@@ -91,6 +91,16 @@ class AllNumbers(Step):
         return total == total
 
 
+class SumIsFinite(Step):
+    """True only if every value is finite, in one read. Huge values can make it false too."""
+
+    example = "f32[N]"
+
+    def forward(self, values: Tensor) -> Tensor:
+        total = self.ops.abs_sum(values)
+        return total - total == constant(0, total)
+
+
 class AllWithin(Step):
     """`Every(IsWithin(values))` for values that hold no NaN, without a mask."""
 

@@ -38,14 +38,16 @@ class Buffers:
             if second is not first:
                 np.copyto(second, array)
 
-    def bind(self, session: ort.InferenceSession) -> list[ort.IOBinding]:
-        """For each side, a binding of the session's `state.*`, `next_state.*` and verdict."""
+    def bind(self, session: ort.InferenceSession, given: Arrays | None = None) -> list[ort.IOBinding]:
+        """For each side, a binding of `state.*`, `next_state.*`, the verdict and any inputs `given`."""
         bindings, verdict = [], np.frombuffer(self.verdict, bool)
         for reads, writes in (self._sides, self._sides[::-1]):
             binding = session.io_binding()
             for port in session.get_inputs():
                 if port.name.startswith("state."):
                     binding.bind_input(*_where(port, reads[port.name.removeprefix("state.")]))
+            for name, array in (given or {}).items():
+                binding.bind_input(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
             for port in session.get_outputs():
                 if port.name != VERDICT and not port.name.startswith("next_state."):
                     continue

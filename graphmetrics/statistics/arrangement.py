@@ -115,14 +115,15 @@ class Arrangement:
     def as_planes(self, values: Value) -> Value:
         return self.graph.reshape(values, 0, 0, 1) if self._rows else values
 
-    def label_major(self, values: Value) -> Value:
-        """Columns, flat. In bulk each label's entries come together, as its cells of a large state do."""
-        regrouped = self.graph.transpose(values, 1, 0) if self._rows and self.feed.bulk else values
-        return self.graph.reshape(regrouped, -1)
-
     def sum_by_label(self, values: Value) -> Value:
         """Float64 `[L]` from columns."""
         return self.graph.step("SumRows" if self._rows else "SumPlanes", values)
+
+    def count_both(self, first: Value, second: Value) -> Value:
+        """`sum_by_label` of the product of two columns of zeros and ones."""
+        if self._rows or first.dtype != np.float32:
+            return self.sum_by_label(self.graph.step("Multiply", first, second))
+        return self.graph.step("DotPlanes", first, second)
 
     def max_by_label(self, values: Value) -> Value:
         return self.graph.step("MaxRows" if self._rows else "MaxPlanes", values)
@@ -133,7 +134,8 @@ class Arrangement:
     def _top_class(self, scores: Value) -> Value:
         graph, count = self.graph, self.layout.count
         if self.feed.bulk and count == 2:
-            return graph.reshape(graph.step("Top1OfTwo", self._as_columns(scores)), -1)
+            second = graph.cast(graph.step("Top1OfTwo", self._as_columns(scores)), bool)
+            return graph.cast(graph.reshape(second, -1), np.int32)
         if not self.feed.bulk or self._planes or count < _MANY_CLASSES:
             return self._flat(graph.step("Top1", scores))
         block = _block_size(count)

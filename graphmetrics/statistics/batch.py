@@ -1,5 +1,6 @@
 """One batch of a `Reading` inside a graph: its labels, scores and weights."""
 
+import copy
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -41,12 +42,16 @@ class Batch(Arrangement, Screened):
         self._scores: Value | None = None
         self._indices: Value | None = None
         self._integers: Value | None = None
+        # Whether the verdict demands probabilities.
+        self.bounded = False
         self._read_target(target)
         self._read_preds(preds)
         self._weight = None if weight is None else self._read_weight(weight)
         if feed.masking:
             self.keep = self._aligned(self.keep)
             self.keep_only(self.good)
+        # Whether a large batch's samples are all kept or all refused.
+        self._even = feed.bulk and not self._drops
         # The samples that are not ignored, bad or of weight 0. None stands for all.
         self.counted = self.keep if self._drops else None
         if self._weight is not None:
@@ -54,8 +59,8 @@ class Batch(Arrangement, Screened):
             self.counted = graph.step("Both", self.keep, weighs)
 
     def require_probabilities(self) -> None:
-        """Makes the verdict bad, with no complaint, for a counted score outside [0, 1]."""
-        scores = self.counted_scores
+        """Makes the verdict bad, with no complaint, for a score outside [0, 1]."""
+        scores, self.bounded = self.raw_scores, True
         if self.feed.bulk:
             ends = (np.array(end, scores.dtype) for end in (-ROUNDING_ERROR, 1 + ROUNDING_ERROR))
             verdict = self.graph.step("AllWithin", scores, *ends)
@@ -78,6 +83,9 @@ class Batch(Arrangement, Screened):
     def prediction(self, top_k: int = 1) -> Value:
         """The predicted class of each sample of a multiclass reading."""
         graph = self.graph
+        if top_k > 1 and self.feed.bulk and not (self.feed.masking or self._planes or self._transposes):
+            ranked = self.raw_scores, self.target, self._classes, self.prediction()
+            return graph.step("TopKOfMisses", *ranked, np.int32(top_k))
         if top_k > 1:
             ranked = self._as_columns(self.raw_scores), self.with_class_axis(self.target), self._classes
             return graph.step("TopKHits", *ranked, self.prediction(), np.int32(top_k))
@@ -85,7 +93,29 @@ class Batch(Arrangement, Screened):
 
     def target_as(self, dtype: DTypeLike) -> Value:
         """`target`, cast from the labels as given where it can be: the check has made that cast too."""
-        return self.graph.cast(self._integers or self.target, dtype)
+        if self._integers is None:
+            return self.graph.cast(self.target, dtype)
+        return self._arrange(
+            self.graph.cast(self._integers, dtype), self.layout.target_rank, self.layout.target_axis
+        )
+
+    def inside(self, branch: Graph) -> "Batch":
+        """The same batch, whose further steps go to a branch of the graph."""
+        batch = copy.copy(self)
+        batch.graph = branch
+        return batch
+
+    def total_weight(self, weight: Value) -> Value:
+        """`sum_by_label` of columns of weights. Where each is 1 it is `[1]`, and read from the shape."""
+        graph = self.graph
+        if not self.uniform:
+            return self.sum_by_label(weight)
+        size = graph.cast(graph.step("Length", graph.reshape(self.given_target, -1)), float)
+        return (
+            graph.step("Mean", size, np.float64(self.layout.count))
+            if self.reading.task == "multilabel"
+            else size
+        )
 
     @cached_property
     def columns(self) -> Columns:
@@ -111,6 +141,12 @@ class Batch(Arrangement, Screened):
             return self.weight(dtype)
         return self.graph.step("ExpandLike", self.with_class_axis(self.weight(dtype)), self.columns.scores)
 
+    def label_major(self, values: Value) -> Value:
+        """Columns, flat. In bulk each label's entries come together, as its cells of a large state do."""
+        equal = self._even and self._weight is None and values == self.column_weight(values.dtype)
+        regrouped = self._rows and self.feed.bulk and not equal
+        return self.graph.reshape(self.graph.transpose(values, 1, 0) if regrouped else values, -1)
+
     def cleaned(self, values: Value, keep: Value) -> Value:
         """Zero where not kept, so that an ignored or bad score decides nothing."""
         if self.feed.masking:
@@ -123,8 +159,9 @@ class Batch(Arrangement, Screened):
         return self.multiclass and self.layout.target_axis is not None
 
     def _ones(self, dtype: DTypeLike) -> Value:
-        if self.feed.bulk and not self._drops:
-            return self.graph.step("ExpandLike", np.ones((), dtype), self.target)
+        if self._even:
+            one = self.graph.cast(self._admitted, dtype) if self._admitted else np.ones((), dtype)
+            return self.graph.step("ExpandLike", one, self.target)
         return super()._ones(dtype)
 
     def _by_sample(self, check: Check) -> Value:
@@ -139,8 +176,7 @@ class Batch(Arrangement, Screened):
         graph, reading = self.graph, self.reading
         values = self._arrange(target, self.layout.target_rank, self.layout.target_axis)
         if reading.target != "classes":
-            values = graph.cast(values, _score_dtype(values.dtype))
-            self._check_numbers(values, "target", finite=reading.target == "real")
+            values = self._read_numbers("target", target, self.layout.target_rank, self.layout.target_axis)
             self.keep = graph.step("IsNumber", values)
             self.target = graph.step("NonZero", values) if reading.target == "nonzero" else values
             return
@@ -167,11 +203,10 @@ class Batch(Arrangement, Screened):
             and values.dtype.kind != "f"
         ):
             # Integers need only their extremes checked, and a refused batch needs no safe indices.
-            self.target, self._integers = graph.cast(values, np.int32), values
-            self.keep = graph.step("ExpandLike", np.True_, values)
-            verdict = graph.step(
-                "AllWithin", self.target_as(np.float32), np.float32(0), np.float32(self._last)
-            )
+            self._integers = target
+            self.target = self.target_as(np.int32)
+            self.keep = graph.step("ExpandLike", np.True_, self.target)
+            verdict = graph.step("AllWithin", graph.cast(target, np.float32), *np.float32([0, self._last]))
         self._drops = reading.ignore_index is not None
         remedy = "If it marks samples to leave out, set ignore_index={}"
         complaint = f"target holds {{}}, but {self._expected}. {remedy}"
@@ -190,9 +225,7 @@ class Batch(Arrangement, Screened):
                 self._scores = graph.cast(self._indices, np.float32)
             self.checks.append(Check(self._ignoring(good)["good"], values, complaint))
             return
-        self._scores = graph.cast(values, _score_dtype(values.dtype))
-        if preds.dtype.kind == "f":
-            self._check_numbers(self._scores, "preds", finite=self.reading.target == "real")
+        self._scores = self._read_numbers("preds", preds, layout.preds_rank, layout.preds_axis)
         if self.reading.scores == "checked":
             complaint = (
                 "preds hold {}, but the thresholds are probabilities in [0, 1]. Set "
@@ -232,14 +265,21 @@ class Batch(Arrangement, Screened):
         labels = self.graph.cast(self._labels, _label_dtype(self._labels.dtype, self.reading.ignore_index))
         return self.graph.steps("Ignore", labels, good, np.array(self.reading.ignore_index, labels.dtype))
 
-    def _check_numbers(self, values: Value, name: str, *, finite: bool) -> None:
-        remedy = "Find what produces it, or leave those samples out"
-        if finite:
+    def _read_numbers(self, name: str, given: Value, rank: int, axis: int | None) -> Value:
+        graph, remedy = self.graph, "Find what produces it, or leave those samples out"
+        numbers = graph.cast(given, _score_dtype(given.dtype))
+        values = self._arrange(numbers, rank, axis)
+        if name == "preds" and given.dtype.kind != "f":
+            return values
+        if self.reading.target == "real":
             most = float(np.finfo(values.dtype).max)
             self._check_range(values, -most, most, f"{name} must be finite, but got {{}}. {remedy}")
+            if self.feed.bulk:
+                self.checks[-1] = self.checks[-1]._replace(verdict=graph.step("SumIsFinite", numbers))
         else:
-            good, verdict = (self.graph.step(step, values) for step in ("IsNumber", "AllNumbers"))
+            good, verdict = graph.step("IsNumber", values), graph.step("AllNumbers", numbers)
             self.checks.append(Check(good, values, f"{name} must be numbers, but got NaN. {remedy}", verdict))
+        return values
 
 
 def _score_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

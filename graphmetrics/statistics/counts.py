@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.statistics.batch import Batch
@@ -13,6 +13,7 @@ from graphmetrics.statistics.statistic import LinkedStatistic, Slot, State
 
 OUTCOMES = "tp", "fp", "fn", "tn"
 _FEW_CLASSES = 32
+_SIGNS = np.array([[1, 0, 0, 0], [-1, 0, 1, 0], [-1, 1, 0, 0], [1, -1, -1, 1]], float)
 
 
 @dataclass(frozen=True)
@@ -32,17 +33,21 @@ class Decisions(LinkedStatistic):
         return not self.multiclass
 
     @property
-    def scores_per_entry(self) -> int:
-        return min(max(4, self.count // 64), self.count, 16) if self.multiclass else 1
+    def piece_factor(self) -> int:
+        return min(max(4, self.count // 64), 16) if self.multiclass else 1
 
     def decide(self, batch: Batch, *, logits: bool) -> Value:
         if self.multiclass:
             return batch.prediction(self.top_k)
-        scores = batch.raw_scores
-        edge = edges(self.thresholds, scores.dtype, logits=logits)
+        return batch.graph.step(
+            "Exceeds", batch.raw_scores, batch.per_label(self._edges(batch, logits=logits))
+        )
+
+    def _edges(self, batch: Batch, *, logits: bool) -> NDArray[Any]:
+        edge = edges(self.thresholds, batch.raw_scores.dtype, logits=logits)
         # A probability is clipped to 1, so nothing is above that threshold.
         edge[np.array(self.thresholds) == 1] = np.inf
-        return batch.graph.step("Exceeds", scores, batch.per_label(edge))
+        return edge
 
     def by_sample(self, batch: Batch, *, logits: bool) -> State:
         """The outcomes of each sample, `[B, C]`."""
@@ -106,15 +111,37 @@ class PairCounts(Decisions):
 class LabelCounts(Decisions):
     """A 2 x 2 confusion matrix for each label."""
 
+    @property
+    def piece_factor(self) -> int:
+        return 4
+
     def scale_slots(self) -> dict[str, Slot]:
         return {"counts": Slot((self.count, 2, 2), scattered=True)}
 
     def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
-        graph, counts, decision = batch.graph, state["counts"], self.decide(batch, logits=logits)
-        if batch.feed.bulk and batch.feed.weight is None:
-            return {"counts": graph.step("Add", counts, graph.cast(_summed(batch, decision), counts.dtype))}
-        where = cells(batch, decision, batch.target, self.count, 2)
-        return {"counts": add(batch, counts, self.scale_slots()["counts"], where, batch.weight(counts.dtype))}
+        graph, counts, slot = batch.graph, state["counts"], self.scale_slots()["counts"]
+        if not batch.feed.bulk or (slot.in_place and batch.feed.weight):
+            return {"counts": self._added(batch, counts, logits=logits)}
+
+        def counted(batch: Batch, *, logits: bool) -> Value:
+            if batch.feed.weight:
+                return self._added(batch, graph.value(np.zeros(slot.working_shape)), logits=logits)
+            return _summed(batch, self.decide(batch, logits=logits))
+
+        if logits and batch.bounded:
+            # Read as logits, most batches of probabilities lie wholly above the edge.
+            (found,) = graph.branch(
+                graph.step("AnyAtMost", batch.raw_scores, self._edges(batch, logits=True).max()),
+                lambda inner: {"counts": counted(batch.inside(inner), logits=True)},
+                graph.step("ChooseAll", counted(batch, logits=False)),
+            ).values()
+        else:
+            found = counted(batch, logits=logits)
+        return {"counts": graph.step("Add", counts, graph.cast(found, counts.dtype))}
+
+    def _added(self, batch: Batch, counts: Value, *, logits: bool) -> Value:
+        where = cells(batch, self.decide(batch, logits=logits), batch.target, self.count, 2)
+        return add(batch, counts, self.scale_slots()["counts"], where, batch.weight(counts.dtype))
 
     def outcomes(self, graph: Graph, state: State) -> dict[str, Value]:
         return graph.steps("LabelOutcomes", graph.cast(state["counts"], float))
@@ -181,10 +208,10 @@ def _summed(batch: Batch, decision: Value) -> Value:
     kept, true, chosen = batch.weight(dtype), batch.target_as(dtype), graph.cast(decision, dtype)
     if not batch.uniform:
         true, chosen = (graph.step("Multiply", each, kept) for each in (true, chosen))
-    parts = kept, true, chosen, graph.step("Multiply", true, chosen)
-    if not batch.multiclass:
-        return graph.step("TwoByTwo", *map(batch.sum_by_label, parts))
-    return graph.step("TwoByTwo", *(graph.step("SumPlanes", graph.reshape(x, 1, 1, -1)) for x in parts))
+    if batch.multiclass:
+        kept, true, chosen = (graph.reshape(each, 1, 1, -1) for each in (kept, true, chosen))
+    sums = batch.total_weight(kept), *map(batch.sum_by_label, (true, chosen)), batch.count_both(true, chosen)
+    return graph.step("TwoByTwo", *sums, _SIGNS)
 
 
 def cells(batch: Batch, bucket: Value, truth: Value, labels: int, buckets: int) -> Value:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from graphmetrics.graphs import ROUNDING_ERROR
 from graphmetrics.graphs.link import Graph, Value
 
 # Infinite logits are clipped to this, and it is the logit of the threshold 1.
@@ -31,15 +32,32 @@ def edges(thresholds: Sequence[float], dtype: np.dtype[Any], *, logits: bool) ->
     return rounded if dtype == np.float32 else np.maximum(exact, rounded)
 
 
+def _table(thresholds: Sequence[float], *, logits: bool, inclusive: bool) -> NDArray[Any]:
+    table = edges(thresholds, np.dtype(np.float32), logits=logits)
+    return np.nextafter(table, np.float32(-np.inf)) if inclusive else table
+
+
+def logit_splits(thresholds: Sequence[float], *, inclusive: bool) -> tuple[NDArray[Any], NDArray[Any]] | None:
+    """For each bucket of scores in [0, 1]: the lowest that they fall in as logits, and its upper edge.
+
+    None if the scores of one bucket can fall in more than two.
+    """
+    own, other = (_table(thresholds, logits=logits, inclusive=inclusive) for logits in (False, True))
+    ends = np.array([-np.inf, *own, np.inf])
+    ends = np.select([ends < 0, ends >= 1], [-2 * ROUNDING_ERROR, 1 + 2 * ROUNDING_ERROR], ends)
+    first = np.searchsorted(other, ends[:-1], "right")
+    if (np.searchsorted(other, ends[1:]) > first + 1).any():
+        return None
+    return first, np.append(other, np.float32(np.inf))[first]
+
+
 def bucket(
     graph: Graph, scores: Value, thresholds: Sequence[float], *, logits: bool, inclusive: bool
 ) -> Value:
     """How many of the sorted thresholds each score is above (or on, if `inclusive`), in float32."""
     ends = (-_FAR, _FAR) if logits else (0, 1)
     scores = graph.step("Clip", graph.cast(scores, np.float32), *map(np.float32, ends))
-    table = edges(thresholds, scores.dtype, logits=logits)
-    if inclusive:
-        table = np.nextafter(table, np.float32(-np.inf))
+    table = _table(thresholds, logits=logits, inclusive=inclusive)
     steps = len(table) - 1
     even = steps and np.abs(np.array(thresholds) * steps - np.arange(steps + 1)).max() < 0.25
     if even or graph.buckets_any_edges:

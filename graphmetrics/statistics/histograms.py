@@ -7,11 +7,13 @@ import numpy as np
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.statistics.batch import Batch
 from graphmetrics.statistics.counts import add, cells
-from graphmetrics.statistics.edges import bucket
+from graphmetrics.statistics.edges import bucket, logit_splits
 from graphmetrics.statistics.statistic import SAW_LOGITS, UNCLIPPED, LinkedStatistic, Slot, State
 
 # Raw scores are resolved relative to their size down to about this, and evenly below it.
 _UNIT = np.float64(2.0**-12)
+# Up to this many, going over every bucket costs less than a second segment sum of a large batch.
+_FEW_BUCKETS = 2**12
 
 
 @dataclass(frozen=True)
@@ -52,12 +54,26 @@ class FixedHistogram(Histogram):
         graph, counts, (scores, truth, _) = batch.graph, state["counts"], batch.columns
         if logits and batch.multiclass:
             scores = graph.step("OneVsRest", graph.cast(scores, float))
-        found = bucket(graph, scores, self.thresholds, logits=logits, inclusive=self.inclusive)
-        weight = batch.column_weight(counts.dtype)
+        weight, size = batch.column_weight(counts.dtype), len(self.thresholds) + 1
         if self.label_weights:
             weight = graph.step("Multiply", weight, batch.per_label(np.array(self.label_weights)))
-        where = cells(batch, found, truth, self.labels, len(self.thresholds) + 1)
-        return {"counts": add(batch, counts, self.scale_slots()["counts"], where, weight)}
+        shared = (
+            batch.bounded and batch.feed.bulk and not batch.multiclass and self.labels * size <= _FEW_BUCKETS
+        )
+        splits = logit_splits(self.thresholds, inclusive=self.inclusive) if shared else None
+        found = bucket(graph, scores, self.thresholds, logits=logits and not splits, inclusive=self.inclusive)
+        if not splits:
+            where = cells(batch, found, truth, self.labels, size)
+            return {"counts": add(batch, counts, self.scale_slots()["counts"], where, weight)}
+        # One segment sum serves both scales: it counts each bucket in halves, split at a logit's edge.
+        first, edges = splits
+        found = graph.step("Bisect", found, graph.cast(scores, np.float32), edges, np.int32(size))
+        where = cells(batch, found, truth, self.labels, 2 * size)
+        samples = (graph.reshape(each, -1) for each in (where, weight))
+        halves = graph.step("SegmentSum", np.zeros(self.labels * 4 * size, counts.dtype), *samples)
+        into = np.minimum([first, first + 1], size - 1) if logits else np.tile(np.arange(size), 2)
+        into = np.add.outer(np.arange(2 * self.labels) * size, into).reshape(-1)
+        return {"counts": graph.step("SegmentSum", counts, into, halves)}
 
     def ordered(self, graph: Graph, state: State, *, as_scores: bool = False) -> tuple[Value, Value]:
         edges = graph.value(np.array([[0, *self.thresholds]]))

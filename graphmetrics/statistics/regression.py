@@ -27,7 +27,7 @@ class LargestError(LinkedStatistic):
         largest = batch.max_by_label(errors if batch.uniform else graph.step("WhereWeighted", errors, weight))
         return {
             "largest": graph.step("Maximum", state["largest"], largest),
-            "weight": graph.step("Add", state["weight"], batch.sum_by_label(weight)),
+            "weight": graph.step("Add", state["weight"], batch.total_weight(weight)),
         }
 
 
@@ -43,8 +43,14 @@ class Moments(LinkedStatistic):
 
     def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
         graph, weight = batch.graph, batch.weight(float)
-        errors = graph.step("Multiply", graph.steps("Errors", *_pair(batch))["squared"], weight)
-        moments = graph.step("BatchMoments", *map(batch.as_planes, (*_pair(batch), weight)))
+        errors = graph.steps("Errors", *_pair(batch))["squared"]
+        if batch.uniform:
+            moments = graph.step(
+                "PlainMoments", *map(batch.as_planes, _pair(batch)), batch.total_weight(weight)
+            )
+        else:
+            errors = graph.step("Multiply", errors, weight)
+            moments = graph.step("BatchMoments", *map(batch.as_planes, (*_pair(batch), weight)))
         return {
             "moments": graph.step("MergeMoments", state["moments"], moments),
             "total": graph.step("Add", state["total"], batch.sum_by_label(errors)),

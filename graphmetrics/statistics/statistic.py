@@ -131,8 +131,8 @@ class LinkedStatistic:
         return self.reading.count
 
     @property
-    def scores_per_entry(self) -> int:
-        """How many scores the update's first step reduces to one entry, which lets a piece hold more."""
+    def piece_factor(self) -> int:
+        """How many times the usual scores a piece may hold, since the update makes few tensors as large."""
         return 1
 
     @cached_property
@@ -276,8 +276,9 @@ class Summed(LinkedStatistic):
         return {name: Slot((width,), "reals") for name, width in self.row_widths.items()}
 
     def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
-        terms = self._weighted(batch, logits=logits)
-        return {n: batch.graph.step("Add", state[n], batch.sum_by_label(each)) for n, each in terms.items()}
+        total, weight = self._weighted(batch, logits=logits).values()
+        sums = {"total": batch.sum_by_label(total), "weight": batch.total_weight(weight)}
+        return {name: batch.graph.step("Add", state[name], each) for name, each in sums.items()}
 
     def scale_rows(self, batch: Batch, *, logits: bool) -> State:
         return {n: batch.sum_by_sample(each) for n, each in self._weighted(batch, logits=logits).items()}
