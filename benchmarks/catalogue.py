@@ -42,8 +42,9 @@ def of_torchmetrics(theirs, preds, target):
         held._computed = None  # its cache
         return held.compute()
 
-    keeps_samples = any(isinstance(each, list) for each in theirs.metric_state.values())
-    return Peer("torchmetrics, keeping samples" if keeps_samples else "torchmetrics", update, compute)
+    return Peer(
+        "torchmetrics, keeping samples" if _keeps_samples(theirs) else "torchmetrics", update, compute
+    )
 
 
 def of_keras(theirs, preds, target):
@@ -135,6 +136,59 @@ def main(seed=0, only=""):
                     f"{theirs / times[verb]:.1f}x" if theirs else "",
                 ]
             row(label, peer.name, *cells)
+    whole_passes(np.random.default_rng(seed), only)
+
+
+def whole_passes(rng, only):
+    """Our sums are float64 whatever the input, and the peers' have its dtype."""
+    columns = "metric", "graphmetrics", "peer", "lead", "given float64", "peer", "lead"
+    heading(f"update and compute, {SIZES[-1]:,} x {CLASSES}", *columns)
+    preds = rng.normal(size=(SIZES[-1], CLASSES))
+    real = preds, preds + rng.normal(size=preds.shape)
+    labelled = torch.from_numpy(preds).softmax(1).numpy(), rng.integers(0, CLASSES, len(preds))
+    peers = tm.MeanAbsoluteError(), tm.MeanSquaredError(), tm.R2Score(), tm.PearsonCorrCoef(CLASSES)
+    made = {
+        type(theirs).__name__: (gm.from_torchmetrics(theirs), theirs, real)
+        for theirs in (*peers, tm.CosineSimilarity(), audio.SignalNoiseRatio())
+    }
+    for scores in "auto", "probabilities":
+        ours = gm.LogLoss(task="multiclass", num_classes=CLASSES, scores=scores)
+        made[f"LogLoss, scores={scores}"] = ours, None, labelled
+    for label, (ours, theirs, given) in made.items():
+        if only not in label:
+            continue
+        ours, cells = type(ours)(**ours.options() | {"threads": 1}), []
+        for dtype in "float32", "float64":
+            batch = [each.astype(dtype) if each.dtype.kind == "f" else each for each in given]
+            tensors = list(map(torch.from_numpy, batch))
+            if theirs is None:
+                peer = keras.metrics.SparseCategoricalCrossentropy(dtype=dtype)
+                peer_pass = partial(_pass, peer.update_state, peer.result, *tensors[::-1])
+            else:
+                peer = theirs.clone().set_dtype(tensors[0].dtype)
+                peer_pass = partial(_pass, partial(_update_alone, peer), peer.compute, *tensors)
+            ours.reset()
+            calls = {"ours": partial(_pass, ours.update, ours.compute, *batch), "peer": peer_pass}
+            _require_agreement(label, *(call() for call in calls.values()))
+            times = race(calls)
+            cells += [*map(duration, times.values()), f"{times['peer'] / times['ours']:.1f}x"]
+        row(label, *cells)
+
+
+def _update_alone(theirs, *batch):
+    """A peer that only stores its batches would compute over ever more of them."""
+    if _keeps_samples(theirs):
+        theirs.reset()
+    theirs.update(*batch)
+
+
+def _keeps_samples(theirs):
+    return any(isinstance(each, list) for each in theirs.metric_state.values())
+
+
+def _pass(update, compute, *batch):
+    update(*batch)
+    return compute()
 
 
 def _require_agreement(label, ours, theirs):

@@ -15,6 +15,7 @@ import graphmetrics as gm
 
 # torchmetrics and torcheval compare every score with every threshold in places. Past this they take seconds.
 MOST_COMPARISONS = 3e8
+OURS = "graphmetrics", "from torch"
 
 
 class Contestant(NamedTuple):
@@ -47,6 +48,11 @@ class Cell:
         return ", ".join([f"{name[self.kind]} {size}", *(note for note, holds in notes.items() if holds)])
 
     @property
+    def target(self):
+        """The least lead over the fastest library: more on tiny batches, and less with weights."""
+        return 1 if self.weighted else 2 if np.prod(self.shape) < 10_000 else 1.5
+
+    @property
     def rivals_numpy(self):
         """Whether the goal of matching plain numpy applies."""
         return self.kind == "mask" or (
@@ -69,8 +75,10 @@ class Cell:
     def contestants(self, preds, target, weight, threads):
         ours, theirs, torcheval, in_keras, plain = getattr(self, f"_{self.kind}")(preds, target, weight)
         p, t = torch.from_numpy(preds), torch.from_numpy(target)
-        metric = ours(threads=threads)
-        found = {"graphmetrics": Contestant(partial(metric.update, preds, target, weight), metric.compute)}
+        tensors, found = (p, t, None if weight is None else torch.from_numpy(weight)), {}
+        for name, batch in zip(OURS, ((preds, target, weight), tensors), strict=True):
+            metric = ours(threads=threads)
+            found[name] = Contestant(partial(metric.update, *batch), metric.compute)
         if weight is None:  # only Keras takes weights
             for name, options in (("torchmetrics", {}), ("torchmetrics unchecked", {"validate_args": False})):
                 if theirs:

@@ -5,7 +5,7 @@ import statistics
 import numpy as np
 import torch
 
-from benchmarks.cells import cells
+from benchmarks.cells import OURS, cells
 from benchmarks.timing import CORES, duration, heading, race, row
 
 LIBRARIES = "torchmetrics", "torchmetrics unchecked", "torcheval", "Keras"
@@ -14,10 +14,9 @@ LIBRARIES = "torchmetrics", "torchmetrics unchecked", "torcheval", "Keras"
 def main(seed=0, only=""):
     for threads in dict.fromkeys((1, CORES)):
         torch.set_num_threads(threads)
-        heading(
-            f"update, {threads} thread(s)", "input", "graphmetrics", *LIBRARIES, "numpy", "one read", "lead"
-        )
-        leads, over_defaults, behind_numpy = [], [], []
+        columns = *OURS, *LIBRARIES, "numpy", "one read"
+        heading(f"update, {threads} thread(s)", "input", *columns, "lead", "lead from torch")
+        leads, over_defaults, behind_numpy, missed = [], [], [], []
         for cell in cells(np.random.default_rng(seed)):
             if only not in str(cell):
                 continue
@@ -27,17 +26,21 @@ def main(seed=0, only=""):
             read = {"one read": preds.view(np.uint8).max}
             times = race({name: each.update for name, each in contestants.items()} | read)
             ours = times["graphmetrics"]
-            leads.append(min(times[name] for name in LIBRARIES if name in times) / ours)
+            fastest = min(times[name] for name in LIBRARIES if name in times)
+            leads.append([fastest / times[name] for name in OURS])
+            if min(leads[-1]) < cell.target:
+                missed.append(str(cell))
             if "torchmetrics" in times:
                 over_defaults.append(times["torchmetrics"] / ours)
             if cell.rivals_numpy and times["numpy"] < ours:
                 behind_numpy.append(str(cell))
-            shown = (duration(times.get(name)) for name in ("graphmetrics", *LIBRARIES, "numpy", "one read"))
-            row(cell, *shown, f"{leads[-1]:.1f}x")
+            row(cell, *(duration(times.get(name)) for name in columns), *(f"{x:.1f}x" for x in leads[-1]))
+        mean, from_torch = map(statistics.geometric_mean, zip(*leads, strict=True))
         print(
-            f"\nGeometric mean: {statistics.geometric_mean(leads):.1f}x the fastest library, "
+            f"\nGeometric mean: {mean:.1f}x the fastest library ({from_torch:.1f}x from torch), "
             f"{statistics.geometric_mean(over_defaults or [np.nan]):.1f}x torchmetrics at its defaults. "
-            f"Under 2x: {sum(lead < 2 for lead in leads)} of {len(leads)}. "
+            f"Under 2x: {sum(lead < 2 for lead, _ in leads)} of {len(leads)}. "
+            f"Under their target: {'; '.join(missed) or 'none'}. "
             f"Masks and long batches where numpy wins: {'; '.join(behind_numpy) or 'none'}."
         )
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from graphmetrics.modules.indexing import put_at, take, take_rows, where_true
+from graphmetrics.modules.indexing import places, put_at, take, take_rows, where_true
 from graphmetrics.modules.step import Step
 
 
@@ -28,11 +28,11 @@ class Top1OfBlocks(Step):
     onnxruntime finds maxima with vector instructions, but their places one score at a time.
     """
 
-    example = "f32[N,K,B] i64[B] i64[]"
+    example = "f32[N,K,B] i64[] i64[]"
 
-    def forward(self, blocks: Tensor, zeros: Tensor, block_size: Tensor) -> Tensor:
+    def forward(self, blocks: Tensor, count: Tensor, block_size: Tensor) -> Tensor:
         best = blocks.amax(2).argmax(1)
-        within = blocks.gather(1, best[:, None, None] + zeros).argmax(2).reshape(-1)
+        within = take_rows(blocks.flatten(0, 1), places(best) * count + best).argmax(1)
         return (best * block_size + within).int()
 
 

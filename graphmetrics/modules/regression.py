@@ -81,7 +81,7 @@ class PlainMoments(Step):
 
     def forward(self, preds: Tensor, target: Tensor, size: Tensor) -> Tensor:
         def centre(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            pivot = values[:1, :, :1]
+            pivot = values[:, :, :1][:1]
             offset = total(shifted := values - pivot) / size
             return pivot, offset, shifted - offset
 

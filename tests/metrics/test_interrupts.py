@@ -4,13 +4,14 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pytest
 from interrupting import assert_all_or_none, from_another_thread
 
 import graphmetrics as gm
-from graphmetrics.accumulator import device_graphs
+from graphmetrics.accumulator import cpu, device_graphs
 from graphmetrics.runtime import providers, session
 
 RANDOM = np.random.default_rng(0)
@@ -36,6 +37,13 @@ def regrouped():
     return suite
 
 
+def streak(length, size=9):
+    suite = gm.MetricCollection([gm.Accuracy(task="binary"), gm.AUROC(task="binary", thresholds=3000)])
+    for _ in range(length):
+        suite.update(np.linspace(0, 1, size, dtype="f4"), np.arange(size) % 2)
+    return suite
+
+
 def unsized():
     return gm.MetricCollection([gm.MeanAbsoluteError(), gm.R2Score(multioutput="raw_values")])
 
@@ -48,13 +56,17 @@ def matrix(classes, **options):
 UPDATES = {
     "small": (lambda: gm.Accuracy(task="binary"), binary(9), binary(9)),
     "in place": (both, binary(9), binary(9)),
+    "the batch that starts a backlog": (partial(streak, cpu.STREAK - 1), binary(9), binary(9)),
+    "into a backlog": (partial(streak, cpu.STREAK + 3), binary(9), binary(9)),
+    "a full backlog": (partial(streak, cpu.STREAK + 8, 8000), binary(8000), binary(8000)),
+    "after a backlog": (partial(streak, cpu.STREAK + 3), binary(9, logits=True), binary(10)),
     "the first logits": (both, binary(9), binary(2000, logits=True)),
     "the first weights": (both, binary(9), binary(9, weight=0.5)),
     "the first update": (both, None, binary(9)),
     "after a member's own update": (regrouped, None, binary(9)),
     "the update that gives a size": (unsized, None, (*RANDOM.random((2, 9, 3)), None)),
-    "in pieces": (matrix(3, threads=1), indices(9, 3), indices(420_000, 3)),
-    "in threads": (lambda: gm.Accuracy(task="binary", threads=3), binary(9), binary(200_000, logits=True)),
+    "in pieces": (matrix(3, threads=1), indices(9, 3), indices(550_000, 3)),
+    "in threads": (lambda: gm.Accuracy(task="binary", threads=3), binary(9), binary(800_000, logits=True)),
     "in pieces, with weights": (matrix(3, threads=2), indices(9, 3), indices(110_000, 3, 0.5)),
     "a state too large to copy": (matrix(520), indices(9, 520), indices(530_000, 520)),
 }
