@@ -23,16 +23,16 @@ class Top1(Step):
 
 
 class Top1OfBlocks(Step):
-    """`Top1` of rows cut into blocks, `[N, K, B]`: the best block's best class.
+    """`Top1` of rows cut into blocks, `[N, K, B]` and `listed` as `[N * K, B]`: the best block's best class.
 
     onnxruntime finds maxima with vector instructions, but their places one score at a time.
     """
 
-    example = "f32[N,K,B] i64[] i64[]"
+    example = "f32[N,K,B] f32[M,B] i64[] i64[]"
 
-    def forward(self, blocks: Tensor, count: Tensor, block_size: Tensor) -> Tensor:
+    def forward(self, blocks: Tensor, listed: Tensor, count: Tensor, block_size: Tensor) -> Tensor:
         best = blocks.amax(2).argmax(1)
-        within = take_rows(blocks.flatten(0, 1), places(best) * count + best).argmax(1)
+        within = take_rows(listed, places(best) * count + best).argmax(1)
         return (best * block_size + within).int()
 
 

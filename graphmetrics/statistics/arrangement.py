@@ -141,11 +141,15 @@ class Arrangement:
         block = _block_size(count)
         if count % block:
             scores = graph.step("RepeatColumns", scores, np.arange(-count % block, dtype=np.int64))
-        blocks = graph.reshape(scores, 0, -1, block)
-        return graph.step("Top1OfBlocks", blocks, np.int64(-(-count // block)), np.int64(block))
+        blocks = graph.reshape(scores, 0, -1, block), graph.reshape(scores, -1, block)
+        return graph.step("Top1OfBlocks", *blocks, np.int64(-(-count // block)), np.int64(block))
 
 
 def _block_size(count: int) -> int:
     """The quickest by measured costs, in ns a row: for each block, each score in one, and a copy to pad."""
-    sizes = range(8, 6 * isqrt(count))
-    return min(sizes, key=lambda size: 3 * count / size + 0.6 * size + 0.1 * count * bool(count % size))
+
+    def cost(size: int) -> float:
+        padding = -count % size
+        return 3 * count / size + 0.6 * size + 0.1 * count * bool(padding) + 2.6 * padding
+
+    return min(range(8, 6 * isqrt(count)), key=cost)
