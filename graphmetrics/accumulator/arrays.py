@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any, Literal
 
 import numpy as np
@@ -72,10 +73,8 @@ def _keyed(ports: Sequence[InputPort], given: Any, batch_axes: int) -> Arrays:
             array = given[port.key]
             if port.dtype == "object":
                 array = _objects(port.name, array, batch_axes + 1)
-            elif isinstance(array, _WHOLE):
-                array = np.asarray(array)
             elif type(array) is not np.ndarray or array.dtype not in ELEMENT_TYPES:
-                array = as_array(port.name, array)
+                array = np.asarray(array) if isinstance(array, _WHOLE) else as_array(port.name, array)
             if not batch_axes and not array.size:  # `[]` is no boxes
                 array = np.zeros([0 if isinstance(size, str) else size for size in port.shape], port.dtype)
             found[port.name] = array if batch_axes or port.shape or array.size != 1 else array.reshape(())
@@ -147,15 +146,15 @@ def _stacked(ports: Sequence[InputPort], samples: Sequence[Arrays]) -> Arrays:
 
 def one_batch(ports: Sequence[InputPort], batches: Sequence[Arrays]) -> Arrays:
     """From batches of one sample each."""
-    found = {}
+    found, counted = {}, dict[str, Array]()
     for port in ports:
-        arrays = [batch[port.name] for batch in batches]
+        arrays = list(map(itemgetter(port.name), batches))
         if port.free:
-            lengths = np.array([each.shape[1] for each in arrays])
-            flat = np.concatenate(
-                arrays, 1, dtype=np.result_type(port.dtype, *{each.dtype for each in arrays})
-            )
-            found[port.name] = _padded(port, flat[0], lengths, lengths.max())
+            if port.free not in counted:
+                counted[port.free] = np.array([each.shape[1] for each in arrays])
+            flat, lengths = np.concatenate(arrays, 1)[0], counted[port.free]
+            flat = flat.astype(np.result_type(port.dtype, flat.dtype), copy=False)
+            found[port.name] = _padded(port, flat, lengths, lengths.max())
         else:
             found[port.name] = np.concatenate(arrays)
     return found
@@ -216,7 +215,8 @@ def converted(name: str, values: Any) -> Array:
     if type(values) is np.ndarray:
         return values
     if hasattr(values, "detach"):
-        return _widened(values).numpy(force=True)  # type: ignore[no-any-return]
+        held = values.element_size() > 2 or str(values.dtype) == "torch.float16"
+        return (values if held else _widened(values)).numpy(force=True)  # type: ignore[no-any-return]
     if isinstance(values, Resident | ort.OrtValue):
         return (values if isinstance(values, Resident) else Resident(values)).host
     if np.any(getattr(values, "_mask", False)):

@@ -101,7 +101,7 @@ class CpuAccumulator(Accumulator):
         elif not rows:
             self._key, self._streak = key, streak + 1
             if streak >= STREAK and key in self._forms and _first(batch).size < BULK.start and _safe(form):
-                self._backlog = Backlog(form, batch["preds"], batch["target"], piece)
+                self._backlog = Backlog(form, batch, piece)
 
     def _update_whole(
         self, form: Form, piece_size: int, batch: Arrays, given_weight: Any, rows: GatheredRows | None

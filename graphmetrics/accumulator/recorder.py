@@ -60,8 +60,7 @@ class Recorder(Accumulator):
         # The tensors of each statistic: for its state so far, and then for each piece. Last come those that
         # wait. Each change of this list is one operation, which no interrupt can split.
         self._parts: list[Any] = [list(states)]
-        self._checks: dict[tuple[Any, ...], tuple[Any, ort.IOBinding]] = {}
-        self._verdict = np.zeros(1, bool)
+        self._checks: dict[tuple[Any, ...], ort.InferenceSession] = {}
 
     def state(self, index: int) -> Arrays:
         if len(self._parts) > 1:
@@ -96,15 +95,8 @@ class Recorder(Accumulator):
         batch = dict(zip(given, map(np.ndarray.copy, given.values()), strict=True))
         key = tuple(map(_DTYPE, batch.values()))
         if key not in self._checks:
-            session = _opened((), _form(self._statistics, batch), None)
-            binding = session.io_binding()
-            binding.bind_output(VERDICT, "cpu", 0, np.bool_, (), self._verdict.ctypes.data)
-            self._checks[key] = session.run_with_iobinding, binding
-        run, binding = self._checks[key]
-        for name, each in batch.items():
-            binding.bind_cpu_input(name, each)
-        run(binding)
-        if not self._verdict[0]:
+            self._checks[key] = _opened((), _form(self._statistics, batch), None)
+        if not self._checks[key].run([VERDICT], batch)[0]:
             _refuse(_form(self._statistics, batch), batch)
         last = self._parts[-1]
         if not isinstance(last, _Waiting) or (last.number + 1) * max(widest, last.widest) > PIECE:

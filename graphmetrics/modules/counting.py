@@ -160,13 +160,12 @@ class AnyAtMost(Step):
 
 
 class ChooseAll(Step):
-    """The same counts, had every decision been 1."""
+    """The same counts, had every decision been 1. `moves` is `[[0, 1], [0, 1]]`."""
 
-    example = "i64[S]"
+    example = "f64[S] f64[2,2]"
 
-    def forward(self, counts: Tensor) -> Tensor:
-        pairs = counts.reshape(-1, 2).T
-        return torch.cat([pairs[:1] - pairs[:1], pairs[:1] + pairs[1:]]).T.reshape(-1)
+    def forward(self, counts: Tensor, moves: Tensor) -> Tensor:
+        return (counts.reshape(-1, 2) @ moves).reshape(-1)
 
 
 class Exact(NamedTuple):

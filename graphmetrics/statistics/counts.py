@@ -133,7 +133,7 @@ class LabelCounts(Decisions):
             (found,) = graph.branch(
                 graph.step("AnyAtMost", batch.raw_scores, self._edges(batch, logits=True).max()),
                 lambda inner: {"counts": counted(batch.inside(inner), logits=True)},
-                graph.step("ChooseAll", counted(batch, logits=False)),
+                graph.step("ChooseAll", counted(batch, logits=False), np.array([[0.0, 1], [0, 1]])),
             ).values()
         else:
             found = counted(batch, logits=logits)
