@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -22,7 +23,7 @@ from graphmetrics.model import Model, format_shape
 from graphmetrics.options import SIDES
 from graphmetrics.tasks.labels import choose_labels, label_columns, one_column_a_class
 from graphmetrics.tasks.masks import Target, targets
-from graphmetrics.tasks.options import HeadOptions, Settings
+from graphmetrics.tasks.options import OF_BOXES, HeadOptions, Settings
 from graphmetrics.tasks.predictions import as_rows
 from graphmetrics.tasks.rows import Json
 from graphmetrics.tasks.saved import Saved
@@ -77,10 +78,9 @@ class Binding:
                 f"{column.source} would be both the predictions and the labels; name each of them"
             )
         if isinstance(column, Files) and (images := dataset.images) and column.folder == images.folder:
-            for row in np.flatnonzero(column.values == images.values) if len(column) == len(images) else ():
-                raise ValueError(
-                    f"{dataset.where(int(row))}: the image is its own mask; name the mask's file"
-                )
+            same = map(str.__eq__, column.cells, images.cells) if len(column) == len(images) else ()
+            for row in compress(range(len(column)), same):
+                raise ValueError(f"{dataset.where(row)}: the image is its own mask; name the mask's file")
         self.scores = [
             output.scores if output.scores == "labels" else own.scores or output.scores
             for output, own in zip(outputs, self.sides, strict=True)
@@ -126,6 +126,9 @@ class Binding:
 
     def _fields(self, name: str) -> Json:
         options, decimal = self.options, self.settings.decimal
+        given = [key for own in self.sides for key in OF_BOXES if getattr(own, key) is not None]
+        for key in [] if self.settings.several else given + ["images"] * bool(self.settings.images):
+            raise ValueError(f"--{key.replace('_', '-')} is for detection, and the task is {name}; remove it")
         labelling = {key: getattr(options, key) for key in ("ignore_index", "label_map", "label_offset")}
         labelling |= {key: str(value) for key in _RARER if (value := getattr(options, key))}
         if (scales := [own.dequantize for own in self.sides]) != [options.dequantize] * len(scales):
@@ -224,7 +227,7 @@ class Binding:
     def _sample(self, column: Column) -> Array | None:
         """A few labels, whose shape is evidence of the output's."""
         if isinstance(column, Files):
-            drawn = next((row for row, name in enumerate(column.values) if name), 0)
+            drawn = next((row for row, name in enumerate(column.cells) if name), 0)
             with suppress(ValueError):  # the run names a bad mask when it comes to it
                 colors = self.options.mask_colors and list(self.options.mask_colors)
                 return read_mask(column.path(drawn), None, colors=colors, orientation=None)[None]
@@ -316,7 +319,7 @@ class Binding:
             )
 
     def _mask(self, column: Files, row: int, frame: Frame | None) -> Array:
-        if not column.values[row]:
+        if not column.cells[row]:
             if len(self.fields.get("classes", ())) != 2:
                 raise ValueError("it has no mask, which means all negative only where there are two classes")
             return np.zeros(self.output.positions if frame is None else frame.source, np.int32)
