@@ -25,16 +25,6 @@ class SawLogits(Step):
         return torch.maximum(flag, self.ops.cast_like(outside, flag))
 
 
-class AllProbabilities(Step):
-    """Whether every score lies in [0, 1], but for a rounding error. False for NaN too."""
-
-    example = "f32[N]"
-
-    def forward(self, scores: Tensor) -> Tensor:
-        excess = self.ops.abs_sum(scores - self.ops.clip(scores, -ROUNDING_ERROR, 1 + ROUNDING_ERROR))
-        return excess == constant(0, excess)
-
-
 class Length(Step):
     """That of flat values, as `[1]`."""
 

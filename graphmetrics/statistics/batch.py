@@ -61,13 +61,8 @@ class Batch(Arrangement, Screened):
     def require_probabilities(self) -> None:
         """Makes the verdict bad, with no complaint, for a score outside [0, 1]."""
         scores, self.bounded = self.raw_scores, True
-        if self.feed.bulk:
-            ends = (np.array(end, scores.dtype) for end in (-ROUNDING_ERROR, 1 + ROUNDING_ERROR))
-            verdict = self.graph.step("AllWithin", scores, *ends)
-        else:
-            # Fewer nodes, and it finds NaN too, so it stands in for the check of the same values.
-            verdict = self.graph.step("AllProbabilities", scores)
-            self.checks = [check for check in self.checks if check.values != scores]
+        ends = (np.array(end, scores.dtype) for end in (-ROUNDING_ERROR, 1 + ROUNDING_ERROR))
+        verdict = self.graph.step("AllWithin", scores, *ends)
         self.checks.append(Check(verdict, scores, "", verdict))
 
     @property
@@ -84,8 +79,8 @@ class Batch(Arrangement, Screened):
         """The predicted class of each sample of a multiclass reading."""
         graph = self.graph
         if top_k > 1 and self.feed.bulk and not (self.feed.masking or self._planes or self._transposes):
-            ranked = self.raw_scores, self.target, self._classes, self.prediction()
-            return graph.step("TopKOfMisses", *ranked, np.int32(top_k))
+            rows = self.raw_scores, self.target, self._classes
+            return graph.step("TopKOfMisses", *rows, self.prediction(), np.int32(top_k))
         if top_k > 1:
             ranked = self._as_columns(self.raw_scores), self.with_class_axis(self.target), self._classes
             return graph.step("TopKHits", *ranked, self.prediction(), np.int32(top_k))
@@ -206,7 +201,9 @@ class Batch(Arrangement, Screened):
             self._integers = target
             self.target = self.target_as(np.int32)
             self.keep = graph.step("ExpandLike", np.True_, self.target)
-            verdict = graph.step("AllWithin", graph.cast(target, np.float32), *np.float32([0, self._last]))
+            verdict = graph.step(
+                "AllWithin", graph.cast(target, np.float32), *map(np.float32, (0, self._last))
+            )
         self._drops = reading.ignore_index is not None
         remedy = "If it marks samples to leave out, set ignore_index={}"
         complaint = f"target holds {{}}, but {self._expected}. {remedy}"
