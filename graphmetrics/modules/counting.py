@@ -142,14 +142,14 @@ class AddMatrix(Step):
 class TwoByTwo(Step):
     """`[L * 2 * 2]` counts by label, truth and decision, from each label's four sums.
 
-    `signs` has a row for each sum: what it adds to the four counts.
+    `signs` has a row for each count: how the sums add up to it.
     """
 
     example = "f64[1] f64[L] f64[L] f64[L] f64[4,4]"
 
     def forward(self, total: Tensor, true: Tensor, chosen: Tensor, tp: Tensor, signs: Tensor) -> Tensor:
         sums = torch.cat([self.ops.expand_like(total, true), true, chosen, tp])
-        return (sums.reshape(4, -1).T @ signs).reshape(-1)
+        return (signs @ sums.reshape(4, -1)).T.reshape(-1)
 
 
 class AnyAtMost(Step):

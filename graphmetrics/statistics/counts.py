@@ -13,7 +13,7 @@ from graphmetrics.statistics.statistic import LinkedStatistic, Slot, State
 
 OUTCOMES = "tp", "fp", "fn", "tn"
 _FEW_CLASSES = 32
-_SIGNS = np.array([[1, 0, 0, 0], [-1, 0, 1, 0], [-1, 1, 0, 0], [1, -1, -1, 1]], float)
+_SIGNS = np.array([[1, -1, -1, 1], [0, 0, 1, -1], [0, 1, 0, -1], [0, 0, 0, 1]], float)
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,32 @@ def test_the_oldest_onnxruntime_freezes_the_same_npu_graph(root, tmp_path):
     assert (tmp_path / "old.onnx").read_bytes() == (tmp_path / "new.onnx").read_bytes()
 
 
+QUICK_ROUTES = """
+import numpy as np, graphmetrics as gm
+
+random, labels = np.random.default_rng(0), {"task": "multilabel", "num_labels": 3}
+for metric, shape, classes in [
+    (gm.F1Score(**labels), (5000, 3), None),
+    (gm.F1Score(**labels), (5, 3), None),
+    (gm.AUROC(**labels, thresholds=50), (5000, 3), None),
+    (gm.Accuracy(task="multiclass", num_classes=2), (5000, 2), 2),
+    (gm.Accuracy(task="multiclass", num_classes=131, top_k=3), (100, 131), 131),
+    (gm.R2Score(), (5000, 3), None),
+]:
+    for weight in [None] * 20 + [random.random(shape[0])]:
+        target = random.integers(0, classes or 2, shape[0] if classes else shape)
+        metric.update(random.random(shape, "f4").round(3), target, weight)
+    print(metric.compute())
+"""
+
+
+def test_the_oldest_onnxruntime_counts_large_batches_and_streaks_alike(root):
+    pythons = installed(root, "oldest-onnxruntime/bin/python", "oldest-onnxruntime"), sys.executable
+    old, new = (subprocess.check_output([each, "-c", QUICK_ROUTES], cwd=root).split() for each in pythons)
+    assert len(old) == 6
+    assert list(map(float, old)) == pytest.approx(list(map(float, new)), rel=1e-12)
+
+
 AS_CUDA = """
 import dataclasses, types, numpy as np, onnxruntime as ort, graphmetrics as gm
 from graphmetrics.runtime import providers
