@@ -207,7 +207,7 @@ def _as_weight(given: Any, labels: Dims, one_hot_axis: int | None) -> tuple[Arra
 
 def _widened(tensor: Any) -> Any:
     """numpy has no bfloat16."""
-    return tensor.float() if tensor.element_size() < 4 and tensor.is_floating_point() else tensor
+    return tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
 
 
 def converted(name: str, values: Any) -> Array:
