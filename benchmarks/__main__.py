@@ -5,7 +5,7 @@ import warnings
 
 import click
 
-NAMES = "update", "goals", "catalogue", "attached", "evaluation", "jobs", "diagnosis", "detection"
+NAMES = "update", "goals", "catalogue", "attached", "evaluation", "jobs", "diagnosis", "detection", "field"
 
 
 @click.command()

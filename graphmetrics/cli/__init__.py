@@ -17,9 +17,11 @@ COMMANDS = {
     "eval": "Score a model, or saved predictions, on a data set.",
     "compare": "Show what changed between two models, and where.",
     "diagnose": "Find the tensors that lost the accuracy, and repair them.",
+    "inputs": "Write a model's preprocessed inputs, for another runtime.",
     "report": "Merge saved states into one report.",
     "export": "Write metrics as one ONNX graph.",
     "attach": "Write a model and its metrics as one ONNX file.",
+    "drift": "Show which devices' predictions have moved, without labels.",
     "doctor": "Check that a provider counts exactly.",
 }
 

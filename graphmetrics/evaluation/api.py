@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,7 +19,7 @@ from graphmetrics.evaluation.request import Request
 from graphmetrics.options import SIDES
 from graphmetrics.runtime.session import Device
 
-Function = TypeVar("Function", bound=Callable[..., Report])
+Function = TypeVar("Function", bound=Callable[..., Any])
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 
@@ -45,6 +46,7 @@ def evaluate(model: Any, data: Any = None, **options: Any) -> Report:
     """Scores a model, or saved predictions, on a data set.
 
     `model` is an .onnx file or an NN Archive; or saved predictions, as "FILE", "FILE:NAME" or an array; or
+    a folder of another runtime's outputs; a function from a batch to its outputs; an `InferenceSession`; or
     None where `data` holds the predictions. `data` is a path, an (inputs, labels) pair of arrays, a mapping
     of arrays, or an iterable of (inputs, target), whose items are batches or single samples.
 
@@ -100,9 +102,17 @@ def _run(command: str, models: tuple[Any, ...], data: Any, options: Mapping[str,
         raise ValueError("metric objects can serve one output only; list metrics by name under each output")
     if scheduler is not None and not all(each is None or is_path(each) for each in (*models, data)):
         raise ValueError("a cluster's workers read the model and the data themselves, so both must be files")
+    if len(models) == 1 and request.settings.no_labels:
+        from graphmetrics.evaluation.profiles import make_reference
+
+        return make_reference(request, given)
     job = Job(request)
     path = None if state is None else Path(state)
-    with sole_writer(path):
+    with sole_writer(path), ExitStack() as stack:
+        if command == "eval" and "save_predictions" in given:
+            from graphmetrics.evaluation.tensors import saving_predictions
+
+            stack.enter_context(saving_predictions(job, given["save_predictions"], given))
         run = Run(job, path, resume=resume, every=checkpoint_every)
         for gate in checks:  # a misspelt gate should not cost a whole run
             gate.targets(offers(run.ledger))

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 _OF_HEADS = "head", "box_format", "nms_iou"
 _FOREIGN = (
-    *("scores", "dequantize", "class_axis", "ignore_index", "label_map"),
+    *("dequantize", "scores", "class_axis", "ignore_index", "label_map"),
     *("label_kind", "mask_colors", "score_at"),
 )
 _IMAGES = np.dtype([("image_id", np.int64), ("size", np.int64, 2)])
@@ -80,7 +80,8 @@ class DetectionBinding(Binding):
             names=options.classes if isinstance(options.classes, list) else None,
             detection=bool(options.task or _given(settings, OF_BOXES) or saved),
         )
-        if dataset and dataset.images is None and not all(map(is_results, models)):
+        stored = (is_results(m) or (is_path(m) and Path(m).is_dir() and not settings.like) for m in models)
+        if dataset and dataset.images is None and not all(stored):
             raise ValueError(
                 f"{data} lists its images, and a model needs them; name their folder with --images"
             )
@@ -92,7 +93,7 @@ class DetectionBinding(Binding):
             return True
         labelled = dataset is None or settings.labels or label_columns(dataset)
         files = [each.model for each in models if each.model]
-        if (labelled and not settings.no_labels) or not files or _given(settings, ("output", *_FOREIGN)):
+        if (labelled and not settings.no_labels) or not files or _given(settings, ("output", *_FOREIGN[1:])):
             return False
         from graphmetrics.tasks.detection.heads import could_be_detector
 
@@ -135,7 +136,8 @@ class DetectionBinding(Binding):
     def _open(
         self, source: Source, options: HeadOptions, inputs: list[Array], labels: Array | None
     ) -> Output:
-        for name in _given(self.settings, _FOREIGN):
+        taken = {"dequantize"} if any(each.dequantizes for each in self.sources) else set()
+        for name in _given(self.settings, [name for name in _FOREIGN if name not in taken]):
             raise ValueError(f"{_flag(name)} does not apply to detection; remove it")
         if not self.outputs:
             self._detectors: list[Detector | None] = []
@@ -168,7 +170,7 @@ class DetectionBinding(Binding):
         from graphmetrics.tasks.detection.heads import read_detector
         from graphmetrics.tasks.detection.inputs import image_axes
 
-        (images,) = inputs
+        images = inputs[0]
         height, width = (images.shape[axis] for axis in image_axes(source.feeders[0].port))
         size = height, width
         archived = source.archive.heads[0].classes if source.archive and source.archive.heads else None
