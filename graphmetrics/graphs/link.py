@@ -79,6 +79,7 @@ class Graph:
         self._masks: dict[Value, Value] = {}
         self._constants: dict[tuple[int, tuple[int, ...], bytes], Value] = {}
         self._nodes: dict[tuple[str, tuple[str, ...], tuple[bytes, ...]], tuple[Value, ...]] = {}
+        self._outer: Mapping[Any, tuple[Value, ...]] = {}
 
     def input(self, name: str, dtype: DTypeLike, shape: Shape) -> Value:
         value = Value(name, np.dtype(dtype))
@@ -122,6 +123,10 @@ class Graph:
             no._as_attribute("else_branch", [self.value(otherwise)] * len(results), []),
         )
         return dict(zip(results, self._add("If", [condition], attributes, len(results)), strict=True))
+
+    def reuse(self, outer: "Graph") -> None:
+        """Makes a branch read the work that `outer` already has, which then runs whatever the condition."""
+        self._outer, self._masks = outer._nodes, dict(outer._masks)
 
     def value(self, operand: Operand) -> Value:
         if isinstance(operand, Value):
@@ -255,6 +260,8 @@ class Graph:
         self, operator: str, inputs: Sequence[Value], attributes: tuple[bytes, ...], count: int = 1
     ) -> tuple[Value, ...]:
         key = operator, tuple(value.name for value in inputs), attributes
+        if key in self._outer:
+            return self._outer[key]
         if key not in self._nodes:
             prefix = f"{self._prefix}{operator}{len(self._nodes)}"
             dtypes = (_result_dtype(operator, at, inputs, attributes) for at in range(count))

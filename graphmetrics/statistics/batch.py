@@ -98,6 +98,7 @@ class Batch(Arrangement, Screened):
         """The same batch, whose further steps go to a branch of the graph."""
         batch = copy.copy(self)
         batch.graph = branch
+        branch.reuse(self.graph)
         return batch
 
     def total_weight(self, weight: Value) -> Value:

@@ -103,6 +103,23 @@ def test_both_scales_of_a_large_batch_are_counted_exactly_at_every_edge(threshol
         assert_same_state(large, in_small_batches(make(), *batch))
 
 
+@pytest.mark.parametrize("threshold", [0.0, 0.3, 0.6, 0.9, 1.0])
+@pytest.mark.parametrize("ignore_index", [None, 0])
+@pytest.mark.parametrize("labels", [3, 1100])
+def test_both_scales_of_a_large_batch_are_counted_at_any_threshold(threshold, ignore_index, labels):
+    random, shape = np.random.default_rng(3), (20_000 // labels, labels)
+    batch = random.integers(0, 9, shape) / 8, random.integers(0, 2, shape)
+    options = {
+        "task": "multilabel",
+        "num_labels": labels,
+        "threshold": threshold,
+        "ignore_index": ignore_index,
+    }
+    large = gm.Accuracy(**options)
+    large.update(*batch)
+    assert_same_state(large, in_small_batches(gm.Accuracy(**options), *batch))
+
+
 @pytest.mark.parametrize("right", [0.0, 0.5, 1.0])
 def test_top_k_of_a_large_batch_with_any_share_of_misses(right):
     random = np.random.default_rng(2)
