@@ -22,6 +22,7 @@ from graphmetrics.data.dataset import Dataset
 from graphmetrics.data.outputs import OutputFolder, OutputRows, OutputValues, read_file
 from graphmetrics.data.preprocessing import Frame
 from graphmetrics.data.sources import is_path
+from graphmetrics.evaluation import layouts
 from graphmetrics.evaluation.runner import Runner
 from graphmetrics.graphs.link import Graph
 from graphmetrics.model import Port, format_shape
@@ -222,6 +223,11 @@ class FilesLike(StandIn):
         self._folder, self._rows = folder, OutputRows(self.name, folder.samples)
         self._files: dict[str, list[Path]] = {}
         self._fixed = self.batch_size = None
+        self._layouts: dict[str, str] = {}
+
+    def outputs_for(self, sample: list[Array]) -> dict[str, Any]:
+        self._shown_for = int(sample[-1][0]), [each.shape[1:] for each in sample]
+        return super().outputs_for(sample)
 
     def columns(self, dataset: Dataset) -> list[Column]:
         return [*super().columns(dataset), self._rows]
@@ -237,27 +243,43 @@ class FilesLike(StandIn):
         pass
 
     def _calls(self, outputs: list[str], inputs: list[Array], times: list[int]) -> list[list[Any]]:
+        if self._shown_for[1] != [each.shape[1:] for each in inputs]:  # the outputs' sizes may follow
+            self.outputs_for(inputs)
         for name in (name for name in outputs if name not in self._files):
             self._files[name] = self._folder.files(name, alone=len(outputs) == 1)
         return [[self._read(name, self._files[name][row]) for name in outputs] for row in inputs[-1]]
+
+    def _values(self, name: str, path: Path) -> Array:
+        values = read_file(path, _dtype(self._settings) or self._shown[name].dtype)
+        given = _shape(self._settings)
+        fits = given and np.squeeze(values).ndim < 2 and values.size == np.prod(given)
+        return values.reshape(given) if given and fits else values
+
+    def _layout(self, name: str, shape: tuple[int, ...], fitting: list[str]) -> str:
+        """One of those that a file fits. The sample that the model ran on settles it for all."""
+        if self._layouts.get(name) not in fitting:
+            path, own = self._files[name][self._shown_for[0]], self._shown[name]
+            own = own if own.shape == shape else own[:1]
+            values, layout = self._values(name, path), fitting[0]
+            if values.size == own.size and "NonMaxSuppression" not in self._operators:
+                if path.suffix.lower() != ".npy":
+                    layouts.require_dtype(path, values, own, fitting)
+                if len(fitting) > 1 and values.shape != _shape(self._settings):
+                    layout = layouts.settle(path, values, own, fitting)
+                    self.read_as[f"layout of {name}"] = layout, "nearest to the model's own output"
+            self._layouts[name] = layout
+        return self._layouts[name]
 
     def _read(self, name: str, path: Path) -> Array:
         own, port = self._shown[name], next(port for port in self.model.outputs if port.name == name)
         if not isinstance(own, np.ndarray):
             raise ValueError(f"no file can stand for the output {port}; choose another with --output")
         shape = (1, *own.shape[1:]) if own.shape[:1] == (self._real._fixed,) else own.shape
-        values = read_file(path, _dtype(self._settings) or own.dtype)
-        if (given := _shape(self._settings)) and values.ndim == 1 and values.size == np.prod(given):
-            values = values.reshape(given)
-        wanted, found = (tuple(n for n in each if n != 1) for each in (shape, values.shape))
+        values = self._values(name, path)
         free = [at for at, size in enumerate(port.shape or shape) if not isinstance(size, int)]
         free = free[free[:1] == [0] and len(free) > 1 :]
-        if found == wanted or (len(found) < 2 and values.size == np.prod(shape)):
-            values = values.reshape(shape)
-        elif len(found) > 1 and found == (*wanted[1:], wanted[0]):
-            values = np.moveaxis(values.reshape(found), -1, 0).reshape(shape)
-        elif len(found) > 1 and found == (wanted[-1], *wanted[:-1]):
-            values = np.moveaxis(values.reshape(found), 0, -1).reshape(shape)
+        if fitting := layouts.fitting(values, shape):
+            values = layouts.arranged(values, shape, self._layout(name, shape, fitting))
         elif "NonMaxSuppression" in self._operators and len(free) == 1 and values.ndim == 1:
             values = values.reshape([-1 if at in free else size for at, size in enumerate(shape)])
         elif values.ndim != len(shape) or any(

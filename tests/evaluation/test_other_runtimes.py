@@ -300,3 +300,42 @@ def test_a_model_file_loads_none_of_this():
     ours = {name.rpartition(".")[2] for name in loaded.split() if name.startswith("graphmetrics")}
     assert "runner" in ours
     assert not ours & {"outputs", "runtimes", "tensors", "profile", "profiles", "drift"}
+
+
+@pytest.mark.parametrize("suffix", [".raw", ".npy"])
+@pytest.mark.parametrize("shape", [(3, 6, 8), (6, 8, 3), (4, 4, 4), (5, 9)])
+def test_the_models_own_output_tells_a_files_layout(tmp_path, shape, suffix):
+    sizes, random = ",".join(map(str, shape)), np.random.default_rng(0)
+    model = graph(tmp_path / "m.onnx", f"(float[N,{sizes}] x) => (float[N,{sizes}] y) {{ y = Neg(x) }}")
+    x = random.normal(size=(5, *shape)).astype("f4")
+    noisy = (random.normal(0, 0.3, x.shape) - x).astype("f4")
+    for at, values in enumerate([noisy, np.moveaxis(noisy, 1, -1), np.moveaxis(noisy, -1, 1)]):
+        out = dump(tmp_path / str(at), values, "{}" + suffix)
+        found = gm.evaluate(out, (x, -x), like=model, task="regression")["metrics"]
+        assert found["mae"] == pytest.approx(abs(noisy + x).mean())
+
+
+def test_a_layout_that_nothing_tells_is_asked_about(tmp_path):
+    model = graph(tmp_path / "m.onnx", "(float[N,3,6,8] x) => (float[N,3,6,8] y) { y = Neg(x) }")
+    x, other = np.random.default_rng(0).normal(size=(2, 5, 3, 6, 8)).astype("f4")
+    options = {"like": model, "task": "regression"}
+    with pytest.raises(ValueError, match=r"--shape 3,6,8 .* --shape 6,8,3 \(channels last"):
+        gm.evaluate(dump(tmp_path / "out", other, "{}.raw"), (x, other), **options)
+    assert gm.evaluate(tmp_path / "out", (x, other), shape="3,6,8", **options)["metrics"]["mae"] == 0
+
+
+def test_raw_maps_follow_the_size_of_their_images(tmp_path, scenes):
+    model = graph(tmp_path / "m.onnx", "(float[1,3,H,W] x) => (float[1,3,H,W] y) { y = Identity(x) }")
+    for folder in "images", "masks":
+        Image.open(scenes[0] / folder / "s0.png").rotate(90, expand=True).save(scenes[0] / folder / "s3.png")
+    maps = [np.array(Image.open(scenes[0] / "images" / f"s{row}.png"), "f4") for row in range(4)]
+    report = gm.compare(model, dump(tmp_path / "out", maps, "s{}.raw"), scenes[0], scale=1)
+    assert report["similarity"]["agreement"] == 1
+
+
+def test_a_type_of_the_same_width_is_noticed(tmp_path, logits):
+    out = dump(tmp_path / "a", (logits * 3).astype("i1"), "{}.raw")
+    with pytest.raises(ValueError, match="--dtype int8"):
+        gm.compare(FLOAT, out, (X, Y), dtype="uint8", dequantize="1/3,0")
+    with pytest.raises(ValueError, match="integers, not float32"):
+        gm.compare(FLOAT, dump(tmp_path / "b", (logits + 100).astype("i4"), "{}.raw"), (X, Y))
