@@ -4,9 +4,11 @@ Where an ONNX model is at hand that they stand for, they are read by its head, a
 """
 
 import copy
+import inspect
 import json
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -118,7 +120,7 @@ class OwnFunction(Runner):
 
     def _open(self, path: Path, device: Device, sizes: dict[str, int]) -> tuple[Any, str | None]:
         def run(names: list[str], feed: dict[str, Array]) -> list[Array]:
-            self._last = _by_name(self._function(*feed.values()), [])
+            self._last = _call(self._function, [*feed.values()], [])
             return [self._last[name] for name in names]
 
         return SimpleNamespace(run=run), None
@@ -135,14 +137,19 @@ class OwnFunction(Runner):
         return super().identity() | {"function": self.name}
 
 
-def _by_name(result: Any, names: Sequence[str]) -> dict[str, Array]:
-    """What a function gives: an array, a tuple or list of them in the order of `names`, or a dict."""
+def _call(function: Callable[..., Any], inputs: list[Array], names: Sequence[str]) -> dict[str, Array]:
+    """What a function gives: an array, a tuple or list of them in the order of `names`, or a dict.
+
+    Both ways go copies: it may scale its input in place, and runtimes fill one buffer again and again.
+    """
+    if (result := function(*(each.copy() for each in inputs))) is None:
+        raise ValueError("it returned None; return its outputs")
     if not isinstance(result, Mapping):
         several = isinstance(result, tuple | list) and all(hasattr(each, "shape") for each in result)
         values = result if several else [result]
         names = names if len(names) == len(values) else [f"output{at}" for at in range(len(values))]
         result = dict(zip(names, values, strict=True))
-    return {name: as_array(value) for name, value in result.items()}
+    return {name: as_array(value).copy() for name, value in result.items()}
 
 
 class StandIn(Runner):
@@ -205,13 +212,19 @@ class StandIn(Runner):
 class FunctionLike(StandIn):
     def __init__(self, function: Callable[..., Any], like: Path, settings: Settings) -> None:
         super().__init__(_named(function), like, settings)
+        order = [port.name for port in self.model.inputs]
+        with suppress(ValueError):  # a compiled function may have no signature
+            named = [*inspect.signature(function).parameters][: len(order)]
+            order = named if sorted(named) == sorted(order) else order
 
         def run(names: list[str], feed: dict[str, Array]) -> list[Array]:
-            result = function(*(feed[port.name] for port in self.model.inputs))
-            found = _by_name(result, [*self._shown])
+            found = _call(function, [feed[name] for name in order], [*self._shown])
             found = {names[0]: next(iter(found.values()))} if len(found) == len(names) == 1 else found
             for name in (name for name in names if name not in found):
                 raise ValueError(f"it gives {[*found]}, and not the output {name!r} of {like}")
+            for name in names:
+                if self._fixed == 1 and (1, *found[name].shape) == np.shape(self._shown[name]):
+                    found[name] = found[name][None]
             return [self._as_the_model_gives(name, found[name], "its result") for name in names]
 
         self._session = SimpleNamespace(run=run)

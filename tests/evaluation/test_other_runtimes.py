@@ -339,3 +339,26 @@ def test_a_type_of_the_same_width_is_noticed(tmp_path, logits):
         gm.compare(FLOAT, out, (X, Y), dtype="uint8", dequantize="1/3,0")
     with pytest.raises(ValueError, match="integers, not float32"):
         gm.compare(FLOAT, dump(tmp_path / "b", (logits + 100).astype("i4"), "{}.raw"), (X, Y))
+
+
+def test_a_function_may_reuse_its_buffer_and_change_its_input(wanted):
+    session, buffer = onnxruntime.InferenceSession(FLOAT), np.zeros((1, 10), "f4")
+
+    def function(pixels):
+        buffer[:] = session.run(None, {"pixels": pixels})[0]
+        pixels /= 255
+        return buffer
+
+    pixels = X.astype("f4")
+    for like in None, FLOAT:
+        assert gm.evaluate(function, (pixels, Y), like=like, batch_size=1)["metrics"] == pytest.approx(wanted)
+    np.testing.assert_array_equal(pixels, X)
+    with pytest.raises(ValueError, match="returned None"):
+        gm.compare(FLOAT, lambda pixels: None, (X, Y))
+
+
+def test_a_function_gets_inputs_by_their_names(tmp_path):
+    model = graph(tmp_path / "m.onnx", "(float[1,2] a, float[1,2] b) => (float[1,2] y) { y = Sub(a, b) }")
+    data = {"a": np.zeros((2, 2)), "b": np.eye(2)}
+    for function in (lambda b, a: a - b), (lambda first, second: first - second), (lambda a, b: (a - b)[0]):
+        assert gm.compare(model, function, data)["similarity"]["agreement"] == 1
