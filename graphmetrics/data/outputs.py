@@ -4,7 +4,7 @@ import re
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from math import prod
 from pathlib import Path
@@ -42,6 +42,15 @@ def _key(name: str) -> str:
 
 def _in_number_order(name: str) -> list[int | str]:
     return [int(run) if at % 2 else run for at, run in enumerate(re.split(r"(\d+)", name))]
+
+
+def _affixed(keys: list[str], found: Collection[str]) -> list[str]:
+    """The keys, with what a runner has put around each, as in cat_out. Bare numbers may count rows."""
+    if len(found) == len(keys) and not any(key.isdecimal() for key in keys):
+        for before, key, after in (each.partition(keys[0]) for each in found):
+            if key and all(before + each + after in found for each in keys):
+                return [before + each + after for each in keys]
+    return keys
 
 
 class OutputFolder:
@@ -90,7 +99,7 @@ class OutputFolder:
             namings += [[mark.join(each) for each in paths] for mark in "/_"] + [[p[-1] for p in paths]]
         namings += [] if dataset.ids is None or dataset.images else [dataset.ids.values.tolist()]
         keyed = [keys for keys in ([*map(_key, each)] for each in namings) if len(set(keys)) == size]
-        tried = [(groups, keys) for keys in keyed for groups in (by_file, by_folder)]
+        tried = [(groups, _affixed(keys, groups)) for keys in keyed for groups in (by_file, by_folder)]
         groups, keys = max(tried, key=lambda each: len(each[0].keys() & each[1]))
         rivals = [other for own, other in tried if own is groups and other != keys and {*other} == {*keys}]
         only_numbers = all(key.isdecimal() for key in keys)
@@ -118,11 +127,17 @@ class OutputFolder:
             if pair_by is None:
                 require_one_order(dataset, OutputRows(str(self.folder), [[]] * size), None)
         elif pair_by is None or len(groups) != size:
+            differs = dataset.is_folder and (np.diff(number_order(dataset)) < 0).any()
+            other = (
+                " with the samples sorted as text, 10 before 2; as numbers, --pair-by number"
+                if differs
+                else ""
+            )
             raise ValueError(
                 f"the {len(groups):,} outputs in {self.folder}, such as {next(iter(groups.values()))[0]}, "
                 f"are not named as the {size:,} samples, such as {names[0]}; name each as its sample or as "
                 "its input's file"
-                + ", or pass --pair-by order if they are in one order"
+                + f", or pass --pair-by order if they are in one order{other}"
                 * (len(groups) == size)
             )
         else:

@@ -142,8 +142,12 @@ def test_files_pair_by_name_or_ask(tmp_path, pictures, logits, wanted):
     gm.inputs(FLOAT, pictures, tmp_path / "in")
     assert accuracy(board(FLOAT, tmp_path / "in", tmp_path / "a")) == wanted["accuracy"]
     assert accuracy(dump(tmp_path / "b", logits, "im G{}.png.npy")) == wanted["accuracy"]
+    for pair_by in None, "order":
+        assert (
+            accuracy(dump(tmp_path / "e", logits, "y_im g{}_out.npy"), pair_by=pair_by) == wanted["accuracy"]
+        )
     for folder, name in ("c", "Result_{row}/{output}.raw"), ("d", "out{row}.npy"):
-        with pytest.raises(ValueError, match="--pair-by order"):
+        with pytest.raises(ValueError, match=r"--pair-by order.*--pair-by number"):
             accuracy(board(FLOAT, tmp_path / "in", tmp_path / folder, name))
         assert accuracy(tmp_path / folder, pair_by="order") == wanted["accuracy"]
 
