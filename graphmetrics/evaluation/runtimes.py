@@ -334,6 +334,11 @@ class SavedFiles(Saved):
         return output
 
 
+def mark(column: Column) -> str | None:
+    """Tells an array of inputs from others. Files need none, since they have names."""
+    return None if isinstance(column, Files) else column.fingerprint(0, len(column))
+
+
 class Replayed(Source):
     """What a run saw, with all that it had settled about the output."""
 
@@ -347,7 +352,7 @@ class Replayed(Source):
             about = json.loads((folder.folder / MANIFEST).read_bytes())
             one_of("format", about["format"], 1)
             self._output, self.reduces_labels = about["output"], about["reduces_labels"]
-            self.task = self._output["task"]
+            self.task, self._inputs = self._output["task"], dict(about.get("inputs", {}))
             self.frames = [
                 each and Frame._make(tuple(part) if isinstance(part, list) else part for part in each)
                 for each in about["frames"]
@@ -356,6 +361,14 @@ class Replayed(Source):
             raise ValueError(
                 f"{folder.folder / MANIFEST} is damaged, is not that of a run, or is of a newer release"
             ) from None
+
+    def prepare(self, dataset: Dataset) -> None:
+        for name, saved in self._inputs.items():
+            if saved and name in dataset.columns and mark(dataset.columns[name]) != saved:
+                raise ValueError(
+                    f"{self.name} was saved from other inputs than {dataset.columns[name].source}, or from "
+                    "another order of them; give the data of that run, or its labels alone"
+                )
 
     def columns(self, dataset: Dataset) -> list[Column]:
         names = getattr(dataset.columns.get("objects"), "names", None)

@@ -14,7 +14,7 @@ from graphmetrics.data.outputs import file_name
 from graphmetrics.data.sources import split_reference
 from graphmetrics.evaluation.job import Job
 from graphmetrics.evaluation.options import File
-from graphmetrics.evaluation.runtimes import MANIFEST
+from graphmetrics.evaluation.runtimes import MANIFEST, mark
 
 
 def write_tensor(path: Path, values: Array) -> None:
@@ -67,4 +67,6 @@ def saving_predictions(job: Job, folder: File, given: dict[str, Any]) -> Iterato
         output |= {"task": task.name, "scores": task.scores[0], "names": names and list(names)}
         output["count"] = head.output.count or len(task.classes) or None
         about = {"format": 1, "output": output, "reduces_labels": source.reduces_labels, "frames": frames}
+        taken = () if job.size is None or source.stands_alone else source.columns(job.dataset)
+        about["inputs"] = {name: mark(each) for name, each in job.dataset.columns.items() if each in taken}
         (staged / MANIFEST).write_bytes(json.dumps(about).encode())

@@ -366,3 +366,12 @@ def test_a_function_gets_inputs_by_their_names(tmp_path):
     data = {"a": np.zeros((2, 2)), "b": np.eye(2)}
     for function in (lambda b, a: a - b), (lambda first, second: first - second), (lambda a, b: (a - b)[0]):
         assert gm.compare(model, function, data)["similarity"]["agreement"] == 1
+
+
+def test_saved_predictions_are_not_paired_with_other_inputs(tmp_path, wanted):
+    np.savez(tmp_path / "data.npz", x=X, y=Y)
+    gm.evaluate(FLOAT, tmp_path / "data.npz", save_predictions=tmp_path / "saved")
+    assert gm.evaluate(tmp_path / "saved", (X, Y))["metrics"] == wanted
+    assert gm.evaluate(tmp_path / "saved", (X, (Y + 1) % 10))["metrics"]["accuracy"] < 0.1
+    with pytest.raises(ValueError, match="other inputs"):
+        gm.evaluate(tmp_path / "saved", (X[::-1], Y[::-1]))
