@@ -38,6 +38,8 @@ def drift(reference: File, *states: File, **options: Any) -> Report:
     A device has drifted if its distance is over `max_drift`, and is more than chance explains.
     """
     limit = gather("drift", options)["max_drift"]
+    if limit > 1:
+        raise ValueError(f"a distance is at most 1, so --max-drift {limit:g} passes everything; 10% is 0.1")
     if not states:
         raise ValueError("expected the state of one device or more, after the reference")
     if checkpoint.read(Path(reference)) is not None:
@@ -46,7 +48,9 @@ def drift(reference: File, *states: File, **options: Any) -> Report:
     own, warnings = _profile_in(path, measure), list[str]()
     kind, models = own.kind, own.provenance().models
     if (before := own.histograms(kind))["finite"][1] < FEWEST:
-        raise ValueError(f"{path} holds {before['finite'][1]} samples; a reference needs {FEWEST} at least")
+        raise ValueError(
+            f"{path} holds {before['finite'][1]} samples with finite outputs; a reference needs {FEWEST} at least"
+        )
     counts, unknown = [], [] if models else [path]
     for other, measure in load_each([*map(Path, states)]):
         profile, theirs = _profile_in(other, measure), measure.provenance().models
@@ -61,6 +65,11 @@ def drift(reference: File, *states: File, **options: Any) -> Report:
     now = {name: np.stack([each[name] for each in counts]) for name in before}
     now = {name: np.concatenate([each, each.sum(0, keepdims=True)]) for name, each in now.items()}
     *devices, fleet = rows = _judged(own, before, now, [*map(str, states), "the fleet"], limit)
+    if not fleet["judged"]:
+        raise ValueError(
+            f"the devices' states hold {fleet['samples']} samples in all, {fleet['nan']} of them NaN or infinite; "
+            f"nothing is judged on under {FEWEST}"
+        )
 
     def warn(found: Sequence[object], text: str) -> None:
         if found:
@@ -68,7 +77,7 @@ def drift(reference: File, *states: File, **options: Any) -> Report:
 
     warn([each["name"] for each in devices if each["nan"]], "some outputs were NaN or infinite")
     warn(
-        [each["name"] for each in devices if each["samples"] < FEWEST],
+        [each["name"] for each in devices if not each["judged"]],
         f"under {FEWEST} samples, too few to judge",
     )
     warn(unknown * bool(len(unknown) <= len(states)), "the state does not say which model it is of")
@@ -162,7 +171,8 @@ def _judged(profile: ScoreProfile, before: Arrays, now: Arrays, names: list[str]
     }
     distances, surprises = (np.concatenate([each[at] for each in found.values()], 1) for at in (0, 1))
     tests = len(found) * (len(names) if len(names) > 2 else 1)
-    real = (surprises > NormalDist().inv_cdf(1 - CHANCE / tests)) & (now["finite"].sum(1) >= FEWEST)[:, None]
+    judged = now["finite"].sum(1) >= FEWEST
+    real = (surprises > NormalDist().inv_cdf(1 - CHANCE / tests)) & judged[:, None]
     shares = _run("Shares", counts["classes"])[0] if "classes" in found else None
     rows, classes, measures = [], profile.class_names, [*found]
     for row, name in enumerate(names):
@@ -178,14 +188,14 @@ def _judged(profile: ScoreProfile, before: Arrays, now: Arrays, names: list[str]
         rows.append(
             {"name": name, "samples": int(now["finite"][row].sum()), "nan": int(now["finite"][row, 0])}
             | {"distance": float(distances[row, worst]), "drifted": bool(over.any()), "in": measures[worst]}
-            | {"beyond_chance": bool(real[row, worst]), "moved": moved}
+            | {"judged": bool(judged[row]), "beyond_chance": bool(real[row, worst]), "moved": moved}
             | {"distances": dict(zip(measures, distances[row].tolist(), strict=True))}
         )
     return rows
 
 
 def _detail(row: Json, limit: float) -> str:
-    if row["samples"] < FEWEST:
+    if not row["judged"]:
         return f"{row['samples']} samples are too few to judge"
     found = f"distance {row['distance']:.3f} in {row['in']}"
     if row["drifted"]:

@@ -211,7 +211,7 @@ def _devices(head: Json) -> Iterator[Section]:
             [
                 Cell(each["name"]),
                 Cell(f"{each['distance']:.3f}", each["distance"], tone="bad" * each["drifted"]),
-                Cell("yes" if each["drifted"] else "no"),
+                Cell("yes" if each["drifted"] else "no" if each["judged"] else "not judged"),
                 Cell(each["in"]),
                 cells.count(each["samples"]),
                 Cell(", ".join("{name} {was:.1%} to {now:.1%}".format(**c) for c in each["moved"][:3])),

@@ -310,3 +310,11 @@ def test_eager_torch_counts_alike():
     state = module(module.empty(), torch.from_numpy(preds), torch.zeros(20))
     profile.update(preds)
     assert {f"0.{name}": each.tolist() for name, each in state.items()} == listed(profile)
+
+
+def test_what_was_not_judged_does_not_pass():
+    reference, good = (saved(name, normal(99, 3, seed=len(name)), num_classes=3) for name in ("ref", "good"))
+    broken = saved("broken", normal(20, 3) * np.nan, num_classes=3)
+    assert "20 of them NaN" in refusal("drift", reference, broken)
+    assert "not judged" in cli("drift", reference, good, broken, "--max-drift", "0.5").output
+    assert "10% is 0.1" in refusal("drift", reference, good, "--max-drift", "10")
