@@ -10,7 +10,7 @@ from graphmetrics.evaluation.job import Job, try_preprocessing
 from graphmetrics.evaluation.ledger import software_versions
 from graphmetrics.evaluation.report import Report
 from graphmetrics.evaluation.request import Request
-from graphmetrics.metrics.profile import ScoreProfile
+from graphmetrics.metrics.profile import ScoreProfile, require_task
 from graphmetrics.metrics.provenance import Provenance
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.files import write_atomically
@@ -31,6 +31,8 @@ def make_reference(request: Request, given: Mapping[str, Any]) -> Report:
     if len(job.heads) > 1:
         raise ValueError("a profile is of one output; choose it with --output")
     (head,), (task,), (source,) = job.heads, job.tasks, job.sources
+    if task.name == "binary" and not (head.options.task or source.task):
+        require_task(head.output.name, head.output.count, head.output.scores)
     if state is not None and not _is_replaceable(Path(state), job.dataset.source):
         raise ValueError(
             f"{state} exists and is no reference from {job.dataset.source}, so it is not written over; name "

@@ -28,7 +28,7 @@ from graphmetrics.graphs.link import OPSET
 from graphmetrics.metrics import contract
 from graphmetrics.metrics.classifier import ClassifierMetric
 from graphmetrics.metrics.metric import Measure
-from graphmetrics.metrics.profile import ScoreProfile
+from graphmetrics.metrics.profile import ScoreProfile, require_task
 from graphmetrics.metrics.thresholds import ThresholdMetric
 from graphmetrics.model import Model, format_shape, read_model
 from graphmetrics.model.file import is_replaceable
@@ -195,6 +195,8 @@ def _show(
         names=next(filter(None, counts), None),
         dequantize=dequantize,
     )
+    if all(isinstance(m, ScoreProfile) and not m.given["task"] for m in metrics.members.values()):
+        require_task(head.output, head.count, head.scores)
     try:
         for axis in axes:
             if head.class_axis and axis not in (head.class_axis, head.class_axis - len(head.shape)):

@@ -113,3 +113,12 @@ class ScoreProfile(Metric):
         counted, state = self.counted, self._read(self.snapshot)
         prefix = f"{kind}." * (len(counted.kinds) > 1)
         return {"finite": state["finite"]} | {n: state[counted.slot_name(prefix, n)] for n in counted.sizes}
+
+
+def require_task(output: str, count: int | None, scores: str) -> None:
+    """Without labels, only a Sigmoid shows what a lone value is. As a logit, a quantity fills one cell."""
+    if count == 1 and scores in ("auto", "logits"):
+        raise ValueError(
+            f"the output {output!r} may be a score or a quantity, and no labels tell which; pass --task binary "
+            "or --task regression"
+        )

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import detectors
 import numpy as np
 import onnx
+import onnx.parser
 import onnxruntime
 import pytest
 import toys
@@ -318,3 +319,16 @@ def test_what_was_not_judged_does_not_pass():
     assert "20 of them NaN" in refusal("drift", reference, broken)
     assert "not judged" in cli("drift", reference, good, broken, "--max-drift", "0.5").output
     assert "10% is 0.1" in refusal("drift", reference, good, "--max-drift", "10")
+
+
+@pytest.mark.parametrize("last", ["Neg", "Sigmoid"])
+def test_a_lone_value_without_a_sigmoid_may_be_a_quantity(last):
+    text = f'<ir_version: 8, opset_import: ["": 18]> g (float[N,1] x) => (float[N,1] y) {{ y = {last}(x) }}'
+    onnx.save(onnx.parser.parse_model(text), "m.onnx")
+    np.save("x.npy", normal(40, 1) + 200)
+    for words in ("attach", "m.onnx", "out.onnx", "--no-labels"), ("eval", "m.onnx", "x.npy", "--no-labels"):
+        if last == "Sigmoid":
+            assert "binary" in cli(*words).output
+        else:
+            assert "--task binary or --task regression" in refusal(*words)
+            assert "binary" in cli(*words, "--task", "binary").output
