@@ -49,7 +49,7 @@ def drift(reference: File, *states: File, **options: Any) -> Report:
     kind, models = own.kind, own.provenance().models
     if (before := own.histograms(kind))["finite"][1] < FEWEST:
         raise ValueError(
-            f"{path} holds {before['finite'][1]} samples with finite outputs; a reference needs {FEWEST} at least"
+            f"{path} holds {before['finite'][1]} finite samples; a reference needs {FEWEST} at least"
         )
     counts, unknown = [], [] if models else [path]
     for other, measure in load_each([*map(Path, states)]):
@@ -67,8 +67,8 @@ def drift(reference: File, *states: File, **options: Any) -> Report:
     *devices, fleet = rows = _judged(own, before, now, [*map(str, states), "the fleet"], limit)
     if not fleet["judged"]:
         raise ValueError(
-            f"the devices' states hold {fleet['samples']} samples in all, {fleet['nan']} of them NaN or infinite; "
-            f"nothing is judged on under {FEWEST}"
+            f"the devices' states hold {fleet['samples']} samples in all, {fleet['nan']} of them NaN or "
+            f"infinite; nothing is judged on under {FEWEST}"
         )
 
     def warn(found: Sequence[object], text: str) -> None:

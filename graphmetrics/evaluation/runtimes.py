@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from graphmetrics.data.arrays import as_array
-from graphmetrics.data.columns import Array, Column, Files
+from graphmetrics.data.columns import Array, Column, Files, digest, is_text
 from graphmetrics.data.dataset import Dataset
 from graphmetrics.data.outputs import OutputFolder, OutputRows, OutputValues, read_file
 from graphmetrics.data.preprocessing import Frame
@@ -335,8 +335,10 @@ class SavedFiles(Saved):
 
 
 def mark(column: Column) -> str | None:
-    """Tells an array of inputs from others. Files need none, since they have names."""
-    return None if isinstance(column, Files) else column.fingerprint(0, len(column))
+    """Tells an array of inputs from others by its first rows, however it is stored. Files have names."""
+    if isinstance(column, Files) or is_text(column):
+        return None
+    return digest(column.read(row, row + 1).astype("<f4").tobytes() for row in range(min(len(column), 32)))
 
 
 class Replayed(Source):

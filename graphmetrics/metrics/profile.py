@@ -119,6 +119,6 @@ def require_task(output: str, count: int | None, scores: str) -> None:
     """Without labels, only a Sigmoid shows what a lone value is. As a logit, a quantity fills one cell."""
     if count == 1 and scores in ("auto", "logits"):
         raise ValueError(
-            f"the output {output!r} may be a score or a quantity, and no labels tell which; pass --task binary "
-            "or --task regression"
+            f"the output {output!r} may be a score or a quantity, and no labels tell which; "
+            "pass --task binary or --task regression"
         )
