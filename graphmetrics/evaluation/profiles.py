@@ -31,8 +31,8 @@ def make_reference(request: Request, given: Mapping[str, Any]) -> Report:
     if len(job.heads) > 1:
         raise ValueError("a profile is of one output; choose it with --output")
     (head,), (task,), (source,) = job.heads, job.tasks, job.sources
-    if task.name == "binary" and not (head.options.task or source.task):
-        require_task(head.output.name, head.output.count, head.output.scores)
+    if not (head.options.task or source.task):
+        require_task(head.output.name, task.name, head.output.scores)
     if state is not None and not _is_replaceable(Path(state), job.dataset.source):
         raise ValueError(
             f"{state} exists and is no reference from {job.dataset.source}, so it is not written over; name "

@@ -5,7 +5,6 @@ Where an ONNX model is at hand that they stand for, they are read by its head, a
 
 import copy
 import inspect
-import json
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -19,26 +18,21 @@ from typing import Any
 import numpy as np
 
 from graphmetrics.data.arrays import as_array
-from graphmetrics.data.columns import Array, Column, Files, digest, is_text
+from graphmetrics.data.columns import Array, Column, Files
 from graphmetrics.data.dataset import Dataset
 from graphmetrics.data.outputs import OutputFolder, OutputRows, OutputValues, read_file
-from graphmetrics.data.preprocessing import Frame
 from graphmetrics.data.sources import is_path
-from graphmetrics.evaluation import layouts
+from graphmetrics.evaluation import storage
+from graphmetrics.evaluation.replay import MANIFEST, ONE_AT_A_TIME, Replayed
 from graphmetrics.evaluation.runner import Runner
 from graphmetrics.graphs.link import Graph
 from graphmetrics.model import Port, format_shape
-from graphmetrics.options import one_of
 from graphmetrics.runtime.session import Device
 from graphmetrics.tasks.options import HeadOptions, Settings
 from graphmetrics.tasks.registry import task_named
 from graphmetrics.tasks.saved import Saved
 from graphmetrics.tasks.scores import CODES_REMEDY
-from graphmetrics.tasks.source import Frames, Output, Predictions, Source
-
-MANIFEST = "predictions.json"  # of a folder that `save_predictions` wrote
-
-_ONE_AT_A_TIME = 1 << 30  # as a source's weight
+from graphmetrics.tasks.source import Output, Source
 
 
 def open_other(
@@ -251,7 +245,7 @@ class FilesLike(StandIn):
         self.unstated = None  # no other preprocessing can be tried on files
 
     def wanted_batch_size(self, sample: list[Array], most: int, **_: bool) -> tuple[int, str, bool]:
-        return _ONE_AT_A_TIME, "", True
+        return ONE_AT_A_TIME, "", True
 
     def take_batch_size(self, size: int, reason: str, sample: list[Array]) -> None:
         pass
@@ -277,9 +271,9 @@ class FilesLike(StandIn):
             values, layout = self._values(name, path), fitting[0]
             if values.size == own.size and "NonMaxSuppression" not in self._operators:
                 if path.suffix.lower() != ".npy":
-                    layouts.require_dtype(path, values, own, fitting)
+                    storage.require_dtype(path, values, own, fitting)
                 if len(fitting) > 1 and values.shape != _shape(self._settings):
-                    layout = layouts.settle(path, values, own, fitting)
+                    layout = storage.settle(path, values, own, fitting)
                     self.read_as[f"layout of {name}"] = layout, "nearest to the model's own output"
             self._layouts[name] = layout
         return self._layouts[name]
@@ -292,8 +286,8 @@ class FilesLike(StandIn):
         values = self._values(name, path)
         free = [at for at, size in enumerate(port.shape or shape) if not isinstance(size, int)]
         free = free[free[:1] == [0] and len(free) > 1 :]
-        if fitting := layouts.fitting(values, shape):
-            values = layouts.arranged(values, shape, self._layout(name, shape, fitting))
+        if fitting := storage.fitting(values, shape):
+            values = storage.arranged(values, shape, self._layout(name, shape, fitting))
         elif "NonMaxSuppression" in self._operators and len(free) == 1 and values.ndim == 1:
             values = values.reshape([-1 if at in free else size for at, size in enumerate(shape)])
         elif values.ndim != len(shape) or any(
@@ -318,7 +312,7 @@ class SavedFiles(Saved):
         self.name, self.stands_alone, self._masks = str(folder.folder), True, folder.holds_masks
         files = folder.files(settings.heads[0].output)
         self._column = OutputValues(self.name, files, _dtype(settings), _shape(settings))
-        self.weight = _ONE_AT_A_TIME * self._column.varies
+        self.weight = ONE_AT_A_TIME * self._column.varies
 
     def prepare(self, dataset: Dataset) -> None:
         pass
@@ -333,60 +327,3 @@ class SavedFiles(Saved):
                 f"values themselves; {CODES_REMEDY}, or 1,0 to take them as they are"
             )
         return output
-
-
-def mark(column: Column) -> str | None:
-    """Tells an array of inputs from others by its first rows, however it is stored. Files have names."""
-    if isinstance(column, Files) or is_text(column):
-        return None
-    return digest(column.read(row, row + 1).astype("<f4").tobytes() for row in range(min(len(column), 32)))
-
-
-class Replayed(Source):
-    """What a run saw, with all that it had settled about the output."""
-
-    stands_alone = True
-
-    def __init__(self, folder: OutputFolder, settings: Settings) -> None:
-        self.name, self.read_as = str(folder.folder), {}
-        self._column = OutputValues(self.name, folder.files(None), None, None)
-        self.weight = _ONE_AT_A_TIME * self._column.varies
-        try:
-            about = json.loads((folder.folder / MANIFEST).read_bytes())
-            one_of("format", about["format"], 1)
-            self._output, self.reduces_labels = about["output"], about["reduces_labels"]
-            self.task, self._inputs = self._output["task"], dict(about.get("inputs", {}))
-            self.frames = [
-                each and Frame._make(tuple(part) if isinstance(part, list) else part for part in each)
-                for each in about["frames"]
-            ]
-        except (KeyError, TypeError, ValueError):
-            raise ValueError(
-                f"{folder.folder / MANIFEST} is damaged, is not that of a run, or is of a newer release"
-            ) from None
-
-    def prepare(self, dataset: Dataset) -> None:
-        for name, saved in self._inputs.items():
-            if saved and name in dataset.columns and mark(dataset.columns[name]) != saved:
-                raise ValueError(
-                    f"{self.name} was saved from other inputs than {dataset.columns[name].source}, or from "
-                    "another order of them; give the data of that run, or its labels alone"
-                )
-
-    def columns(self, dataset: Dataset) -> list[Column]:
-        names = getattr(dataset.columns.get("objects"), "names", None)
-        if names is not None and list(names) != self._output["names"]:
-            raise ValueError(f"{self.name} was saved with other classes than those of {dataset.source}")
-        return [self._column]
-
-    def open_output(self, options: HeadOptions, sample: list[Array], labels: Array | None) -> Output:
-        known = "as in the run that saved them"
-        axis = "1" if self._output["has_class_axis"] else "none"
-        read_as = {"class axis": (axis, known), "scores": (self._output["scores"], known)}
-        return Output(**self._output, sample=sample[0], read_as=read_as)
-
-    def predict(self, inputs: list[Array], frames: Frames = ()) -> Predictions:
-        return Predictions(inputs)
-
-    def sha256(self) -> None:
-        return None

@@ -14,7 +14,7 @@ from graphmetrics.data.outputs import file_name
 from graphmetrics.data.sources import split_reference
 from graphmetrics.evaluation.job import Job
 from graphmetrics.evaluation.options import File
-from graphmetrics.evaluation.runtimes import MANIFEST, mark
+from graphmetrics.evaluation.replay import MANIFEST, mark
 
 
 def write_tensor(path: Path, values: Array) -> None:

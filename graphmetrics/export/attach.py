@@ -196,7 +196,7 @@ def _show(
         dequantize=dequantize,
     )
     if all(isinstance(m, ScoreProfile) and not m.given["task"] for m in metrics.members.values()):
-        require_task(head.output, head.count, head.scores)
+        require_task(head.output, head.task, head.scores)
     try:
         for axis in axes:
             if head.class_axis and axis not in (head.class_axis, head.class_axis - len(head.shape)):

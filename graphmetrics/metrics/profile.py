@@ -120,9 +120,9 @@ class ScoreProfile(Metric):
         return {"finite": state["finite"]} | {n: state[counted.slot_name(prefix, n)] for n in counted.sizes}
 
 
-def require_task(output: str, count: int | None, scores: str) -> None:
+def require_task(output: str, task: str, scores: str) -> None:
     """Without labels, only a Sigmoid shows what a lone value is. As a logit, a quantity fills one cell."""
-    if count == 1 and scores in ("auto", "logits"):
+    if task == "binary" and scores in ("auto", "logits"):
         raise ValueError(
             f"the output {output!r} may be a score or a quantity, and no labels tell which; "
             "pass --task binary or --task regression"

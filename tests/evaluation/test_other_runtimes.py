@@ -303,7 +303,7 @@ def test_a_model_file_loads_none_of_this():
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     ours = {name.rpartition(".")[2] for name in loaded.split() if name.startswith("graphmetrics")}
     assert "runner" in ours
-    assert not ours & {"outputs", "runtimes", "tensors", "profile", "profiles", "drift"}
+    assert not ours & {"outputs", "runtimes", "storage", "replay", "tensors", "profile", "profiles", "drift"}
 
 
 @pytest.mark.parametrize("suffix", [".raw", ".npy"])
