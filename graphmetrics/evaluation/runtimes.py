@@ -4,9 +4,10 @@ Where an ONNX model is at hand that they stand for, they are read by its head, a
 """
 
 import copy
-import json
+import inspect
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -20,22 +21,18 @@ from graphmetrics.data.arrays import as_array
 from graphmetrics.data.columns import Array, Column, Files
 from graphmetrics.data.dataset import Dataset
 from graphmetrics.data.outputs import OutputFolder, OutputRows, OutputValues, read_file
-from graphmetrics.data.preprocessing import Frame
 from graphmetrics.data.sources import is_path
+from graphmetrics.evaluation import storage
+from graphmetrics.evaluation.replay import MANIFEST, ONE_AT_A_TIME, Replayed
 from graphmetrics.evaluation.runner import Runner
 from graphmetrics.graphs.link import Graph
 from graphmetrics.model import Port, format_shape
-from graphmetrics.options import one_of
 from graphmetrics.runtime.session import Device
 from graphmetrics.tasks.options import HeadOptions, Settings
 from graphmetrics.tasks.registry import task_named
 from graphmetrics.tasks.saved import Saved
 from graphmetrics.tasks.scores import CODES_REMEDY
-from graphmetrics.tasks.source import Frames, Output, Predictions, Source
-
-MANIFEST = "predictions.json"  # of a folder that `save_predictions` wrote
-
-_ONE_AT_A_TIME = 1 << 30  # as a source's weight
+from graphmetrics.tasks.source import Output, Source
 
 
 def open_other(
@@ -118,7 +115,7 @@ class OwnFunction(Runner):
 
     def _open(self, path: Path, device: Device, sizes: dict[str, int]) -> tuple[Any, str | None]:
         def run(names: list[str], feed: dict[str, Array]) -> list[Array]:
-            self._last = _by_name(self._function(*feed.values()), [])
+            self._last = _call(self._function, [*feed.values()], [])
             return [self._last[name] for name in names]
 
         return SimpleNamespace(run=run), None
@@ -135,14 +132,19 @@ class OwnFunction(Runner):
         return super().identity() | {"function": self.name}
 
 
-def _by_name(result: Any, names: Sequence[str]) -> dict[str, Array]:
-    """What a function gives: an array, a tuple or list of them in the order of `names`, or a dict."""
+def _call(function: Callable[..., Any], inputs: list[Array], names: Sequence[str]) -> dict[str, Array]:
+    """What a function gives: an array, a tuple or list of them in the order of `names`, or a dict.
+
+    Both ways go copies: it may scale its input in place, and runtimes fill one buffer again and again.
+    """
+    if (result := function(*(each.copy() for each in inputs))) is None:
+        raise ValueError("it returned None; return its outputs")
     if not isinstance(result, Mapping):
         several = isinstance(result, tuple | list) and all(hasattr(each, "shape") for each in result)
         values = result if several else [result]
         names = names if len(names) == len(values) else [f"output{at}" for at in range(len(values))]
         result = dict(zip(names, values, strict=True))
-    return {name: as_array(value) for name, value in result.items()}
+    return {name: as_array(value).copy() for name, value in result.items()}
 
 
 class StandIn(Runner):
@@ -205,13 +207,19 @@ class StandIn(Runner):
 class FunctionLike(StandIn):
     def __init__(self, function: Callable[..., Any], like: Path, settings: Settings) -> None:
         super().__init__(_named(function), like, settings)
+        order = [port.name for port in self.model.inputs]
+        with suppress(ValueError):  # a compiled function may have no signature
+            named = [*inspect.signature(function).parameters][: len(order)]
+            order = named if sorted(named) == sorted(order) else order
 
         def run(names: list[str], feed: dict[str, Array]) -> list[Array]:
-            result = function(*(feed[port.name] for port in self.model.inputs))
-            found = _by_name(result, [*self._shown])
+            found = _call(function, [feed[name] for name in order], [*self._shown])
             found = {names[0]: next(iter(found.values()))} if len(found) == len(names) == 1 else found
             for name in (name for name in names if name not in found):
                 raise ValueError(f"it gives {[*found]}, and not the output {name!r} of {like}")
+            for name in names:
+                if self._fixed == 1 and (1, *found[name].shape) == np.shape(self._shown[name]):
+                    found[name] = found[name][None]
             return [self._as_the_model_gives(name, found[name], "its result") for name in names]
 
         self._session = SimpleNamespace(run=run)
@@ -223,6 +231,11 @@ class FilesLike(StandIn):
         self._folder, self._rows = folder, OutputRows(self.name, folder.samples)
         self._files: dict[str, list[Path]] = {}
         self._fixed = self.batch_size = None
+        self._layouts: dict[str, str] = {}
+
+    def outputs_for(self, sample: list[Array]) -> dict[str, Any]:
+        self._shown_for = int(sample[-1][0]), [each.shape[1:] for each in sample]
+        return super().outputs_for(sample)
 
     def columns(self, dataset: Dataset) -> list[Column]:
         return [*super().columns(dataset), self._rows]
@@ -232,33 +245,49 @@ class FilesLike(StandIn):
         self.unstated = None  # no other preprocessing can be tried on files
 
     def wanted_batch_size(self, sample: list[Array], most: int, **_: bool) -> tuple[int, str, bool]:
-        return _ONE_AT_A_TIME, "", True
+        return ONE_AT_A_TIME, "", True
 
     def take_batch_size(self, size: int, reason: str, sample: list[Array]) -> None:
         pass
 
     def _calls(self, outputs: list[str], inputs: list[Array], times: list[int]) -> list[list[Any]]:
+        if self._shown_for[1] != [each.shape[1:] for each in inputs]:  # the outputs' sizes may follow
+            self.outputs_for(inputs)
         for name in (name for name in outputs if name not in self._files):
             self._files[name] = self._folder.files(name, alone=len(outputs) == 1)
         return [[self._read(name, self._files[name][row]) for name in outputs] for row in inputs[-1]]
+
+    def _values(self, name: str, path: Path) -> Array:
+        values = read_file(path, _dtype(self._settings) or self._shown[name].dtype)
+        given = _shape(self._settings)
+        fits = given and np.squeeze(values).ndim < 2 and values.size == np.prod(given)
+        return values.reshape(given) if given and fits else values
+
+    def _layout(self, name: str, shape: tuple[int, ...], fitting: list[str]) -> str:
+        """One of those that a file fits. The sample that the model ran on settles it for all."""
+        if self._layouts.get(name) not in fitting:
+            path, own = self._files[name][self._shown_for[0]], self._shown[name]
+            own = own if own.shape == shape else own[:1]
+            values, layout = self._values(name, path), fitting[0]
+            if values.size == own.size and "NonMaxSuppression" not in self._operators:
+                if path.suffix.lower() != ".npy":
+                    storage.require_dtype(path, values, own, fitting)
+                if len(fitting) > 1 and values.shape != _shape(self._settings):
+                    layout = storage.settle(path, values, own, fitting)
+                    self.read_as[f"layout of {name}"] = layout, "nearest to the model's own output"
+            self._layouts[name] = layout
+        return self._layouts[name]
 
     def _read(self, name: str, path: Path) -> Array:
         own, port = self._shown[name], next(port for port in self.model.outputs if port.name == name)
         if not isinstance(own, np.ndarray):
             raise ValueError(f"no file can stand for the output {port}; choose another with --output")
         shape = (1, *own.shape[1:]) if own.shape[:1] == (self._real._fixed,) else own.shape
-        values = read_file(path, _dtype(self._settings) or own.dtype)
-        if (given := _shape(self._settings)) and values.ndim == 1 and values.size == np.prod(given):
-            values = values.reshape(given)
-        wanted, found = (tuple(n for n in each if n != 1) for each in (shape, values.shape))
+        values = self._values(name, path)
         free = [at for at, size in enumerate(port.shape or shape) if not isinstance(size, int)]
         free = free[free[:1] == [0] and len(free) > 1 :]
-        if found == wanted or (len(found) < 2 and values.size == np.prod(shape)):
-            values = values.reshape(shape)
-        elif len(found) > 1 and found == (*wanted[1:], wanted[0]):
-            values = np.moveaxis(values.reshape(found), -1, 0).reshape(shape)
-        elif len(found) > 1 and found == (wanted[-1], *wanted[:-1]):
-            values = np.moveaxis(values.reshape(found), 0, -1).reshape(shape)
+        if fitting := storage.fitting(values, shape):
+            values = storage.arranged(values, shape, self._layout(name, shape, fitting))
         elif "NonMaxSuppression" in self._operators and len(free) == 1 and values.ndim == 1:
             values = values.reshape([-1 if at in free else size for at, size in enumerate(shape)])
         elif values.ndim != len(shape) or any(
@@ -283,7 +312,7 @@ class SavedFiles(Saved):
         self.name, self.stands_alone, self._masks = str(folder.folder), True, folder.holds_masks
         files = folder.files(settings.heads[0].output)
         self._column = OutputValues(self.name, files, _dtype(settings), _shape(settings))
-        self.weight = _ONE_AT_A_TIME * self._column.varies
+        self.weight = ONE_AT_A_TIME * self._column.varies
 
     def prepare(self, dataset: Dataset) -> None:
         pass
@@ -298,45 +327,3 @@ class SavedFiles(Saved):
                 f"values themselves; {CODES_REMEDY}, or 1,0 to take them as they are"
             )
         return output
-
-
-class Replayed(Source):
-    """What a run saw, with all that it had settled about the output."""
-
-    stands_alone = True
-
-    def __init__(self, folder: OutputFolder, settings: Settings) -> None:
-        self.name, self.read_as = str(folder.folder), {}
-        self._column = OutputValues(self.name, folder.files(None), None, None)
-        self.weight = _ONE_AT_A_TIME * self._column.varies
-        try:
-            about = json.loads((folder.folder / MANIFEST).read_bytes())
-            one_of("format", about["format"], 1)
-            self._output, self.reduces_labels = about["output"], about["reduces_labels"]
-            self.task = self._output["task"]
-            self.frames = [
-                each and Frame._make(tuple(part) if isinstance(part, list) else part for part in each)
-                for each in about["frames"]
-            ]
-        except (KeyError, TypeError, ValueError):
-            raise ValueError(
-                f"{folder.folder / MANIFEST} is damaged, is not that of a run, or is of a newer release"
-            ) from None
-
-    def columns(self, dataset: Dataset) -> list[Column]:
-        names = getattr(dataset.columns.get("objects"), "names", None)
-        if names is not None and list(names) != self._output["names"]:
-            raise ValueError(f"{self.name} was saved with other classes than those of {dataset.source}")
-        return [self._column]
-
-    def open_output(self, options: HeadOptions, sample: list[Array], labels: Array | None) -> Output:
-        known = "as in the run that saved them"
-        axis = "1" if self._output["has_class_axis"] else "none"
-        read_as = {"class axis": (axis, known), "scores": (self._output["scores"], known)}
-        return Output(**self._output, sample=sample[0], read_as=read_as)
-
-    def predict(self, inputs: list[Array], frames: Frames = ()) -> Predictions:
-        return Predictions(inputs)
-
-    def sha256(self) -> None:
-        return None

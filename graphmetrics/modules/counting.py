@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from graphmetrics.modules.indexing import places, put_at, take, take_rows, where_true
 from graphmetrics.modules.step import Step
 
 
@@ -22,16 +23,16 @@ class Top1(Step):
 
 
 class Top1OfBlocks(Step):
-    """`Top1` of rows cut into blocks, `[N, K, B]`: the best block's best class.
+    """`Top1` of rows cut into blocks, `[N, K, B]` and `listed` as `[N * K, B]`: the best block's best class.
 
     onnxruntime finds maxima with vector instructions, but their places one score at a time.
     """
 
-    example = "f32[N,K,B] i64[B] i64[]"
+    example = "f32[N,K,B] f32[M,B] i64[] i64[]"
 
-    def forward(self, blocks: Tensor, zeros: Tensor, block_size: Tensor) -> Tensor:
+    def forward(self, blocks: Tensor, listed: Tensor, count: Tensor, block_size: Tensor) -> Tensor:
         best = blocks.amax(2).argmax(1)
-        within = blocks.gather(1, best[:, None, None] + zeros).argmax(2).reshape(-1)
+        within = take_rows(listed, places(best) * count + best).argmax(1)
         return (best * block_size + within).int()
 
 
@@ -65,6 +66,18 @@ class TopKHits(Step):
         ahead = self.ops.either(scores > own, (scores >= own) & (classes < target))
         hit = (self.ops.count(ahead, 1).int().reshape(-1) < k).int()
         return best + hit * (target.reshape(-1) - best)
+
+
+class TopKOfMisses(Step):
+    """`TopKHits` of rows, which ranks only those whose `best` class is wrong."""
+
+    example = "f32[N,C] i32[N] i32[C] i32[N] i32[]"
+
+    def forward(self, scores: Tensor, target: Tensor, classes: Tensor, best: Tensor, k: Tensor) -> Tensor:
+        misses = where_true(best != target)
+        labels = take(target, misses).unsqueeze(1)
+        hits = TopKHits().forward(take_rows(scores, misses), labels, classes, take(best, misses), k)
+        return put_at(best, misses, hits)
 
 
 class Exceeds(Step):
@@ -127,12 +140,32 @@ class AddMatrix(Step):
 
 
 class TwoByTwo(Step):
-    """`[L * 2 * 2]` counts by label, truth and decision, from each label's four sums."""
+    """`[L * 2 * 2]` counts by label, truth and decision, from each label's four sums.
 
-    example = "f64[L] f64[L] f64[L] f64[L]"
+    `signs` has a row for each count: how the sums add up to it.
+    """
 
-    def forward(self, total: Tensor, true: Tensor, chosen: Tensor, tp: Tensor) -> Tensor:
-        return torch.stack([total - true - (chosen - tp), chosen - tp, true - tp, tp], 1).reshape(-1)
+    example = "f64[1] f64[L] f64[L] f64[L] f64[4,4]"
+
+    def forward(self, total: Tensor, true: Tensor, chosen: Tensor, tp: Tensor, signs: Tensor) -> Tensor:
+        sums = torch.cat([self.ops.expand_like(total, true), true, chosen, tp])
+        return (signs @ sums.reshape(4, -1)).T.reshape(-1)
+
+
+class AnyAtMost(Step):
+    example = "f32[N] f32[]"
+
+    def forward(self, scores: Tensor, edge: Tensor) -> Tensor:
+        return scores.min() <= edge
+
+
+class ChooseAll(Step):
+    """The same counts, had every decision been 1. `moves` is `[[0, 1], [0, 1]]`."""
+
+    example = "f64[S] f64[2,2]"
+
+    def forward(self, counts: Tensor, moves: Tensor) -> Tensor:
+        return (counts.reshape(-1, 2) @ moves).reshape(-1)
 
 
 class Exact(NamedTuple):

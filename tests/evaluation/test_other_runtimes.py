@@ -142,8 +142,12 @@ def test_files_pair_by_name_or_ask(tmp_path, pictures, logits, wanted):
     gm.inputs(FLOAT, pictures, tmp_path / "in")
     assert accuracy(board(FLOAT, tmp_path / "in", tmp_path / "a")) == wanted["accuracy"]
     assert accuracy(dump(tmp_path / "b", logits, "im G{}.png.npy")) == wanted["accuracy"]
+    for pair_by in None, "order":
+        assert (
+            accuracy(dump(tmp_path / "e", logits, "y_im g{}_out.npy"), pair_by=pair_by) == wanted["accuracy"]
+        )
     for folder, name in ("c", "Result_{row}/{output}.raw"), ("d", "out{row}.npy"):
-        with pytest.raises(ValueError, match="--pair-by order"):
+        with pytest.raises(ValueError, match=r"--pair-by order.*--pair-by number"):
             accuracy(board(FLOAT, tmp_path / "in", tmp_path / folder, name))
         assert accuracy(tmp_path / folder, pair_by="order") == wanted["accuracy"]
 
@@ -299,4 +303,75 @@ def test_a_model_file_loads_none_of_this():
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     ours = {name.rpartition(".")[2] for name in loaded.split() if name.startswith("graphmetrics")}
     assert "runner" in ours
-    assert not ours & {"outputs", "runtimes", "tensors", "profile", "profiles", "drift"}
+    assert not ours & {"outputs", "runtimes", "storage", "replay", "tensors", "profile", "profiles", "drift"}
+
+
+@pytest.mark.parametrize("suffix", [".raw", ".npy"])
+@pytest.mark.parametrize("shape", [(3, 6, 8), (6, 8, 3), (4, 4, 4), (5, 9)])
+def test_the_models_own_output_tells_a_files_layout(tmp_path, shape, suffix):
+    sizes, random = ",".join(map(str, shape)), np.random.default_rng(0)
+    model = graph(tmp_path / "m.onnx", f"(float[N,{sizes}] x) => (float[N,{sizes}] y) {{ y = Neg(x) }}")
+    x = random.normal(size=(5, *shape)).astype("f4")
+    noisy = (random.normal(0, 0.3, x.shape) - x).astype("f4")
+    for at, values in enumerate([noisy, np.moveaxis(noisy, 1, -1), np.moveaxis(noisy, -1, 1)]):
+        out = dump(tmp_path / str(at), values, "{}" + suffix)
+        found = gm.evaluate(out, (x, -x), like=model, task="regression")["metrics"]
+        assert found["mae"] == pytest.approx(abs(noisy + x).mean())
+
+
+def test_a_layout_that_nothing_tells_is_asked_about(tmp_path):
+    model = graph(tmp_path / "m.onnx", "(float[N,3,6,8] x) => (float[N,3,6,8] y) { y = Neg(x) }")
+    x, other = np.random.default_rng(0).normal(size=(2, 5, 3, 6, 8)).astype("f4")
+    options = {"like": model, "task": "regression"}
+    with pytest.raises(ValueError, match=r"--shape 3,6,8 .* --shape 6,8,3 \(channels last"):
+        gm.evaluate(dump(tmp_path / "out", other, "{}.raw"), (x, other), **options)
+    assert gm.evaluate(tmp_path / "out", (x, other), shape="3,6,8", **options)["metrics"]["mae"] == 0
+
+
+def test_raw_maps_follow_the_size_of_their_images(tmp_path, scenes):
+    model = graph(tmp_path / "m.onnx", "(float[1,3,H,W] x) => (float[1,3,H,W] y) { y = Identity(x) }")
+    for folder in "images", "masks":
+        Image.open(scenes[0] / folder / "s0.png").rotate(90, expand=True).save(scenes[0] / folder / "s3.png")
+    maps = [np.array(Image.open(scenes[0] / "images" / f"s{row}.png"), "f4") for row in range(4)]
+    report = gm.compare(model, dump(tmp_path / "out", maps, "s{}.raw"), scenes[0], scale=1)
+    assert report["similarity"]["agreement"] == 1
+
+
+def test_a_type_of_the_same_width_is_noticed(tmp_path, logits):
+    out = dump(tmp_path / "a", (logits * 3).astype("i1"), "{}.raw")
+    with pytest.raises(ValueError, match="--dtype int8"):
+        gm.compare(FLOAT, out, (X, Y), dtype="uint8", dequantize="1/3,0")
+    with pytest.raises(ValueError, match="integers, not float32"):
+        gm.compare(FLOAT, dump(tmp_path / "b", (logits + 100).astype("i4"), "{}.raw"), (X, Y))
+
+
+def test_a_function_may_reuse_its_buffer_and_change_its_input(wanted):
+    session, buffer = onnxruntime.InferenceSession(FLOAT), np.zeros((1, 10), "f4")
+
+    def function(pixels):
+        buffer[:] = session.run(None, {"pixels": pixels})[0]
+        pixels /= 255
+        return buffer
+
+    pixels = X.astype("f4")
+    for like in None, FLOAT:
+        assert gm.evaluate(function, (pixels, Y), like=like, batch_size=1)["metrics"] == pytest.approx(wanted)
+    np.testing.assert_array_equal(pixels, X)
+    with pytest.raises(ValueError, match="returned None"):
+        gm.compare(FLOAT, lambda pixels: None, (X, Y))
+
+
+def test_a_function_gets_inputs_by_their_names(tmp_path):
+    model = graph(tmp_path / "m.onnx", "(float[1,2] a, float[1,2] b) => (float[1,2] y) { y = Sub(a, b) }")
+    data = {"a": np.zeros((2, 2)), "b": np.eye(2)}
+    for function in (lambda b, a: a - b), (lambda first, second: first - second), (lambda a, b: (a - b)[0]):
+        assert gm.compare(model, function, data)["similarity"]["agreement"] == 1
+
+
+def test_saved_predictions_are_not_paired_with_other_inputs(tmp_path, wanted):
+    np.savez(tmp_path / "data.npz", x=X, y=Y)
+    gm.evaluate(FLOAT, tmp_path / "data.npz", save_predictions=tmp_path / "saved")
+    assert gm.evaluate(tmp_path / "saved", (X, Y))["metrics"] == wanted
+    assert gm.evaluate(tmp_path / "saved", (X, (Y + 1) % 10))["metrics"]["accuracy"] < 0.1
+    with pytest.raises(ValueError, match="other inputs"):
+        gm.evaluate(tmp_path / "saved", (X[::-1], Y[::-1]))
