@@ -282,6 +282,15 @@ def test_bare_logits_without_labels_are_compared_and_diagnose_asks(broken):
         gm.diagnose(*broken, no_labels=True)
 
 
+def test_ten_bare_logits_need_no_flag(tmp_path):
+    def wider(weights):
+        return weights | {"w4": np.concatenate([weights["w4"], -weights["w4"]]), "b4": np.zeros(10)}
+
+    baseline, candidate, x = pair(tmp_path, 0, wider, CNN.replace("[N, 5]", "[N, 10]"))
+    report = gm.diagnose(baseline, change(candidate, r1_scale=1 / 30), {"x": x})
+    assert (report.task, report.layers[0]["tensor"]) == ("multiclass", "r1")
+
+
 @pytest.mark.parametrize("signed", [False, True])
 def test_a_bias_on_another_scale_does_harm_only_where_a_kernel_misreads_it(tmp_path, signed):
     from onnxruntime.quantization import QuantType

@@ -76,7 +76,7 @@ class ClassBinding(Binding):
             or not {"auto", "logits"}.issuperset(self.scores)  # any linear layer's values pass for logits
             or output.named_probabilities
             or any(word in output.name.lower() for word in ("logit", "prob", "class"))
-            or (output.has_class_axis and _are_shares(output.sample))
+            or (output.has_class_axis and (_are_shares(output.sample) or _are_many_logits(output.sample)))
         )
 
     def _require_usual_scales(self) -> None:
@@ -236,6 +236,11 @@ class ClassBinding(Binding):
         found, positives = super().targets(labels, frames, preds, score_at), set(self.labeller.positives)
         marks = {f"positive {positives.pop()}"} if len(positives) == 1 else set()
         return [target._replace(marks=target.marks | marks) for target in found]
+
+
+def _are_many_logits(sample: Array) -> bool:
+    """Ten values or more, of both signs, that span as much as logits do."""
+    return bool(sample.shape[1] >= 10 and sample.min() < 0 < sample.max() and 1 <= np.ptp(sample) <= 50)
 
 
 def _are_shares(sample: Array) -> bool:
