@@ -81,6 +81,8 @@ def pairs(size, rng):
         "BestF1Threshold": (gm.BestF1Threshold(task="binary"), of_function, _best_f1, *binary),
     }
     for name, kind in sorted(gm.METRICS.items()):
+        if kind is gm.MeanAveragePrecision:  # it has a benchmark of its own
+            continue
         if name in others:
             ours, wrap, theirs, *batch = others[name]
             yield name, ours, wrap(theirs, *batch), batch

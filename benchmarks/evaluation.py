@@ -125,8 +125,8 @@ def overhead(model: Path, folder: Path, count: int) -> Iterator[Row]:
     """All of `gm.evaluate` but the model's calls: loading it, and any wait for decoding, count too."""
     inside, predict = [], Runner.predict
 
-    def timed(runner: Runner, inputs: Any) -> Any:
-        predictions = predict(runner, inputs)
+    def timed(runner: Runner, *given: Any) -> Any:
+        predictions = predict(runner, *given)
         inside.extend(predictions.nanoseconds)
         return predictions
 
