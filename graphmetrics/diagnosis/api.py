@@ -62,11 +62,8 @@ def diagnose(baseline: Any, candidate: Any, data: Any, **options: Any) -> Report
     """
     given = gather("diagnose", options)
     job = Sampler(request_for((baseline, candidate), data, given | {"shard": "1/1", "state": None}))
-    for task in (task for task, head in zip(job.tasks, job.heads, strict=True) if head.is_assumed):
-        raise ValueError(
-            f"the output {task.output!r} may hold a classifier's scores or a regressor's values, and no "
-            f"labels tell; choose with --task {task.name} or --task regression"
-        )
+    for head in job.heads:
+        head.require_shown()
     if path := given.get("fix") and Path(given["fix"]):
         require_free(path, job)
     judge = _Judge(job, given)

@@ -33,6 +33,7 @@ def make_reference(request: Request, given: Mapping[str, Any]) -> Report:
     (head,), (task,), (source,) = job.heads, job.tasks, job.sources
     if not (head.options.task or source.task):
         require_task(head.output.name, task.name, head.output.scores)
+        head.require_shown()
     if state is not None and not _is_replaceable(Path(state), job.dataset.source):
         raise ValueError(
             f"{state} exists and is no reference from {job.dataset.source}, so it is not written over; name "

@@ -274,6 +274,14 @@ class Binding:
 
     # Reading them.
 
+    def require_shown(self) -> None:
+        """Refuses a task that is only assumed."""
+        if self.is_assumed:
+            raise ValueError(
+                f"the output {self.output.name!r} may hold a classifier's scores or a regressor's values, "
+                f"and no labels tell; choose with --task {self.fields['name']} or --task regression"
+            )
+
     def check_labels(self, rows: range) -> None:
         """Finds a bad label now, where that is quick, and not hours into the run."""
 

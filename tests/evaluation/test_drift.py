@@ -321,6 +321,19 @@ def test_what_was_not_judged_does_not_pass():
     assert "10% is 0.1" in refusal("drift", reference, good, "--max-drift", "10")
 
 
+def test_several_bare_values_may_be_quantities():
+    text = '<ir_version: 8, opset_import: ["": 18]> g (float[N,3] x) => (float[N,3] y) { y = Neg(x) }'
+    onnx.save(onnx.parser.parse_model(text), "m.onnx")
+    np.save("x.npy", normal(40, 3))
+    words = "eval", "m.onnx", "x.npy", "--no-labels"
+    assert "--task multiclass or --task regression" in refusal(*words)
+    cli(*words, "--task", "regression", "--state", "reference")
+    cli("attach", "m.onnx", "out.onnx", "--no-labels")
+    (profile := gm.load("out.onnx")["ScoreProfile"]).update(normal(40, 3))
+    profile.save("device")
+    assert "task" in refusal("drift", "reference", "device")
+
+
 @pytest.mark.parametrize("last", ["Neg", "Sigmoid"])
 def test_a_lone_value_without_a_sigmoid_may_be_a_quantity(last):
     text = f'<ir_version: 8, opset_import: ["": 18]> g (float[N,1] x) => (float[N,1] y) {{ y = {last}(x) }}'
