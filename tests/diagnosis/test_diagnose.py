@@ -243,7 +243,17 @@ def test_one_file_on_the_cpu_and_on_the_qnn_simulator(root, tmp_path):
     text = MLP.replace("[tanh] d = Tanh(c)", "[up] e = Add(c, k) [down] f = Sub(e, k) [tanh] d = Tanh(f)")
     model = save(build(text, planting.mlp_weights(0) | {"k": 4096}), tmp_path / "float.onnx")
     np.savez(tmp_path / "data.npz", x=planting.samples(0, 16, (32,)))
-    words = [model, model, tmp_path / "data.npz", "--candidate-provider", "qnn", "--json", "-"]
+    words = [
+        model,
+        model,
+        tmp_path / "data.npz",
+        "--task",
+        "multiclass",
+        "--candidate-provider",
+        "qnn",
+        "--json",
+        "-",
+    ]
     words += [f"--candidate-provider-option={each}" for each in ("soc_model=57", "htp_arch=75")]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(root), str(plugins)])}
     command = [sys.executable, "-m", "graphmetrics.cli", "diagnose", *words]

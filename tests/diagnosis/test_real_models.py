@@ -45,7 +45,7 @@ def test_yolox_nano(shared_data, tmp_path):
 
 def test_the_collapsed_mobilenet_without_labels(shared_data, crops, tmp_path):
     models = (shared_data / f"mobilenet/mobilenetv3_small{kind}.onnx" for kind in ("", ".int8"))
-    report = gm.diagnose(*models, crops, fix=tmp_path / "fixed.onnx", task="multiclass", **IMAGENET)
+    report = gm.diagnose(*models, crops, fix=tmp_path / "fixed.onnx", **IMAGENET)
     assert report.passed
     assert report.fix["comparison"]["damage"] < 0.07 < 3 < report.damage
     assert remedies(report).count("float") < 126 / 3
@@ -61,9 +61,7 @@ def test_resnet18_with_weights_by_tensor(root, crops, tmp_path, monkeypatch):
     x = (crops["x"][::6] / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     x = np.ascontiguousarray(x.transpose(0, 3, 1, 2), np.float32)
     candidate = planting.quantize(tmp_path / "fused.onnx", x, per_channel=False, reduce_range=False)
-    report = gm.diagnose(
-        resnet18.float_model(), candidate, crops, fix=tmp_path / "fixed.onnx", task="multiclass", **IMAGENET
-    )
+    report = gm.diagnose(resnet18.float_model(), candidate, crops, fix=tmp_path / "fixed.onnx", **IMAGENET)
     assert {(each["kind"], each["cause"]) for each in report.layers[:5]} == {
         ("weight", "channels need their own scales")
     }
