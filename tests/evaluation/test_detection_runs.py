@@ -104,6 +104,17 @@ def test_shards_merge_in_any_order_and_a_run_resumes(files):
     assert "have changed since" in refusal(*run, "--state", "cut", "--resume")
 
 
+def test_a_stored_run_opens_whole_and_resumes(root):
+    truths, results = scenes(12, 2)
+    run = saved("a.json", results), saved("b.json", results[::2][1:]), saved("truths.json", truths)
+    run = "compare", *run, "--slice", "site", "--threshold", "0.3"
+    Path("state").write_bytes((root / "tests/golden/detection-run/compare.state").read_bytes())
+    stored = cli_json("report", "state")
+    assert stored["baseline"]["metrics"]["map"] == pytest.approx(oracle(truths, results)[0]["map"])
+    for again in cli_json(*run), cli_json(*run, "--state", "state", "--resume"):
+        assert counts_of(stored) == counts_of(again)
+
+
 def test_merged_data_sets_with_the_same_image_ids_keep_their_slices_apart():
     model, alone = write_detector("m.onnx", shift=3.0), {}
     for site, names in ("north", ["0011", "0012"]), ("south", ["0014", "0015"]):
