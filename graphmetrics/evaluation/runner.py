@@ -146,7 +146,8 @@ class Runner(Source):
         return dict(zip(names, self._calls(names, sample, [])[0], strict=True))
 
     def open_output(self, options: HeadOptions, sample: list[Array], labels: Array | None) -> Output:
-        names = [*(raw := self.outputs_for(sample))]
+        raw = self.outputs_for(sample)
+        names = list(raw)
         head = read_head(
             self.model,
             None if self._is_the_only_node(names) else options.output,
@@ -253,7 +254,8 @@ class Runner(Source):
         run, results = self._session.run, []
         try:
             for feed in map(dict, zip(*batches, strict=True)):
-                feed |= {name: make(feed[self._ports[0].name]) for name, make in self._supplied.items()}
+                if self._supplied:
+                    feed = self.feed([*feed.values()])
                 began = perf_counter_ns()
                 results.append(run(outputs, feed))
                 times.append(perf_counter_ns() - began)

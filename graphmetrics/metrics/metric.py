@@ -127,9 +127,17 @@ class Measure(StateGroup):
         capacity: int | None = None,
     ) -> None:
         """Writes an ONNX graph that needs no Python; see `graphmetrics.metrics.contract.graph`."""
-        inputs: dict[str, Any] = {"shape": shape, "dtype": dtype, "target_dtype": target_dtype}
-        sizes: dict[str, Any] = {"batch_size": batch_size, "capacity": capacity}
-        model = contract.graph(self, weighted=weighted, values=values, profile=profile, **inputs, **sizes)
+        model = contract.graph(
+            self,
+            shape=shape,
+            dtype=dtype,
+            target_dtype=target_dtype,
+            weighted=weighted,
+            values=values,
+            profile=profile,
+            batch_size=batch_size,
+            capacity=capacity,
+        )
         write_atomically(path, model)
 
     def adopt(

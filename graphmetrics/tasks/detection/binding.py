@@ -54,6 +54,10 @@ class DetectionBinding(Binding):
 
     real, needs_model = False, True
 
+    def __init__(self, *given: Any) -> None:
+        self._detectors: list[Detector | None] = []  # by source; None for saved results
+        super().__init__(*given)
+
     @classmethod
     def own_data(cls, data: Any, models: Sequence[Any], settings: Settings) -> Dataset | None:
         options, images = settings.heads[0], settings.images
@@ -141,8 +145,6 @@ class DetectionBinding(Binding):
         taken = {"dequantize"} if any(each.dequantizes for each in self.sources) else set()
         for name in _given(self.settings, [name for name in _FOREIGN if name not in taken]):
             raise ValueError(f"{_flag(name)} does not apply to detection; remove it")
-        if not self.outputs:
-            self._detectors: list[Detector | None] = []
         if source.model is None:
             self._detectors.append(None)
             return source.open_output(options, inputs, labels)

@@ -269,11 +269,8 @@ class Detection(Task):
         whole = {name: np.append(found["exact"][own], found[own][1:]) for own, name in names.items()}
         if not self.classes or metric.average != "macro":
             return Resampled(whole, {}, found["objects"])
-        each = {
-            names[own]: np.vstack([found["exact"][key], found[key][1:]])
-            for own in _BY_CLASS
-            if own in names and (key := f"{own}_per_class")
-        }
+        keys = {names[own]: f"{own}_per_class" for own in _BY_CLASS if own in names}
+        each = {name: np.vstack([found["exact"][key], found[key][1:]]) for name, key in keys.items()}
         return Resampled(whole, each, found["objects"])
 
     @property
@@ -326,20 +323,17 @@ class Detection(Task):
                 f"In {cut:,} image{'s' * (cut > 1)} the limit on detections cuts objects off, which lowers "
                 "every figure, as it does in COCO's own tools. Raise it with --max-detections."
             )
+        if self.threshold is not None:  # lower scores were not counted
+            return
         above = kinds.sum(0)
         lowest = self._thresholds[np.count_nonzero(above == above[0]) - 1]
         asked = self.labelling["detections"][side]["min_score"] or 0
-        if self.threshold is None and not above[0]:
+        if not above[0]:
             yield "There are no detections at all. Check the preprocessing, --head and --min-score."
-        elif (
-            report["counted"] >= 10
-            and report["correct"] < 0.02 * report["counted"]
-            and self.threshold is None
-        ):
+        elif report["counted"] >= 10 and report["correct"] < 0.02 * report["counted"]:
             yield "Hardly any object is found. Check the preprocessing, the classes' order and --head."
         elif (
-            self.threshold is None
-            and above[0] >= 10
+            above[0] >= 10
             and max(0.1, asked + 0.01) <= lowest <= 1
             and not any("own NMS" in each or "quantized" in each for each in cautions)
         ):
