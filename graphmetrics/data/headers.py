@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from graphmetrics.data.columns import Text
 from graphmetrics.data.dataset import Dataset
 
 
@@ -25,8 +26,8 @@ def settle_header(dataset: Dataset, given: bool | None, others: Iterable[Dataset
         if not fitting and len(dataset.columns) == 1:  # the run goes on to name both lengths
             return dataset
         doubtful += [other] * len(fitting)
-    if any(Path(each.source).suffix.lower() == ".txt" for each in doubtful):
-        return _read_as(dataset, False, "a .txt file is a plain list")
+    if any(Path(each.source).suffix.lower() == ".txt" for each in doubtful) and any(map(_has_0, doubtful)):
+        return _read_as(dataset, False, "a .txt file is a plain list, and 0 is among the values")
     raise ValueError(
         f"{dataset.source} starts with {','.join(dataset.headed.columns)}, which may be the header that "
         "pandas writes or a sample; choose with --header or --no-header"
@@ -38,6 +39,11 @@ def beside(file: Dataset, dataset: Dataset) -> Dataset:
     if file.headed is None:
         return file
     return _read_as(file, file.headed.size == dataset.size, f"the length of {dataset.source}")
+
+
+def _has_0(file: Dataset) -> bool:
+    columns = (file.headed or file).columns.values()
+    return any(isinstance(each, Text) and "0" in each.distinct for each in columns)
 
 
 def _lengths(file: Dataset) -> set[int]:

@@ -37,7 +37,9 @@ class Request:
 def open_inputs(request: Request) -> tuple[Settings, list[Source], Dataset, Iterator[Dataset]]:
     """The settings with the task that the inputs show, the sources, and the data in one piece or more."""
     models, data, settings = request.models, request.data, _with(request.settings, asked_of)
-    if data is None:
+    if data is None and len(models) == 2 and all(map(is_array, models)):
+        data = {"x": models[0]}  # only to number the samples
+    elif data is None:
         if not is_path(models[0]) or (file := split_reference(models[0])) is None:
             raise ValueError("no data set was given; only saved predictions that hold their labels need none")
         data = file[0]

@@ -68,15 +68,21 @@ def read(model: Model, known: Mapping[str, Any]) -> DetectorReading:
             "Use eval, or give its final boxes to the graph of `graphmetrics export --task detection`"
         )
     session, stated, axes = open_plainly(str(model.path)), stated_preprocessing(model), image_axes(port)
-    outputs, found, errors = [each.name for each in model.outputs], [], []
+    outputs, found, errors, moves = [each.name for each in model.outputs], [], [], np.zeros(2, int)
+
+    def run(images: Array) -> dict[str, Any]:
+        feed = {port.name: images} | {name: make(images) for name, make in sides.items()}
+        return dict(zip(outputs, session.run(outputs, feed), strict=True))
+
     for images in _made_up(port, stated) if example is None else [_example(port, example)]:
         if isinstance(batch := (port.shape or [1])[0], int):
             images = images.repeat(batch, 0)
         size = images.shape[axes[0]], images.shape[axes[1]]
-        feed = {port.name: images} | {name: make(images) for name, make in sides.items()}
         try:
-            seen = dict(zip(outputs, session.run(outputs, feed), strict=True))
+            seen = run(images)
             found.append(read_detector(model, seen, size, options, options.classes, made_up=example is None))
+            if not (options.box_format or found[-1].grid):
+                moves += _moves(found[-1], size, seen, run(np.roll(images, min(32, size[1] // 8), axes[1])))
         except Exception as error:  # onnxruntime's errors share no narrower base
             errors.append(str(error))
     units = {each.in_shares for each in found} - {None}
@@ -90,6 +96,11 @@ def read(model: Model, known: Mapping[str, Any]) -> DetectorReading:
         )
         raise ValueError(remedy.format(cause) if example is None and not stated else cause)
     detector = max(found, key=lambda each: each.in_shares is not None)
+    if moves[1] > 2 * moves[0]:
+        raise ValueError(
+            f"read as {detector.box_format}, the model's boxes move down when its image moves right; say how "
+            f"they are written with --box-format {'xyxy' if detector.box_format == 'yxyx' else 'yxyx'}"
+        )
     detector, classes = _named(detector, options.classes, any(0 in each.seen for each in found))
     read_as = {what: each for what, each in detector.read_as.items() if what != "class names"} | classes
     read_as["kept"] = _kept(detector), "--min-score, --nms-iou and --max-detections"
@@ -119,6 +130,15 @@ def _example(port: Port, example: Any) -> Array:
     if images.ndim != len(port.shape or ()) or not images.size:
         raise ValueError(f"the example is {format_shape(images.shape)}, and the model takes {port}")
     return np.array(images[:1], port.dtype)
+
+
+def _moves(detector: Detector, size: Size, *outputs: Mapping[str, Any]) -> Array:
+    """How many of the best boxes moved only sideways between two calls, and how many only up or down."""
+    best = (detector.detect(each, [Frame(size)])[0, :10] for each in outputs)
+    before, after = (each["boxes"][each["labels"] >= 0] for each in best)
+    same = abs(before[:, None] - after) <= 2
+    same_x, same_y = same[..., ::2].all(2), same[..., 1::2].all(2)
+    return np.array([(same_y & ~same_x).any(1).sum(), (same_x & ~same_y).any(1).sum()])
 
 
 def _decisions(detector: Detector) -> tuple[Any, ...]:

@@ -56,6 +56,20 @@ def test_plain_lists_that_start_with_0_need_no_option():
     assert scored("eval", write("a.txt", 0, *PREDS), write("b.txt", 0, *TRUTH)) == (4, 5)
 
 
+def test_plain_lists_whose_only_0_is_the_first_line_are_asked_about():
+    files = write("a.txt", 0, 1, 2, 2), write("b.txt", 0, 1, 2, 1)
+    assert "--header or --no-header" in refusal("eval", *files)
+    assert scored("eval", *files, "--header") == (2, 3)
+
+
+def test_without_labels_a_regressors_figures_do_not_depend_on_the_task():
+    values = np.random.default_rng(0).normal(size=(50, 3)).astype("f4")
+    assumed, stated = (gm.compare(values, values * 0.9, task=task) for task in (None, "regression"))
+    for key in "snr_db", "cosine_similarity", "max_error":
+        assert assumed["similarity"][key] == stated["similarity"][key]
+    assert "assumed" in next(each for each in assumed["read_as"] if each["what"] == "task")["evidence"]
+
+
 def test_the_option_is_not_passed_over():
     files = write("a.csv", 2020, *PREDS), write("b.csv", 2021, *TRUTH)
     assert "no file has one" in refusal("eval", *files, "--header")

@@ -134,6 +134,15 @@ def test_large_boxes_do_not_pass_for_corners(arrays):
     assert "--box-format" in run("attach m.onnx --head rows --classes red,green,blue", 2)
 
 
+def test_boxes_that_move_down_when_the_image_moves_right_are_asked_about(arrays):
+    write_detector("plain.onnx", "rows", shift=2)
+    write_detector("m.onnx", "rows", shift=2)
+    edit("m.onnx", lambda graph: then(graph, "output0", "MatMul", np.eye(6, dtype="f4")[[1, 0, 3, 2, 4, 5]]))
+    assert "--box-format yxyx" in run("attach m.onnx --classes red,green,blue", 2)
+    run("attach m.onnx --classes red,green,blue --box-format yxyx")
+    assert_same(bare.run("m.eval.onnx", arrays)[-1], figures(f"plain.onnx truths.json {LETTERBOX}"))
+
+
 def test_classes_that_may_count_from_one_are_asked_about(arrays):
     write_detector("m.onnx", "rows", shift=2)
     wanted = figures(f"m.onnx truths.json {LETTERBOX}")

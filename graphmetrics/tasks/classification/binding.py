@@ -38,6 +38,8 @@ class ClassBinding(Binding):
         for column in self.saved if task == "binary" and self.column is not None else ():
             require_positive(column, labeller)
         self.is_assumed = not self._shows_classes()
+        if self.is_assumed:
+            self._inferred["task"] = task, "assumed; as regression, the figures are the same, less agreement"
         self._takes_indices = task != "multilabel"
         threshold = 0.5 if options.threshold is None else float(options.threshold)
         if not 0 <= threshold <= 1 or (task == "multiclass" and threshold != 0.5):
