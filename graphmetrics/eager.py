@@ -44,9 +44,14 @@ class EagerMetric(torch.nn.Module):
         run, inputs = _Run(state[INVALID].device), self._statistic.inputs
         feed = Feed(None if weight is None else "sample", masking=True)
         if inputs.batch:
-            given = {port.name: preds[port.key] if port.key else preds for port in inputs.ports}
+            sides = {"preds": preds, "target": target}
+            given = {p.name: sides[p.side][p.key] if p.key else sides[p.side] for p in inputs.ports}
+            if (read := inputs.ports[0].read) and (made := read(preds, target)):
+                given = {name: run.tensor(each) for name, each in made.items()}
             layout = inputs.layout({name: tuple(each.shape) for name, each in given.items()})
-            batch = inputs.batch(run, inputs, layout, feed, {n: run.hold(x) for n, x in given.items()})
+            given |= {} if weight is None else {"weight": weight}
+            held = {name: run.hold(torch.as_tensor(each)) for name, each in given.items()}
+            batch = inputs.batch(run, inputs, layout, feed, held)
         else:
             reading, feed = self._statistic.reading, replace(feed, bulk=preds.numel() >= BULK.start)
             layout = layout_of(reading, tuple(preds.shape), tuple(target.shape))

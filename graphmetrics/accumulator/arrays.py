@@ -47,6 +47,8 @@ def as_tensor(name: str, values: Any) -> Tensor:
 def keyed_ports(statistics: Iterable[LinkedStatistic]) -> list[InputPort]:
     """The statistics' ports; or none, if they take `preds` and `target` as plain tensors."""
     every = [port for statistic in statistics for port in statistic.inputs.ports]
+    if all(port.read for port in every):
+        return every
     ports = {port.name: port for port in every} | {port.name: port for port in every if not port.optional}
     return [] if ports.keys() <= {"preds", "target"} else list(ports.values())
 
@@ -54,7 +56,9 @@ def keyed_ports(statistics: Iterable[LinkedStatistic]) -> list[InputPort]:
 def of_ports(ports: Sequence[InputPort], preds: Any, target: Any) -> Arrays:
     """An argument with keys is a dict of batched tensors, or a list with a dict for each sample."""
     batch: Arrays = {}
-    for side, given in ("preds", preds), ("target", target):
+    for read in dict.fromkeys(port.read for port in ports if port.read):
+        batch |= read(preds, target)
+    for side, given in () if batch else (("preds", preds), ("target", target)):
         if not (own := [port for port in ports if port.side == side and port.key]):
             batch[side] = as_array(side, given)
         elif not isinstance(given, list | tuple):

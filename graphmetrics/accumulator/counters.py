@@ -81,7 +81,7 @@ class Counter:
 def counter_for(statistic: LinkedStatistic, device: Device) -> Counter:
     """Raises `Declined` for a statistic that the provider's profile does not cover."""
     if not isinstance(statistic.inputs, Reading):
-        raise Declined("a custom metric has no known answers to check a provider with")
+        raise Declined("this metric has no known answers to check a provider with")
     return (ExactCounter if device.kind.profile == "exact" else NpuCounter)(statistic, device)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from graphmetrics.accumulator.arrays import Array
 from graphmetrics.runtime.buffers import Arrays
-from graphmetrics.statistics.inputs import Dims
+from graphmetrics.statistics.inputs import SHARED, Dims
 from graphmetrics.statistics.programs import Form
 from graphmetrics.statistics.reading import Layout
 from graphmetrics.statistics.statistic import LinkedStatistic
@@ -34,7 +34,7 @@ def cut(batch: Arrays, form: Form, size: int, layout: Layout | None) -> Iterator
     first = next(iter(batch.values()))
     if layout is None:
         for rows in _slices(len(first), first.size // size):
-            yield {name: array[rows] for name, array in batch.items()}
+            yield {name: array if name.endswith(SHARED) else array[rows] for name, array in batch.items()}
         return
     class_axes = {"preds": layout.preds_axis, "target": layout.target_axis}
     if form.feed.weight == "full":

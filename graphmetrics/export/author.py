@@ -35,6 +35,7 @@ def _translations() -> dict[Callable[..., Any], Callable[..., Any]]:
     ours = torch.ops.graphmetrics
     last_axis: Callable[[], Any] = partial(op.Constant, value_int=-1)
     flat: Callable[[], Any] = partial(op.Constant, value_ints=[-1])
+    first: Callable[[], Any] = partial(op.Constant, value_ints=[0])
     return {
         ours.clip.default: lambda values, low, high: op.Clip(values, low, high),
         ours.cast_like.default: lambda values, like: op.CastLike(values, like),
@@ -44,6 +45,7 @@ def _translations() -> dict[Callable[..., Any], Callable[..., Any]]:
             corners, scores, most, iou, floor
         ),
         ours.largest.default: lambda values, places: op.TopK(values, op.Shape(places))[1],
+        ours.leading.default: lambda values, like: op.Slice(values, first(), op.Shape(like), flat()),
         ours.look_up.default: lambda table, index: op.GatherElements(table, index),
         ours.segment_sum.default: lambda totals, at, values: op.ScatterElements(
             totals, at, values, reduction="add"

@@ -1,7 +1,7 @@
 """What a statistic takes: named ports, their padding, and what their shapes and values must be."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -9,6 +9,8 @@ Dims = tuple[int, ...]
 
 # Stands for a size that an exported graph leaves free. No class count equals it.
 FREE_SIZE = 2**40
+# Ends the name of a tensor that has no axis of samples. Each piece of a batch gets it whole.
+SHARED = "/shared"
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class InputPort:
         classes: Makes the values whole numbers below this, or else the padding of a free size.
         range: The least and the greatest value of a floating port.
         hint: Follows a complaint about its shape.
+        read: Makes other tensors of a `preds` and a `target` that are no arrays, such as strings; or none.
     """
 
     name: str
@@ -32,6 +35,7 @@ class InputPort:
     range: tuple[float, float] | None = None
     optional: bool = False
     hint: str = ""
+    read: Callable[[Any, Any], dict[str, Any]] | None = field(default=None, compare=False)
 
     @cached_property
     def side(self) -> str:
