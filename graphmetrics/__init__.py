@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     )
     from graphmetrics.metrics.segmentation import DiceScore, MeanIoU
     from graphmetrics.metrics.thresholds import AUC, ThresholdCounts
+    from graphmetrics.metrics.transcripts import CharErrorRate, WordErrorRate
 
 __all__ = [
     "AUC",
@@ -67,6 +68,7 @@ __all__ = [
     "BestF1Threshold",
     "BrierScore",
     "CalibrationError",
+    "CharErrorRate",
     "CohenKappa",
     "ConfusionMatrix",
     "CosineSimilarity",
@@ -100,6 +102,7 @@ __all__ = [
     "SpecificityAtSensitivity",
     "StatScores",
     "ThresholdCounts",
+    "WordErrorRate",
     "attach",
     "compare",
     "diagnose",
@@ -140,6 +143,7 @@ _MODULES = {
     "PearsonCorrCoef R2Score SignalNoiseRatio",
     "metrics.segmentation": "DiceScore MeanIoU",
     "metrics.thresholds": "AUC ThresholdCounts",
+    "metrics.transcripts": "CharErrorRate WordErrorRate",
 }
 
 

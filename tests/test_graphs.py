@@ -36,6 +36,7 @@ SHIPPED = built_in(Path(graphs.__file__).parent)
 
 # ScatterND is absent on purpose: with a reduction, onnxruntime loses counts on several threads.
 ALLOWED = """
+    BitwiseNot BitwiseXor
     NonMaxSuppression TopK
     BitwiseAnd BitwiseOr Floor Identity Relu Unique
     Abs Add And ArgMax ArgMin Cast CastLike Ceil Clip Concat ConstantOfShape CumSum Div Equal Exp Expand

@@ -25,10 +25,11 @@ _MODULES = {
     "SignalNoiseRatio",
     "segmentation": "DiceScore MeanIoU DiceCoefficient MIoU",
     "thresholds": "AUC ThresholdCounts",
+    "transcripts": "CharErrorRate WordErrorRate OCRAccuracy",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
-# Only configurations and stored files name the first two, and the last measures nothing against a target.
-_UNLISTED = "DiceCoefficient", "MIoU", "ScoreProfile"
+# Only configurations and stored files name the first three, and the last measures nothing against a target.
+_UNLISTED = "DiceCoefficient", "MIoU", "OCRAccuracy", "ScoreProfile"
 # luxonis-train's names for each kind of detection, with their defaults.
 _KINDS_OF_MAP: dict[str, dict[str, Any]] = {
     "meanaverageprecisionbbox": {"iou_type": "bbox"},

@@ -29,6 +29,7 @@ from graphmetrics.modules import (
     score_kind,
     screening,
     segmentation,
+    sequences,
 )
 from graphmetrics.modules.custom import Statistic
 from graphmetrics.modules.primitives import Primitives
@@ -66,4 +67,5 @@ __all__ = [
     "score_kind",
     "screening",
     "segmentation",
+    "sequences",
 ]

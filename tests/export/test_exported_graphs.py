@@ -97,6 +97,9 @@ def test_every_classifier_in_every_layout(tmp_path, task, layout, plain):
 
 def other(name):
     random = np.random.default_rng(0)
+    if name.endswith("ErrorRate"):
+        preds, target = (random.integers(-1, 4, (SAMPLES, width)) for width in (30, 9))
+        return gm.METRICS[name](), {"preds": preds.astype(np.float32), "target": target}, None
     shape = (SAMPLES, 6) if name in ("CosineSimilarity", "SignalNoiseRatio") else (SAMPLES,)
     preds, target = random.random(shape, np.float32), random.random(shape, np.float32)
     target = (target < preds).astype(np.int64) if name in ("AUC", "ThresholdCounts") else target + preds

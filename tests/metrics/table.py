@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
+import jiwer
 import numpy as np
 from scipy import special
 from sklearn import metrics as sk
@@ -38,6 +39,10 @@ class Row:
         rng, kind = np.random.default_rng(seed), self.task or self.data
         inner = (6,) if self.data == "masks" else ()
         shape = (size, *inner) if kind == "binary" else (size, C, *inner)
+        if kind == "tokens":  # 0 pads, anywhere in a row
+            target = rng.integers(0, 5, (size, 40)) * (np.arange(40) < rng.integers(0, 41, (size, 1)))
+            preds = np.where(rng.random(target.shape) < 0.8, target, rng.integers(0, 5, target.shape))
+            return preds[:, :35].astype("f4"), target
         if kind == "real":
             target = rng.integers(-200, 200, shape) / 64
             return (target + rng.integers(-64, 64, shape) / 64).astype("f4"), target.astype("f4")
@@ -214,6 +219,27 @@ def decibels(p, y, w):
     return np.average(10 * np.log10(np.square(y).sum(1) / np.square(y - p).sum(1)), weights=w)
 
 
+def edits(count):
+    def oracle(p, y, w):
+        texts = [[" ".join(f"w{n:.0f}" for n in row if n) for row in side] for side in (p, y)]
+        errors, lengths = np.array([count(*pair) for pair in zip(*texts, strict=True)]).T
+        return np.average(errors, weights=w) / np.average(lengths, weights=w)
+
+    return oracle
+
+
+def by_jiwer(predicted, label):
+    found = jiwer.process_words(label, predicted)
+    return found.substitutions + found.deletions + found.insertions, len(label.split())
+
+
+def by_torchmetrics(predicted, label):
+    from torchmetrics.functional.text import edit_distance
+
+    letters = [text.replace("w", "").replace(" ", "") for text in (predicted, label)]
+    return int(edit_distance(*letters)), len(letters[1])
+
+
 def regression(score, **options):
     return lambda p, y, w: score(y, p, sample_weight=w, **options)
 
@@ -354,6 +380,10 @@ def rows():
     yield row("PearsonCorrCoef", oracle=pearson, options={"num_outputs": C})
     yield row("CosineSimilarity", oracle=cosines, options={"reduction": "mean"})
     yield row("SignalNoiseRatio", oracle=decibels)
+
+    row = partial(Row, task=None, options={"ignore_index": 0}, data="tokens", takes_logits=False)
+    yield row("CharErrorRate", oracle=edits(by_torchmetrics))
+    yield row("WordErrorRate", oracle=edits(by_jiwer))
 
 
 ROWS = list(rows())

@@ -87,7 +87,7 @@ def test_dtype_and_memory_layout_change_nothing(row):
 
 def test_channels_last_changes_nothing(row):
     preds, target = row.batch(3)
-    if preds.ndim > 1 and row.data != "masks" and row.metric != "ExactMatch":
+    if preds.ndim > 1 and row.data not in ("masks", "tokens") and row.metric != "ExactMatch":
         expected = fed(row.make(), preds, target)
         images = [each.reshape(4, 5, 6, *each.shape[1:]) for each in (preds, target)]
         assert_same(fed(row.make(class_axis=-1), *images), expected)

@@ -62,7 +62,8 @@ def metrics():
     for kind, task, variant in itertools.product(gm.METRICS.values(), [{}, *TASKS], VARIANTS):
         make = partial(kind, **task, **variant)
         try:
-            if not (statistic := make().statistic).keeps_records:  # those stay on the CPU
+            # Records and transcripts stay on the CPU.
+            if not (statistic := make().statistic).keeps_records and not hasattr(kind, "of_transcripts"):
                 found.setdefault(statistic, make)
         except (TypeError, ValueError):
             continue  # not options of this metric
