@@ -49,6 +49,7 @@ def cells(values: Array) -> list[str]:
 
 class Column(ABC):
     is_readable = True
+    is_ragged = False  # its rows differ in size, so they are read one at a time
 
     def __init__(self, source: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         if not shape:

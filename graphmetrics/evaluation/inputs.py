@@ -18,6 +18,7 @@ from graphmetrics.evaluation.request import Request, open_inputs
 from graphmetrics.evaluation.runner import Runner
 from graphmetrics.evaluation.tensors import new_folder, write_tensor
 from graphmetrics.runtime.session import Device
+from graphmetrics.tasks.registry import task_named
 
 LIST = "input_list.txt"
 
@@ -30,12 +31,13 @@ def inputs(model: File, data: Any, folder: File, **options: Any) -> Path:
     """
     given = gather("inputs", options)
     request = Request((model,), data, make_settings(given), (Device(),), (Device(),))
-    _, (runner,), dataset, _ = open_inputs(request)
+    settings, (runner,), dataset, _ = open_inputs(request)
     if not isinstance(runner, Runner) or Path(model).is_dir():
         raise ValueError(f"{model} is no model; give the .onnx file whose inputs to write")
     if dataset.is_piece:
         raise ValueError("outputs cannot be paired with an iterable again; give the data as arrays or files")
     runner.prepare(dataset)
+    task_named(settings.heads[0].task).binding.arrange([runner], dataset, settings.heads[0])
     ports = [port.name for port in runner.model.inputs]
     places = {
         name: f"{at}_{re.sub(r'[^A-Za-z0-9]', '_', name)}/" * (len(ports) > 1)

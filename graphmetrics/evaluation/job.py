@@ -118,7 +118,7 @@ class Job:
     def _block_rows(self, samples: list[list[Array]]) -> int:
         """A whole number of every model's batches. It does not depend on timing, so reruns add up alike."""
         mixed_sizes = any(
-            isinstance(column, Files) and feeder.size is None
+            column.is_ragged or (isinstance(column, Files) and feeder.size is None)
             for source in self.sources
             for feeder, column in zip(source.feeders, source.columns(self.dataset), strict=False)
         )

@@ -32,7 +32,7 @@ _LARGEST_BATCH = 64
 _TINY_KIB, _TINY_VALUES = 256, 1024
 # These scale by the whole batch's range, so a sample's result would depend on its neighbours.
 _BATCH_DEPENDENT = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
-_VALUES, _GEOMETRY = {"scale", "mean", "std"}, {"resize", "crop", "letterbox"}
+_VALUES, _GEOMETRY = {"scale", "mean", "std", "standardize"}, {"resize", "crop", "letterbox"}
 
 
 class Runner(Source):
@@ -121,7 +121,7 @@ class Runner(Source):
             layers["the training configuration's"] = {
                 k: v for k, v in trained.items() if floats or k not in _VALUES
             }
-        layers["the model's metadata"] = self.stated_steps if pictures else {}
+        layers["the model's metadata"] = self.stated_steps if pictures or plain.layout is None else {}
         if self.archive:
             layers["the NN Archive's"] = self.archive.preprocessing
         if settings.preprocess is not None:
@@ -198,13 +198,13 @@ class Runner(Source):
         rows = max(1, min(_LARGEST_BATCH, _BATCH_VALUES // max(1, sum(values.size for values in sample))))
         if mixed_sizes and (given or self._fixed or 1) > 1:
             raise ValueError(
-                f"{self.name} leaves the images' size open, and different sizes cannot share a batch; "
-                "give them one size with --resize HxW, or leave --batch-size out"
+                f"{self.name} leaves the samples' size open, and different sizes cannot share a batch; "
+                "give images one size with --resize HxW, or leave --batch-size out"
             )
         if given or self._fixed:
             return self.batch_size or 1, "given" if given else "the model or its provider fixes it", False
         if mixes or mixed_sizes:
-            return 1, "it quantizes by the batch's range" if mixes else "each image keeps its size", False
+            return 1, "it quantizes by the batch's range" if mixes else "each sample keeps its size", False
         reason = (
             "the output is large"
             if most < rows

@@ -61,7 +61,7 @@ def open_other(
         return FilesLike(folder, like, side), data
     if (binding := task_named(task).binding).needs_model:
         raise ValueError(
-            f"the files in {reference} do not say how they hold boxes, or what part of each image was seen; "
+            f"the files in {reference} do not say how they are decoded, or what the model was given; "
             "name the ONNX model that they stand for with --like, and give its preprocessing"
         )
     return SavedFiles(folder, side, real=binding.real), data

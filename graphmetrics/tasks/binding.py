@@ -23,7 +23,7 @@ from graphmetrics.model import Model, format_shape
 from graphmetrics.options import SIDES
 from graphmetrics.tasks.labels import choose_labels, label_columns, one_column_a_class
 from graphmetrics.tasks.masks import Target, targets
-from graphmetrics.tasks.options import OF_BOXES, HeadOptions, Settings
+from graphmetrics.tasks.options import OF_BOXES, OF_TRANSCRIPTS, HeadOptions, Settings
 from graphmetrics.tasks.predictions import as_rows
 from graphmetrics.tasks.rows import Json
 from graphmetrics.tasks.saved import Saved
@@ -41,6 +41,7 @@ class Binding:
     real: ClassVar[bool] = True
     is_assumed = False  # nothing shows that the task is this one
     needs_model: ClassVar[bool] = False  # to read the raw outputs that another runtime has saved
+    read_classes: ClassVar[Any] = None  # a function, where `classes` are no plain names
 
     def __init__(
         self,
@@ -110,6 +111,10 @@ class Binding:
         return {}
 
     @classmethod
+    def arrange(cls, sources: Sequence[Source], dataset: Dataset, options: HeadOptions) -> Any:
+        """Brings the data's inputs into the form that the models must get."""
+
+    @classmethod
     def open_saved(
         cls, reference: Any, settings: Settings, *, beside_model: bool, holds_labels: bool
     ) -> Source:
@@ -131,6 +136,11 @@ class Binding:
         given = [key for own in self.sides for key in OF_BOXES if getattr(own, key) is not None]
         for key in [] if self.settings.several else given + ["images"] * bool(self.settings.images):
             raise ValueError(f"--{key.replace('_', '-')} is for detection, and the task is {name}; remove it")
+        for key in () if self.settings.several or self.read_classes else OF_TRANSCRIPTS:
+            if getattr(options, key) is not None:
+                raise ValueError(
+                    f"--{key.replace('_', '-')} is for transcripts; remove it, or add --task ctc"
+                )
         labelling = {key: getattr(options, key) for key in ("ignore_index", "label_map", "label_offset")}
         labelling |= {key: str(value) for key in _RARER if (value := getattr(options, key))}
         if (scales := [own.dequantize for own in self.sides]) != [options.dequantize] * len(scales):

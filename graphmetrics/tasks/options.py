@@ -8,6 +8,7 @@ from typing import Any
 from graphmetrics.data.archive import Archive
 
 OF_BOXES = "head", "box_format", "nms_iou", "min_score", "iou_type", "max_detections"
+OF_TRANSCRIPTS = "blank", "unknown", "fold_case", "lengths"
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ class HeadOptions:
     min_score: float | None = None
     nms_iou: float | None = None
     max_detections: int | None = None
+    blank: str | None = None
+    unknown: str | None = None
+    fold_case: bool | None = None
+    lengths: str | None = None
 
 
 @dataclass(frozen=True)

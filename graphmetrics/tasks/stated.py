@@ -21,6 +21,8 @@ def implied_by(measure: Measure) -> dict[str, Any]:
     metrics = list(measure.members.values())
     if all(isinstance(metric, RegressionMetric | VectorMetric) for metric in metrics):
         return {"task": "regression"}
+    if all(hasattr(metric, "of_transcripts") for metric in metrics):
+        return {"task": "ctc"}
     if kinds := {metric.iou_type for metric in metrics if hasattr(metric, "iou_type")}:
         return {"task": "detection"} | ({"iou_type": kinds.pop()} if len(kinds) == 1 else {})
     classifiers = [metric for metric in metrics if isinstance(metric, ClassifierMetric)]
@@ -66,7 +68,8 @@ def task_of(suite: MetricCollection) -> tuple[Task, Rows, Json]:
 def _read_as(metric: Metric) -> Iterator[tuple[str, object, str]]:
     statistic, given = metric.statistic, "the state's options"
     if not isinstance(reading := statistic.inputs, Reading):
-        yield "task", "detection" if hasattr(metric, "iou_type") else "custom", given
+        other = "transcription" if hasattr(metric, "of_transcripts") else "custom"
+        yield "task", "detection" if hasattr(metric, "iou_type") else other, given
         return
     yield "task", "regression" if reading.target == "real" else reading.task, given
     if reading.target == "real":
