@@ -17,7 +17,8 @@ ORIENTATION = "graphmetrics.orientation"  # in an image's `info`: the EXIF tag t
 # Pillow would hand some other formats to outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 # Suffixes of formats that are not read are here too, so that such a file is an error and is not passed over.
-_SUFFIX = re.compile(r"(?i)\.(jpe?g|jpe|jfif|png|bmp|tiff?|webp|gif|p[pgbn]m|hei[cf]|avif|jp2|jxl|dcm)")
+IMAGE_SUFFIX = r"\.(jpe?g|jpe|jfif|png|bmp|tiff?|webp|gif|p[pgbn]m|hei[cf]|avif|jp2|jxl|dcm)"
+_SUFFIX = re.compile(IMAGE_SUFFIX, re.IGNORECASE)
 _EXIF_ORIENTATION, _TIFF_BITS, _TIFF_PAGE_KIND = 0x0112, 258, 254
 
 

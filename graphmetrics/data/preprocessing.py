@@ -91,6 +91,7 @@ class Preprocessing:
     pad_at: str = "centre"  # where the image lies in the letterbox
     longest: int | None = None  # a limit on the longer side, where `resize` gives the shorter
     library: str = "torchvision"  # whose rounding of sizes and margins to follow
+    standardize: bool = False  # last, each sample gets a mean of 0 and a variance of 1, as for wav2vec 2.0
 
     @property
     def normalises(self) -> bool:
@@ -281,6 +282,10 @@ class Feeder:
                     )
                 if (numbers != neutral).any():
                     apply(values, numbers.reshape(-1, *[1] * (values.ndim - 1 - axis)), out=values)
+        if steps.standardize:
+            own = tuple(range(1, values.ndim))
+            centred = values - values.mean(own, np.float64, keepdims=True)
+            values = centred / np.sqrt(np.square(centred).mean(own, keepdims=True) + 1e-7)
         with np.errstate(invalid="ignore"):
             cast = np.ascontiguousarray(values, dtype)
         if cast.dtype.kind != "f" and cast.dtype != values.dtype and (cast != values).any():
@@ -309,6 +314,7 @@ class Feeder:
                 found["rounding"] = steps.library
             if steps.longest and len(steps.resize or ()) == 1:
                 found["longest"] = steps.longest
+        found |= {"standardize": True} if steps.standardize else {}
         return found | {"scale": list(steps.scale), "mean": list(steps.mean), "std": list(steps.std)}
 
 
@@ -326,7 +332,7 @@ def describe_preprocessing(steps: dict[str, Any]) -> str:
     if "longest" in steps:
         parts.append(f"longer side at most {steps['longest']}")
     parts += [f"{key} {','.join(f'{value:.6g}' for value in steps[key])}" for key in ("scale", "mean", "std")]
-    return "; ".join(parts)
+    return "; ".join(parts + ["each sample standardized"] * ("standardize" in steps))
 
 
 def _planar(pixels: Array) -> Array:

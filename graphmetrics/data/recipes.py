@@ -69,8 +69,10 @@ def read_recipe(given: str | Path, size: Size | None, *, classifies: bool) -> St
         return CONVENTIONS[name] | _cropping(size or (224, 224), share) | {"interpolation": interpolation}
     if name in DETECTORS and not path.is_file():
         return DETECTORS[name] | ({} if size else {"resize": _DETECTOR_SIZE})
+    if name == "standardize" and not path.is_file():
+        return {name: True}
     if not path.is_file():
-        known = ", ".join(CONVENTIONS | DETECTORS)
+        known = ", ".join([*CONVENTIONS, "standardize", *DETECTORS])
         raise ValueError(f"--preprocess {given} is neither a file nor one of {known}")
     if is_archive(path):
         return read_archive(path).preprocessing
@@ -78,6 +80,8 @@ def read_recipe(given: str | Path, size: Size | None, *, classifies: bool) -> St
     try:
         if "pretrained_cfg" in document or {"input_size", "mean", "std"} <= document.keys():
             return _timm(document.get("pretrained_cfg", document), size)
+        if is_of_audio(document):
+            return _waveforms(document)
         if document.keys() & {"image_mean", "image_processor_type", "feature_extractor_type", "do_resize"}:
             return _transformers(document, size)
         if is_luxonis(document):
@@ -89,6 +93,16 @@ def read_recipe(given: str | Path, size: Size | None, *, classifies: bool) -> St
         f"{path} states no preprocessing: expected Hugging Face's preprocessor_config.json, timm's "
         "config.json, an NN Archive or a luxonis-train configuration"
     )
+
+
+def is_of_audio(document: Any) -> bool:
+    return isinstance(document, Mapping) and "sampling_rate" in document
+
+
+def _waveforms(config: Mapping[str, Any]) -> Steps:
+    if config.get("feature_size", 1) != 1:
+        raise ValueError("it makes features of audio, which the data must hold already")
+    return {"standardize": True} if config.get("do_normalize", True) else CONVENTIONS["raw"]
 
 
 def _cropping(size: Size, share: float) -> Steps:

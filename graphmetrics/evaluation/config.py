@@ -13,6 +13,7 @@ from graphmetrics.evaluation.luxonis import luxonis_outputs
 from graphmetrics.evaluation.options import OPTIONS, PREPROCESSING, checked, options_of
 from graphmetrics.options import SIDES, suggestion
 from graphmetrics.tasks.options import HeadOptions, Settings
+from graphmetrics.tasks.registry import task_named
 
 # A file serves every command, and these two take all that the others read from it.
 _OF_RUNS = options_of("compare") | options_of("eval")
@@ -87,10 +88,12 @@ def gather(command: str, options: Mapping[str, Any]) -> dict[str, Any]:
     return _checked(defaults | listed | require_known(typed, taken, command))
 
 
-def _checked(section: Mapping[str, Any]) -> dict[str, Any]:
-    classes = section.get("classes")
+def _checked(section: Mapping[str, Any], task: str | None = None) -> dict[str, Any]:
+    classes, task = section.get("classes"), checked({"task": section.get("task") or task}).get("task")
     if classes is not None and is_archive(classes):
         return checked({**section, "classes": None}) | {"classes": read_archive(Path(classes))}
+    if classes is not None and (read := task_named(task).binding.read_classes):
+        return checked({**section, "classes": None}) | {"classes": read(classes)}
     # A table of colours lists the classes too, but only the user knows if that is the model's order.
     if classes is not None and str(classes) == str(section.get("mask_colors")):
         classes = list(dict.fromkeys(read_colors(classes).values()))
@@ -112,7 +115,7 @@ def make_settings(gathered: Mapping[str, Any], models: int = 1) -> Settings:
             f"{config} describes the outputs {list(outputs)}; choose with --output the one that "
             f"{side}_output stands for, or give {side}_output under each of them"
         )
-    heads = [{"output": name} | _checked(own) for name, own in outputs.items()] or [{}]
+    heads = [{"output": name} | _checked(own, given.get("task")) for name, own in outputs.items()] or [{}]
     sides = (_settings(given, heads, side) for side in SIDES[:models])
     return replace(_settings(given, heads, None), sides=tuple(sides))
 

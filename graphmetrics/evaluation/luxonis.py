@@ -1,12 +1,13 @@
 """The outputs and metrics that a luxonis-train configuration asks for."""
 
+import string
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from graphmetrics.options import suggestion
 
-_MAP = "MeanAveragePrecision"
+_MAP, _READER = "MeanAveragePrecision", "OCRCTCHead"
 # Each predefined model's head, its default metrics, their parameters, and whether it adds a confusion matrix.
 _PREDEFINED: dict[str, tuple[str, list[str], dict[str, Any], bool]] = {
     "ClassificationModel": ("ClassificationHead", ["F1Score", "Accuracy", "Recall"], {}, True),
@@ -20,15 +21,24 @@ _PREDEFINED: dict[str, tuple[str, list[str], dict[str, Any], bool]] = {
     "DetectionModel": ("EfficientBBoxHead", [_MAP], {}, False),
     "KeypointDetectionModel": ("EfficientKeypointBBoxHead", ["ObjectKeypointSimilarity", _MAP], {}, False),
     "InstanceSegmentationModel": ("PrecisionSegmentBBoxHead", [_MAP], {}, False),
+    "OCRRecognitionModel": (_READER, ["OCRAccuracy"], {}, False),
+}
+_ALPHABETS = {
+    "english": string.ascii_letters,
+    "english_lowercase": string.ascii_lowercase,
+    "numeric": string.digits,
+    "alphanumeric": string.ascii_letters + string.digits,
+    "alphanumeric_lowercase": string.ascii_lowercase + string.digits,
+    "punctuation": f" {string.punctuation}",
+    "ascii": f" {string.punctuation}{string.ascii_letters}{string.digits}",
 }
 # What the heads match that give more than boxes.
 _IOU_TYPES = {"EfficientKeypointBBoxHead": "keypoints", "PrecisionSegmentBBoxHead": "segm"}
 # What the other predefined models give, and the metrics of those kinds of output.
-_OTHER_MODELS = {"FOMOModel": "points", "OCRRecognitionModel": "text", "EmbeddingsModel": "embeddings"}
+_OTHER_MODELS = {"FOMOModel": "points", "EmbeddingsModel": "embeddings"}
 _OTHER_METRICS = {
     **dict.fromkeys(("ClosestIsPositiveAccuracy", "MedianDistances"), "embeddings"),
     "ObjectKeypointSimilarity": "keypoints but MeanAveragePrecision",
-    "OCRAccuracy": "text",
 }
 
 
@@ -49,6 +59,8 @@ def luxonis_outputs(
         kind = "points" if node.get("name") == "FOMOHead" else kind
         if kind != "points" and any(each.startswith(_MAP) for each in listed):
             detectors[name] = node
+        elif node.get("name") == _READER:
+            outputs["output_ocr_ctc"] = _reader(node, path)
         elif kind:
             notes.append(f"The node {name} of {path} is not scored: there are no metrics for {kind}.")
         else:
@@ -67,6 +79,22 @@ def luxonis_outputs(
 
 def _name(metric: Any) -> str:
     return str(metric.get("name") if isinstance(metric, Mapping) else metric)
+
+
+def _reader(node: Mapping[str, Any], path: Path) -> dict[str, Any]:
+    """Its classes are the blank, the sorted alphabet, and one for other characters unless it drops those."""
+    params = node.get("params") or {}
+    alphabet, drops = params.get("alphabet"), params.get("ignore_unknown", True)
+    alphabet = _ALPHABETS.get(alphabet) if isinstance(alphabet, str) else alphabet
+    if not alphabet:
+        raise ValueError(f"{path}: expected an alphabet, as a list or as one of {', '.join(_ALPHABETS)}")
+    return {
+        "task": "ctc",
+        "metrics": node["metrics"],
+        "classes": ["", *sorted(map(str, alphabet)), *["<UNK>"] * (not drops)],
+        "unknown": "drop" if drops else "replace",
+        "fold_case": False,
+    }
 
 
 def _detector(
@@ -99,8 +127,9 @@ def _head_of(predefined: Mapping[str, Any], path: Path) -> dict[str, Any]:
     entries = [{"name": each, "params": shared} for each in ([listed] if isinstance(listed, str) else listed)]
     if has_matrix and params.get("enable_confusion_matrix", True):
         entries.append({"name": "ConfusionMatrix", "params": params.get("confusion_matrix_params") or {}})
+    own = {"alphabet": "english"} | {k: params[k] for k in ("alphabet", "ignore_unknown") if k in params}
     return {
         "name": params.get("head", head),
-        "params": params.get("head_params"),
+        "params": (own if head == _READER else {}) | (params.get("head_params") or {}),
         "metrics": entries if predefined.get("include_metrics", True) else [],
     }

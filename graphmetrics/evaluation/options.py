@@ -184,9 +184,19 @@ OPTIONS = _group(
            commands="attach inspect", about="output"),
     commands=_MODELS, about="output model",
 ) | _group(
+    "Speech and OCR",
+    Option("blank", str | int, "WHICH", "The class of no character: first, last, an index or a token.",
+           parse=str),
+    Option("unknown", str, "WAY", "What becomes of a transcript's characters that the alphabet lacks.",
+           choices=("keep", "drop", "replace")),
+    Option("fold_case", bool, "", "Give transcripts the alphabet's letter case; by default if it has one.",
+           flags="--fold-case/--no-fold-case"),
+    Option("lengths", str, "WHERE", "Of padded clips: an array's name, nonzero, or full."),
+    commands=_RUNS, about="output",
+) | _group(
     PREPROCESSING,
     Option("preprocess", File, "NAME|FILE",
-           "imagenet, inception, clip, caffe, unit, raw, yolox, ultralytics; "
+           "imagenet, inception, clip, caffe, unit, raw, standardize, yolox, ultralytics; "
            "or Hugging Face's or timm's file.", file="read"),
     Option("resize", Numbers, "N|HxW", "Resize the shorter side, or both; then crop to the model's size.",
            parse=_step("size", "resize")),
@@ -263,7 +273,7 @@ OPTIONS = _group(
 OPTIONS |= {
     name: option._replace(commands=f"{option.commands} inputs")
     for name, option in OPTIONS.items()
-    if (option.group in ("Classes and labels", PREPROCESSING) and "eval" in option.commands)
+    if (option.group in ("Classes and labels", "Speech and OCR", PREPROCESSING) and "eval" in option.commands)
     or name in ("config", "split", "images", "pair_by", "decimal", "header", "output", "task")
 }
 OPTIONS |= {

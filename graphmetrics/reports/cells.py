@@ -1,7 +1,7 @@
 """How one value is written in a table."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 Json = dict[str, Any]
@@ -13,6 +13,7 @@ class Cell(NamedTuple):
     note: str = ""  # a number's interval, or an aside to text
     tone: str = ""  # "good", "bad" or none
     minor: bool = False  # the note may go where width is short
+    parts: Sequence[tuple[str, str]] = ()  # of a difference; see `graphmetrics.reports.differences`
 
 
 def _numbers(values: Sequence[float], figure: Json, decimals: int, sign: str) -> list[str]:
@@ -53,8 +54,13 @@ def count(value: float) -> Cell:
     return Cell(f"{value:,.0f}" if value == round(value) else f"{value:,.2f}", value)
 
 
-def of_sample(value: str | float) -> Cell:
+def of_sample(value: str | float | Mapping[str, str]) -> Cell:
     """Floats keep float32's seven digits, so that a label and a prediction close to it differ."""
+    if isinstance(value, Mapping):
+        from graphmetrics.reports.differences import difference, marked
+
+        parts = difference(*value.values())
+        return Cell(marked(parts), parts=parts)
     if isinstance(value, str):
         return Cell(value)
     return count(value) if isinstance(value, int) else Cell(f"{value:.7g}", value)

@@ -9,6 +9,10 @@ _MOST_SAMPLES = 20
 
 
 def _cell(cell: Cell) -> str:
+    if cell.parts:
+        return "".join(
+            f"<{tag}>{markdown(text)}</{tag}>" if tag else markdown(text) for tag, text in cell.parts
+        )
     text, note = map(markdown if cell.value is None else str, (cell.text, cell.note))
     return f"{f'**{text}**' if cell.tone == 'bad' else text} {note}".strip()
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from graphmetrics.data.dataset import Dataset
 from graphmetrics.tasks.classification.task import Classification
+from graphmetrics.tasks.ctc.task import Transcription
 from graphmetrics.tasks.detection.task import Detection
 from graphmetrics.tasks.options import Settings
 from graphmetrics.tasks.regression import Regression
@@ -17,6 +18,7 @@ TASKS: dict[str, type[Task]] = {
     "multilabel": Classification,
     "regression": Regression,
     "detection": Detection,
+    "ctc": Transcription,
 }
 
 
