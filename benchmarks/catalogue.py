@@ -83,6 +83,8 @@ def pairs(size, rng):
     for name, kind in sorted(gm.METRICS.items()):
         if kind is gm.MeanAveragePrecision:  # it has a benchmark of its own
             continue
+        if hasattr(kind, "of_transcripts"):  # so have these
+            continue
         if name in others:
             ours, wrap, theirs, *batch = others[name]
             yield name, ours, wrap(theirs, *batch), batch
