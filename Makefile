@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-all lint graphs benchmark setup
+.PHONY: demo test test-all lint graphs reference benchmark setup
 
 demo: .venv/base
 	$(BIN)/graphmetrics demo
@@ -23,6 +23,9 @@ lint: .venv/dev
 graphs: .venv/dev
 	$(BIN)/python export/build_graphs.py
 	$(BIN)/python export/build_models.py
+
+reference: .venv/dev
+	$(BIN)/python docs/build_reference.py
 
 benchmark: .venv/dev
 	$(BIN)/python -m benchmarks

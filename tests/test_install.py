@@ -41,7 +41,9 @@ def test_a_new_environment_runs_the_demo(source, root, tmp_path):
         pytest.skip("this copy is not a git checkout")
     run(scripts / "pip", "install", "--no-compile", package)
     assert "torch" not in run(scripts / "pip", "list")
-    assert "accuracy" in run(scripts / "graphmetrics", "demo", cwd=tmp_path)
+    (first_steps,) = re.findall(r"\$ graphmetrics demo[^`]*", (root / "README.md").read_text())
+    for _, program, *arguments in map(shlex.split, first_steps.splitlines()):
+        assert "accuracy" in run(scripts / program, *arguments, cwd=tmp_path)
 
 
 def beside_another_build():

@@ -86,6 +86,9 @@ def attach(
     `dequantize` is the scale and zero point of an integer output that carries none. Where a model has
     integer labels other than 0, 1, ..., `label_kind` says whether `target` holds those "names" or "indices".
 
+    `output` names the one to score, and `class_axis` its axis of classes, where the model leaves them open.
+    `weighted`, `values`, `profile`, `batch_size` and `capacity` are those of `Metric.export`.
+
     With a `ScoreProfile` the file takes no `target`.
 
     With `MeanAveragePrecision` the model is a detector, and the file decodes its boxes too. `head`,
