@@ -21,7 +21,7 @@ from graphmetrics.modules.indexing import (
     where_true,
     zeros,
 )
-from graphmetrics.modules.primitives import _operator
+from graphmetrics.modules.primitives import _clip, _operator
 from graphmetrics.modules.step import Step
 
 _BITS = 24  # float32 holds their sum exactly, so one MatMul packs them
@@ -75,7 +75,7 @@ def _owners(counts: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _read(tokens: Tensor, at: Tensor) -> Tensor:
-    return take(tokens, torch.minimum(at, length(tokens) - 1).clamp(min=0))
+    return take(tokens, _clip(at, torch.tensor(0), length(tokens) - 1))
 
 
 class Blocks(NamedTuple):
@@ -170,7 +170,7 @@ class EditRound(Step):
         more, less = more + more + grew, less + less + shrank
         rises, falls = (less | ~(down | more)) & (2**_BITS - 1), more & down
         change, done = change + carry, done + 1
-        going = where_true(rounds > done)
+        going = zeros(self.ops.count_all(rounds > done).long(), torch.int32)  # NonZero is far slower
         torch._check(going.shape[0] <= change.shape[0])  # type: ignore[no-untyped-call]
         finished = torch.cat([change[going.shape[0] :], finished])
         rises, falls, carry, change = (_leading(each, going) for each in (rises, falls, carry, change))
