@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     )
     from graphmetrics.metrics.segmentation import DiceScore, MeanIoU
     from graphmetrics.metrics.thresholds import AUC, ThresholdCounts
+    from graphmetrics.training import to_torchmetrics
 
 __all__ = [
     "AUC",
@@ -111,6 +112,7 @@ __all__ = [
     "from_torchmetrics",
     "inputs",
     "load",
+    "to_torchmetrics",
 ]
 
 # Each name loads its module on first use, so a program pays only for the metrics that it has.
@@ -140,6 +142,7 @@ _MODULES = {
     "PearsonCorrCoef R2Score SignalNoiseRatio",
     "metrics.segmentation": "DiceScore MeanIoU",
     "metrics.thresholds": "AUC ThresholdCounts",
+    "training": "to_torchmetrics",
 }
 
 

@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from math import inf, prod
 from typing import Any, ClassVar, TypeVar
 
@@ -36,6 +37,12 @@ log = logging.getLogger("graphmetrics")
 
 _Metric = TypeVar("_Metric", bound="Metric")
 _DEVICE_OPTIONS = ("provider", "provider_options", "threads")
+
+
+@lru_cache(maxsize=256)
+def _summary_graphs(*configuration: Any) -> dict[tuple[bool, Scale, str], bytes]:
+    """Those linked so far, which all metrics of one class, statistic and options share."""
+    return {}
 
 
 class Measure(StateGroup):
@@ -288,6 +295,11 @@ class Metric(Measure, StateHolder):
         """
         return self._present(self._results())
 
+    def compute_within(self, stream: Metric) -> Any:
+        """`compute`, for samples that `stream` has counted too. Its scores tell probabilities from logits."""
+        scale = stream._read(lambda: stream.statistic.scale_of(stream.view()))
+        return self._present(self._read(lambda: self._summarized(self.view(), "", scale)))
+
     def figure(self, name: str) -> Figure | None:
         """What the value means, under that name. None for curves and counts, which rank nothing."""
         if self.higher_is_better is None:
@@ -307,10 +319,12 @@ class Metric(Measure, StateHolder):
         """Runs the summary, for one of its results or for all whose names do not start with `_`."""
         return self._read(lambda: self._summarized(self.view(), only))
 
-    def _summarized(self, state: Arrays, only: str) -> Arrays:
-        key = held_in(self.statistic, state).weighted, self.statistic.scale_of(state), only
+    def _summarized(self, state: Arrays, only: str, scale: Scale | None = None) -> Arrays:
+        key = held_in(self.statistic, state).weighted, scale or self.statistic.scale_of(state), only
         if key not in self._summaries:
-            self._summaries[key] = self._summary_graph(*key)
+            kind: Any = type(self)
+            shared = _summary_graphs(kind, self.statistic, repr(self.options()))
+            self._summaries[key] = shared[key] = shared.get(key) or self._summary_graph(*key)
         session = shared_session(self._summaries[key], seldom=sum(a.size for a in state.values()) > 2**17)
         results = session.run(None, {f"state.{name}": array for name, array in state.items()})
         if dropped := int(state[INVALID][0]):
@@ -417,6 +431,11 @@ class Metric(Measure, StateHolder):
     def resized(self: _Metric, size: int | None) -> _Metric:
         assert self._size_option is not None
         options: dict[str, Any] = self.options() | {self._size_option: size}
+        return type(self)(**options)
+
+    def blank(self: _Metric) -> _Metric:
+        """A metric of the same options with no samples, on the CPU."""
+        options: dict[str, Any] = self.options() | {"provider": None, "provider_options": None}
         return type(self)(**options)
 
     def restore(self, state: Arrays | None) -> None:

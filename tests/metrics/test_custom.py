@@ -64,6 +64,15 @@ def test_weights_and_bad_batches(margin):
     np.testing.assert_allclose(metric.compute(), margins(PREDS, TARGET, weight))
 
 
+def test_it_goes_into_a_training_loop(margin):
+    first, second = (gm.to_torchmetrics(gm.load(margin)) for _ in "ab")
+    np.testing.assert_allclose(first(PREDS[:50], TARGET[:50]), margins(PREDS[:50], TARGET[:50]))
+    first.persistent(True)
+    second.load_state_dict(first.clone().state_dict())
+    second.update(PREDS[50:], TARGET[50:])
+    np.testing.assert_allclose(second.compute(), margins(PREDS, TARGET))
+
+
 def test_the_file_follows_the_contract_with_no_racy_scatter(margin):
     model = onnx.load(margin)
     onnx.checker.check_model(model, full_check=True)
