@@ -9,6 +9,7 @@ from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.metrics.curves import CurveMetric
 from graphmetrics.options import number, one_of
 from graphmetrics.statistics.averaging import Averaging
+from graphmetrics.statistics.histograms import Histogram
 from graphmetrics.statistics.statistic import State
 
 
@@ -32,11 +33,13 @@ class CurveSummary(CurveMetric):
         raise NotImplementedError
 
     def summarize(self, graph: Graph, state: State) -> dict[str, Value]:
-        points = self._points(graph, state)
+        assert isinstance(self.statistic, Histogram)
+        points = [self._points(graph, part) for part in self.statistic.parts(graph, state)]
+        parts = [self._each(graph, each) | {"support": each["support"]} for each in points]
+        found = {name: graph.concatenate(*(part[name] for part in parts)) for name in parts[0]}
+        support = found.pop("support")
         averaging = Averaging(1) if self._pooled else self._averaging(self.statistic.reading, self.average)
-        means = {
-            n: averaging.mean(graph, each, points["support"]) for n, each in self._each(graph, points).items()
-        }
+        means = {name: averaging.mean(graph, each, support) for name, each in found.items()}
         bound = {"_bound": means["bound"]["mean"]} if "bound" in means else {}
         return self._averaged(means["value"], self.average) | bound
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from graphmetrics.modules.indexing import take
 from graphmetrics.modules.primitives import constant
 from graphmetrics.modules.step import Step
 
@@ -108,19 +109,31 @@ class Widen(Step):
     example = "i64[L,2,K] f64[L] f64[L] f64[L] f64[]"
 
     def forward(self, counts: Tensor, width: Tensor, first: Tensor, wider: Tensor, buckets: Tensor) -> Moves:
-        labels = (wider > width).nonzero().reshape(-1)
-        rows = counts.index_select(0, labels)[:, :, :-2].reshape(-1)
-        found = rows.bool().nonzero().reshape(-1)
-        moved = rows.index_select(0, found)
+        # The first bucket of a label with no data is `CEILING`.
+        labels = ((wider > width) & (first < CEILING)).nonzero().reshape(-1)
+        found = counts.index_select(0, labels).bool()[:, :, :-2].reshape(-1).nonzero().reshape(-1)
         row = _floor(found.double() / buckets)
         cell = found.double() - row * buckets
         nth = _floor(row / 2)
         label = labels.index_select(0, nth.long())
         start = (label.double() * 2 + row - nth * 2) * (buckets + 2)
+        moved = take(counts.reshape(-1), (start + cell).int())
         low, ratio = (x.index_select(0, label) for x in (first, wider / width))
         bucket = low + _wrap(cell + buckets - _wrap(low, buckets), buckets)
         cells = torch.cat([start + cell, start + _wrap(_floor(bucket / ratio), buckets)])
         return Moves(cells.int(), torch.cat([-moved, moved]))
+
+
+class Labelled(NamedTuple):
+    counts: Tensor
+    reach: Tensor
+
+
+class SomeLabels(Step):
+    example = "i64[L,2,T] f64[2,L] i64[K]"
+
+    def forward(self, counts: Tensor, reach: Tensor, labels: Tensor) -> Labelled:
+        return Labelled(counts.index_select(0, labels), reach.index_select(1, labels))
 
 
 class Ordered(NamedTuple):

@@ -56,21 +56,24 @@ class OneVsRest(Step):
     """The log-odds of each class under softmax, `z_c - logsumexp(the others)`, which never saturate.
 
     Exponentials are taken relative to the runner-up, so the top class's rivals neither vanish nor cancel.
+    The two are found in the dtype of `logits`, and the result is float64.
     """
 
-    example = "f64[A,L,S]"
+    example = "f32[A,L,S]"
 
     def forward(self, logits: Tensor) -> Tensor:
         z = self.ops.clip(logits, -HUGE, HUGE)
         first = z.amax(1, keepdim=True)
-        top = (z == first).double()
-        alone = (top.sum(1, keepdim=True) == 1).double()
-        second = (z - top * (alone * 3 * HUGE)).amax(1, keepdim=True)
-        rest = 1 - top
+        top = self.ops.cast_like(z >= first, z)
+        alone = self.ops.cast_like(top.sum(1, keepdim=True) == constant(1, z), z)
+        lowered = top * (alone * constant(3 * HUGE, z))
+        second = (z - lowered).amax(1, keepdim=True)
+        rival = torch.maximum(first - lowered, second).double()
+        z, first, second = z.double(), first.double(), second.double()
         share = torch.exp(self.ops.clip(z - second, -700, 0))
         others = share.sum(1, keepdim=True) - 1 - share
         gap = torch.exp(self.ops.clip(second - first, -700, 0))
-        return z - (top * second + rest * first) - torch.log(1 + others * (top + rest * gap))
+        return z - rival - torch.log(1 + others * torch.maximum(top.double(), gap))
 
 
 class SignedLog(Step):

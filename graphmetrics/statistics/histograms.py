@@ -14,6 +14,8 @@ from graphmetrics.statistics.statistic import SAW_LOGITS, UNCLIPPED, LinkedStati
 _UNIT = np.float64(2.0**-12)
 # Up to this many, going over every bucket costs less than a second segment sum of a large batch.
 _FEW_BUCKETS = 2**12
+# The buckets of one part of a summary. Each part has its own nodes, which take time to link.
+_PART, _MOST_PARTS = 2**17, 16
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,10 @@ class Histogram(LinkedStatistic):
     @property
     def labels(self) -> int:
         return 1 if self.pooled else self.count
+
+    def parts(self, graph: Graph, state: State) -> list[State]:
+        """The state in runs of labels, so that a summary's working tensors stay small."""
+        return [state]
 
     def ordered(self, graph: Graph, state: State, *, as_scores: bool = False) -> tuple[Value, Value]:
         """Float64 counts from the lowest bucket up, and each bucket's lower edge as a probability.
@@ -53,7 +59,7 @@ class FixedHistogram(Histogram):
     def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
         graph, counts, (scores, truth, _) = batch.graph, state["counts"], batch.columns
         if logits and batch.multiclass:
-            scores = graph.step("OneVsRest", graph.cast(scores, float))
+            scores = graph.step("OneVsRest", scores)
         weight, size = batch.column_weight(counts.dtype), len(self.thresholds) + 1
         if self.label_weights:
             weight = graph.step("Multiply", weight, batch.per_label(np.array(self.label_weights)))
@@ -109,7 +115,7 @@ class AdaptiveHistogram(Histogram):
         if not logits:
             log_scale = graph.step("LogOdds", graph.cast(scores, float))
         elif batch.multiclass:
-            log_scale = graph.step("OneVsRest", graph.cast(scores, float))
+            log_scale = graph.step("OneVsRest", scores)
         else:
             log_scale = graph.step("SignedLog", graph.cast(scores, float), _UNIT)
         position, finite = graph.steps("Position", log_scale).values()
@@ -134,6 +140,13 @@ class AdaptiveHistogram(Histogram):
         width = self._grid(graph, reach)["width"]
         both = (graph.step("SegmentSum", s["counts"], *self._moves(graph, s, width)) for s in (first, second))
         return {"counts": graph.step("Add", *both), "reach": reach}
+
+    def parts(self, graph: Graph, state: State) -> list[State]:
+        count = min(self.labels * self.buckets // _PART, _MOST_PARTS)
+        if count < 2:
+            return [state]
+        runs = np.array_split(np.arange(self.labels, dtype=np.int64), count)
+        return [state | graph.steps("SomeLabels", state["counts"], state["reach"], run) for run in runs]
 
     def ordered(self, graph: Graph, state: State, *, as_scores: bool = False) -> tuple[Value, Value]:
         grid = self._grid(graph, state["reach"]).values()
