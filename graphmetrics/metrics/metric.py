@@ -40,8 +40,8 @@ _DEVICE_OPTIONS = ("provider", "provider_options", "threads")
 
 
 @lru_cache(maxsize=256)
-def _summary_graphs(*configuration: Any) -> dict[tuple[bool, Scale, str], bytes]:
-    """Those linked so far, which all metrics of one class, statistic and options share."""
+def _summary_graphs(*configuration: Any) -> dict[object, bytes]:
+    """Those linked so far, for a class, a statistic and options."""
     return {}
 
 
@@ -238,8 +238,7 @@ class Metric(Measure, StateHolder):
         self.device = Device(self.provider, self.provider_options, self.threads)
         self.home = None
         self.known_provenance = Provenance()
-        self.graph_of_rows: bytes | None = None  # kept for `from_rows`
-        self._summaries: dict[tuple[bool, Scale, str], bytes] = {}
+        self._summaries: dict[object, bytes] = {}
         self._statistic = self._configure()
         if self._statistic is not None:
             size = 8 * sum(prod(slot.shape) for slot in self._statistic.slots().values())
@@ -321,15 +320,20 @@ class Metric(Measure, StateHolder):
 
     def _summarized(self, state: Arrays, only: str, scale: Scale | None = None) -> Arrays:
         key = held_in(self.statistic, state).weighted, scale or self.statistic.scale_of(state), only
-        if key not in self._summaries:
-            kind: Any = type(self)
-            shared = _summary_graphs(kind, self.statistic, repr(self.options()))
-            self._summaries[key] = shared[key] = shared.get(key) or self._summary_graph(*key)
-        session = shared_session(self._summaries[key], seldom=sum(a.size for a in state.values()) > 2**17)
+        graph = self.linked(key, lambda: self._summary_graph(*key))
+        session = shared_session(graph, seldom=sum(a.size for a in state.values()) > 2**17)
         results = session.run(None, {f"state.{name}": array for name, array in state.items()})
         if dropped := int(state[INVALID][0]):
             log.warning("%s leaves out %d bad samples that an exported graph dropped", self.name, dropped)
         return {port.name: result for port, result in zip(session.get_outputs(), results, strict=True)}
+
+    def linked(self, key: object, link: Callable[[], bytes]) -> bytes:
+        """A summary graph, which is linked once for all metrics of this configuration."""
+        if key not in self._summaries:
+            kind: Any = type(self)
+            shared = _summary_graphs(kind, self.statistic, repr(self.options()))
+            self._summaries[key] = shared[key] = shared.get(key) or link()
+        return self._summaries[key]
 
     def _summary_graph(self, weighted: bool, scale: Scale, only: str) -> bytes:
         graph = Graph()

@@ -6,6 +6,7 @@ positions, unless the statistic is not `pointwise`: per-image means, exact match
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -99,10 +100,16 @@ class RowCounter:
             read = *statistics, *sources.values()
             self._last = (
                 statistics,
-                WantedRows(read, sources, self._decisions, self._ranges, self._details),
-                WantedRows(read, {}),
+                _wanted_rows(read, tuple(sources.items()), self._decisions, self._ranges, self._details),
+                _wanted_rows(read, ()),
             )
         return self._last
+
+
+@lru_cache(maxsize=64)
+def _wanted_rows(read: tuple[LinkedStatistic, ...], sources: tuple[Any, ...], *options: Any) -> WantedRows:
+    """One object for equal wishes, so that the graphs linked for it serve again."""
+    return WantedRows(read, dict(sources), *options)
 
 
 def blocks(metrics: MetricCollection | None, decisions: Decisions | None) -> dict[str, str]:
@@ -123,9 +130,8 @@ def from_rows(metric: Metric, rows: Array) -> tuple[Array, Array | None]:
     else:
         fields = np.split(rows, np.cumsum(list(source.row_widths.values()))[:-1], 1)
     feeds = {n: np.ascontiguousarray(f, float) for n, f in zip(source.row_widths, fields, strict=True)}
-    if metric.graph_of_rows is None:
-        metric.graph_of_rows = _summary_graph(metric, source)
-    value, *each = shared_session(metric.graph_of_rows, seldom=rows.size > 2**20).run(None, feeds)
+    graph = metric.linked("rows", lambda: _summary_graph(metric, source))
+    value, *each = shared_session(graph, seldom=rows.size > 2**20).run(None, feeds)
     return value, each[0] if each else None
 
 
