@@ -109,8 +109,9 @@ class CpuAccumulator(Accumulator):
         updater, whole, size = self.updater, _first(batch).size, piece_size
         if given_weight is not None:
             form, batch["weight"] = weighed(form, batch, given_weight)
-            # A segment sum of this many equal weights is still good to 1e-12.
-            size = min(size, PIECE // 4 * -(-whole // batch.get("target", _first(batch)).size))
+            # A sum of this many equal weights is still good to 1e-12.
+            most = PIECE // 4 if any(each.scatters_weights for each in updater.statistics) else PIECE
+            size = min(size, most * -(-whole // batch.get("target", _first(batch)).size))
         widens = given_weight is not None and not all(
             held.weighted or not held.statistic.has_counts for held in updater.held
         )

@@ -148,8 +148,10 @@ class Unroll(Step):
 
     def forward(self, counts: Tensor, width: Tensor, first: Tensor, buckets: Tensor) -> Ordered:
         first, width = first[:, None], width[:, None]
-        bucket = first + torch.arange(counts.shape[2] - 2, device=counts.device).double()
-        cells = _wrap(bucket, buckets).long()[:, None].expand(-1, 2, -1)
+        steps = torch.arange(counts.shape[2] - 2, device=counts.device)
+        bucket = first + steps.double()
+        # K is a power of two.
+        cells = ((_wrap(first, buckets).long() + steps) & (buckets.long() - 1))[:, None].expand(-1, 2, -1)
         key = self.ops.clip(bucket * width / _PER_UNIT - constant(_ORIGIN, bucket), -1, 1)
         end = torch.full_like(first, torch.inf)
         return Ordered(

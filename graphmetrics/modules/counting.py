@@ -69,12 +69,18 @@ class TopKHits(Step):
 
 
 class TopKOfMisses(Step):
-    """`TopKHits` of rows, which ranks only those whose `best` class is wrong."""
+    """`TopKHits` of rows, which ranks only those whose `best` class is wrong, and that are no sure miss.
 
-    example = "f32[N,C] i32[N] i32[C] i32[N] i32[]"
+    Only the last block can repeat another's score, so a row is one if over `k` `blocks` beat its target.
+    """
 
-    def forward(self, scores: Tensor, target: Tensor, classes: Tensor, best: Tensor, k: Tensor) -> Tensor:
-        misses = where_true(best != target)
+    example = "f32[N,C] f32[N,K,B] i32[N] i32[C] i32[N] i32[]"
+
+    def forward(
+        self, scores: Tensor, blocks: Tensor, target: Tensor, classes: Tensor, best: Tensor, k: Tensor
+    ) -> Tensor:
+        ahead = blocks.amax(2) > self.ops.pick(scores, target.unsqueeze(1), classes)
+        misses = where_true((best != target) & (self.ops.count(ahead, 1).int() <= k))
         labels = take(target, misses).unsqueeze(1)
         hits = TopKHits().forward(take_rows(scores, misses), labels, classes, take(best, misses), k)
         return put_at(best, misses, hits)
@@ -150,6 +156,25 @@ class TwoByTwo(Step):
     def forward(self, total: Tensor, true: Tensor, chosen: Tensor, tp: Tensor, signs: Tensor) -> Tensor:
         sums = torch.cat([self.ops.expand_like(total, true), true, chosen, tp])
         return (signs @ sums.reshape(4, -1)).T.reshape(-1)
+
+
+class Quadrants(NamedTuple):
+    tn: Tensor
+    fp: Tensor
+    fn: Tensor
+    tp: Tensor
+
+
+class SplitWeights(Step):
+    """Each weight in the cell of its truth and decision, and 0 in the others. Nothing rounds."""
+
+    example = "f64[N] f64[N] f64[N]"
+
+    def forward(self, weight: Tensor, true: Tensor, chosen: Tensor) -> Quadrants:
+        positive = weight * true
+        negative = weight - positive
+        tp, fp = positive * chosen, negative * chosen
+        return Quadrants(negative - fp, fp, positive - tp, tp)
 
 
 class AnyAtMost(Step):

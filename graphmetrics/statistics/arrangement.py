@@ -138,11 +138,17 @@ class Arrangement:
             return graph.cast(graph.reshape(second, -1), np.int32)
         if not self.feed.bulk or self._planes or count < _MANY_CLASSES:
             return self._flat(graph.step("Top1", scores))
-        block = _block_size(count)
-        if count % block:
-            scores = graph.step("RepeatColumns", scores, np.arange(-count % block, dtype=np.int64))
-        blocks = graph.reshape(scores, 0, -1, block), graph.reshape(scores, -1, block)
-        return graph.step("Top1OfBlocks", *blocks, np.int64(-(-count // block)), np.int64(block))
+        blocks, size = self._blocks(scores), _block_size(count)
+        listed = graph.reshape(blocks, -1, size)
+        return graph.step("Top1OfBlocks", blocks, listed, np.int64(-(-count // size)), np.int64(size))
+
+    def _blocks(self, rows: Value) -> Value:
+        """`[N, K, B]`; one block a row, unless the classes are many."""
+        graph, count = self.graph, self.layout.count
+        size = _block_size(count) if count >= _MANY_CLASSES else count
+        if count % size:
+            rows = graph.step("RepeatColumns", rows, np.arange(-count % size, dtype=np.int64))
+        return graph.reshape(rows, 0, -1, size)
 
 
 def _block_size(count: int) -> int:

@@ -79,7 +79,7 @@ class Batch(Arrangement, Screened):
         """The predicted class of each sample of a multiclass reading."""
         graph = self.graph
         if top_k > 1 and self.feed.bulk and not (self.feed.masking or self._planes or self._transposes):
-            rows = self.raw_scores, self.target, self._classes
+            rows = self.raw_scores, self._blocks(self.raw_scores), self.target, self._classes
             return graph.step("TopKOfMisses", *rows, self.prediction(), np.int32(top_k))
         if top_k > 1:
             ranked = self._as_columns(self.raw_scores), self.with_class_axis(self.target), self._classes
@@ -234,7 +234,10 @@ class Batch(Arrangement, Screened):
     def _read_weight(self, weight: Value) -> Value:
         graph, layout = self.graph, self.layout
         weight = graph.cast(weight, np.float64)
-        if self.feed.weight == "sample" and (layout.spatial or self.reading.task == "multilabel"):
+        if self.feed.weight == "sample" and self.reading.task == "multilabel" and not layout.spatial:
+            weight = graph.step("ExpandLike", self.with_class_axis(weight), self.target)
+            return self._checked_weight(graph.step("ReshapeLike", weight, self.target))
+        if self.feed.weight == "sample" and layout.spatial:
             like = self.target if self.multiclass else graph.reshape(self.given_target, -1)
             weight = graph.step("Spread", weight, like)
         if self.multiclass:

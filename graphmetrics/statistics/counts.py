@@ -111,6 +111,8 @@ class PairCounts(Decisions):
 class LabelCounts(Decisions):
     """A 2 x 2 confusion matrix for each label."""
 
+    scatters_weights = False
+
     @property
     def piece_factor(self) -> int:
         return 4
@@ -120,13 +122,12 @@ class LabelCounts(Decisions):
 
     def scale_update(self, batch: Batch, state: State, *, logits: bool) -> State:
         graph, counts, slot = batch.graph, state["counts"], self.scale_slots()["counts"]
-        if not batch.feed.bulk or (slot.in_place and batch.feed.weight):
-            return {"counts": self._added(batch, counts, logits=logits)}
+        if not batch.feed.bulk:
+            where = cells(batch, self.decide(batch, logits=logits), batch.target, self.count, 2)
+            return {"counts": add(batch, counts, slot, where, batch.weight(counts.dtype))}
 
         def counted(batch: Batch, *, logits: bool) -> Value:
-            if batch.feed.weight:
-                return self._added(batch, graph.value(np.zeros(slot.working_shape)), logits=logits)
-            return _summed(batch, self.decide(batch, logits=logits))
+            return (_weighed if batch.feed.weight else _summed)(batch, self.decide(batch, logits=logits))
 
         if logits and batch.bounded:
             # Read as logits, most batches of probabilities lie wholly above the edge.
@@ -138,10 +139,6 @@ class LabelCounts(Decisions):
         else:
             found = counted(batch, logits=logits)
         return {"counts": graph.step("Add", counts, graph.cast(found, counts.dtype))}
-
-    def _added(self, batch: Batch, counts: Value, *, logits: bool) -> Value:
-        where = cells(batch, self.decide(batch, logits=logits), batch.target, self.count, 2)
-        return add(batch, counts, self.scale_slots()["counts"], where, batch.weight(counts.dtype))
 
     def outcomes(self, graph: Graph, state: State) -> dict[str, Value]:
         return graph.steps("LabelOutcomes", graph.cast(state["counts"], float))
@@ -212,6 +209,16 @@ def _summed(batch: Batch, decision: Value) -> Value:
         kept, true, chosen = (graph.reshape(each, 1, 1, -1) for each in (kept, true, chosen))
     sums = batch.total_weight(kept), *map(batch.sum_by_label, (true, chosen)), batch.count_both(true, chosen)
     return graph.step("TwoByTwo", *sums, _SIGNS)
+
+
+def _weighed(batch: Batch, decision: Value) -> Value:
+    """Weighted 2 x 2 counts. Each is a sum of its own, since a difference of sums would lose a small one."""
+    graph = batch.graph
+    split = graph.steps(
+        "SplitWeights", batch.weight(float), batch.target_as(float), graph.cast(decision, float)
+    )
+    sums = (graph.reshape(batch.sum_by_label(each), -1, 1) for each in split.values())
+    return graph.reshape(graph.concatenate(*sums, axis=1), -1)
 
 
 def cells(batch: Batch, bucket: Value, truth: Value, labels: int, buckets: int) -> Value:

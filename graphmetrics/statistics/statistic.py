@@ -136,6 +136,11 @@ class LinkedStatistic:
         return 1
 
     @cached_property
+    def scatters_weights(self) -> bool:
+        """Whether a large batch's weights are added one at a time, which rounds most."""
+        return any(slot.scattered for slot in self.scale_slots().values())
+
+    @cached_property
     def has_counts(self) -> bool:
         return any(slot.holds == "counts" for slot in self.scale_slots().values())
 

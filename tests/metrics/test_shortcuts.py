@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 import graphmetrics as gm
 from graphmetrics.accumulator import cpu
@@ -129,6 +130,36 @@ def test_top_k_of_a_large_batch_with_any_share_of_misses(right):
     metric = gm.Accuracy(task="multiclass", num_classes=130, top_k=4, average="micro")
     metric.update(scores, order[np.arange(200), ranks])
     assert metric.compute() == np.mean(ranks < 4)
+
+
+@pytest.mark.parametrize("count", [40, 131, 1000, 1009])
+@pytest.mark.parametrize("top_k", [2, 5])
+def test_top_k_of_a_large_batch_where_the_last_block_repeats_the_leader(count, top_k):
+    random = np.random.default_rng(count)
+    scores, ranks = random.random((400, count), "f4"), np.arange(400) % 12
+    scores[:, 0] = 2
+    metric = gm.Accuracy(task="multiclass", num_classes=count, top_k=top_k, average="micro")
+    metric.update(scores, np.argsort(-scores, 1, kind="stable")[np.arange(400), ranks])
+    assert metric.compute() == np.mean(ranks < top_k)
+
+
+def test_a_large_batch_keeps_a_light_sample_beside_heavy_ones():
+    preds, target, weight = np.ones(130_000, "f4"), np.ones(130_000, int), np.full(130_000, 0.1)
+    preds[7], weight[7] = 0, 1e-20
+    metric = gm.StatScores(task="binary")
+    metric.update(preds, target, weight)
+    np.testing.assert_allclose(metric.compute()[:4], [12_999.9, 0, 0, 1e-20], rtol=1e-12)
+
+
+@pytest.mark.parametrize("kind", [gm.AUROC, gm.AveragePrecision])
+def test_areas_in_runs_of_labels_are_those_of_each_label(kind):
+    random = np.random.default_rng(4)
+    preds = random.integers(1, 16, (60, 200)) / 16
+    target = random.random(preds.shape) < preds * np.linspace(0.5, 1, 200)
+    metric = kind(task="multilabel", num_labels=200, average="weighted")
+    metric.update(preds, target)
+    oracle = roc_auc_score if kind is gm.AUROC else average_precision_score
+    assert metric.compute() == pytest.approx(oracle(target, preds, average="weighted"), rel=1e-12)
 
 
 @pytest.mark.parametrize(("size", "batches"), [(10_000, 1), (100, LONG)])
