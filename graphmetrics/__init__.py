@@ -56,6 +56,7 @@ if TYPE_CHECKING:
     from graphmetrics.metrics.segmentation import DiceScore, MeanIoU
     from graphmetrics.metrics.thresholds import AUC, ThresholdCounts
     from graphmetrics.metrics.transcripts import CharErrorRate, WordErrorRate
+    from graphmetrics.training import to_torchmetrics
 
 __all__ = [
     "AUC",
@@ -114,6 +115,7 @@ __all__ = [
     "from_torchmetrics",
     "inputs",
     "load",
+    "to_torchmetrics",
 ]
 
 # Each name loads its module on first use, so a program pays only for the metrics that it has.
@@ -144,6 +146,7 @@ _MODULES = {
     "metrics.segmentation": "DiceScore MeanIoU",
     "metrics.thresholds": "AUC ThresholdCounts",
     "metrics.transcripts": "CharErrorRate WordErrorRate",
+    "training": "to_torchmetrics",
 }
 
 

@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from math import inf, prod
 from typing import Any, ClassVar, TypeVar
 
@@ -36,6 +37,12 @@ log = logging.getLogger("graphmetrics")
 
 _Metric = TypeVar("_Metric", bound="Metric")
 _DEVICE_OPTIONS = ("provider", "provider_options", "threads")
+
+
+@lru_cache(maxsize=256)
+def _summary_graphs(*configuration: Any) -> dict[object, bytes]:
+    """Those linked so far, for a class, a statistic and options."""
+    return {}
 
 
 class Measure(StateGroup):
@@ -231,8 +238,7 @@ class Metric(Measure, StateHolder):
         self.device = Device(self.provider, self.provider_options, self.threads)
         self.home = None
         self.known_provenance = Provenance()
-        self.graph_of_rows: bytes | None = None  # kept for `from_rows`
-        self._summaries: dict[tuple[bool, Scale, str], bytes] = {}
+        self._summaries: dict[object, bytes] = {}
         self._statistic = self._configure()
         if self._statistic is not None:
             size = 8 * sum(prod(slot.shape) for slot in self._statistic.slots().values())
@@ -288,6 +294,11 @@ class Metric(Measure, StateHolder):
         """
         return self._present(self._results())
 
+    def compute_within(self, stream: Metric) -> Any:
+        """`compute`, for samples that `stream` has counted too. Its scores tell probabilities from logits."""
+        scale = stream._read(lambda: stream.statistic.scale_of(stream.view()))
+        return self._present(self._read(lambda: self._summarized(self.view(), "", scale)))
+
     def figure(self, name: str) -> Figure | None:
         """What the value means, under that name. None for curves and counts, which rank nothing."""
         if self.higher_is_better is None:
@@ -307,15 +318,22 @@ class Metric(Measure, StateHolder):
         """Runs the summary, for one of its results or for all whose names do not start with `_`."""
         return self._read(lambda: self._summarized(self.view(), only))
 
-    def _summarized(self, state: Arrays, only: str) -> Arrays:
-        key = held_in(self.statistic, state).weighted, self.statistic.scale_of(state), only
-        if key not in self._summaries:
-            self._summaries[key] = self._summary_graph(*key)
-        session = shared_session(self._summaries[key], seldom=sum(a.size for a in state.values()) > 2**17)
+    def _summarized(self, state: Arrays, only: str, scale: Scale | None = None) -> Arrays:
+        key = held_in(self.statistic, state).weighted, scale or self.statistic.scale_of(state), only
+        graph = self.linked(key, lambda: self._summary_graph(*key))
+        session = shared_session(graph, seldom=sum(a.size for a in state.values()) > 2**17)
         results = session.run(None, {f"state.{name}": array for name, array in state.items()})
         if dropped := int(state[INVALID][0]):
             log.warning("%s leaves out %d bad samples that an exported graph dropped", self.name, dropped)
         return {port.name: result for port, result in zip(session.get_outputs(), results, strict=True)}
+
+    def linked(self, key: object, link: Callable[[], bytes]) -> bytes:
+        """A summary graph, which is linked once for all metrics of this configuration."""
+        if key not in self._summaries:
+            kind: Any = type(self)
+            shared = _summary_graphs(kind, self.statistic, repr(self.options()))
+            self._summaries[key] = shared[key] = shared.get(key) or link()
+        return self._summaries[key]
 
     def _summary_graph(self, weighted: bool, scale: Scale, only: str) -> bytes:
         graph = Graph()
@@ -417,6 +435,11 @@ class Metric(Measure, StateHolder):
     def resized(self: _Metric, size: int | None) -> _Metric:
         assert self._size_option is not None
         options: dict[str, Any] = self.options() | {self._size_option: size}
+        return type(self)(**options)
+
+    def blank(self: _Metric) -> _Metric:
+        """A metric of the same options with no samples, on the CPU."""
+        options: dict[str, Any] = self.options() | {"provider": None, "provider_options": None}
         return type(self)(**options)
 
     def restore(self, state: Arrays | None) -> None:
