@@ -65,7 +65,7 @@ def error_rates(random, only):
         results, calls = {}, {"ours": partial(scored, gm.METRICS[name](threads=1), *batch)}
         calls |= {"torchmetrics": partial(scored, getattr(text, name)(), *batch)} if label == name else {}
         calls["jiwer"] = partial(function, *batch[::-1])
-        times = race({key: partial(_keep, results, key, call) for key, call in calls.items()})
+        times = race({key: partial(_keep, results, key, call) for key, call in calls.items()}, seconds=2)
         if not np.allclose([*results.values()], results["ours"], rtol=1e-6):
             raise SystemExit(f"the results for {label} differ: {results}")
         peers = [times.get(key) for key in ("torchmetrics", "jiwer")]

@@ -112,11 +112,33 @@ def data_files():
     Path("preprocessor_config.json").write_text(json.dumps(steps))
 
 
+def transcribers():
+    """Both spell the class whose number is nearest to each value. They read and hear "ab" and "b a"."""
+    paths, texts = np.array([[2, 0, 3, 3], [3, 1, 2, 2]]), ["ab", "b a"]
+    nearest = "column = Unsqueeze(values, last) gaps = Sub(column, classes) far = Abs(gaps) y = Neg(far) }"
+    graphs = {
+        "ocr": "(float[N, 1, 1, 4] x) => (float[N, 4, 4] y) { values = Flatten(x)",
+        "asr": "(float[N, T] values) => (float[N, T, 4] y) {",
+    }
+    for name in "ocr", "asr", "asr.int8":
+        model = parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> g {graphs[name[:3]]} {nearest}')
+        constants = {"last": np.array([2]), "classes": np.arange(4, dtype="f4")}
+        model.graph.initializer.extend(numpy_helper.from_array(x, key) for key, x in constants.items())
+        onnx.save(model, f"{name}.onnx")
+    for at, path in enumerate(paths):
+        Image.fromarray(np.uint8([path])).save(f"{at}.png")
+    Path("lines.csv").write_text("path,text\n0.png,ab\n1.png,b a\n")
+    Path("alphabet.txt").write_text(" \na\nb\n")
+    Path("vocab.json").write_text(json.dumps({"<pad>": 0, "|": 1, "A": 2, "B": 3}))
+    np.savez("speech.npz", x=np.float32(paths), text=texts)
+
+
 NEEDS = {
     "README.md": two_detectors,
     "docs/data.md": data_files,
     "docs/detectors.md": detector_files,
     "docs/providers.md": providers,
+    "docs/speech.md": transcribers,
     "docs/tutorial.md": tutorial,
     "runtime/README.md": hosts,
 }

@@ -69,6 +69,11 @@ def test_strings_take_every_verb(tmp_path):
         assert eager.summary(state) == whole[key]
 
 
+def test_strings_in_a_training_loop():
+    metric = gm.to_torchmetrics(gm.WordErrorRate())
+    assert (metric(["a b"], ["a c"]), metric(["a b"], ["a b"]), metric.compute()) == (0.5, 0, 0.25)
+
+
 def test_ids_in_lists_arrays_and_the_exported_graph(tmp_path):
     preds, labels = [[5, 2**31 - 1, 7], [], [1]], [[5, 7], [3, 3], [1]]
     padded = np.array([[5, 2**31 - 1, 7], [-1, -1, -1], [-100, 1, -1]]), np.array([[5, 7], [3, 3], [1, -100]])
