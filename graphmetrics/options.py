@@ -1,5 +1,6 @@
-"""Checks for the options that users type."""
+"""Checks for the options that users type, and their help."""
 
+import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -50,3 +51,12 @@ def plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     return [plain(each) for each in value] if isinstance(value, list | tuple | range) else value
+
+
+def with_inherited(own: str | None, parent: str | None) -> str:
+    """A class's docstring followed by its parent's, with one list of `Args`, for `help` to show."""
+    prose, _, args = zip(
+        *(inspect.cleandoc(doc or "").partition("Args:\n") for doc in (own, parent)), strict=True
+    )
+    listed = "\n".join(filter(None, args))
+    return "\n\n".join(filter(None, [*map(str.strip, prose), listed and f"Args:\n{listed}"]))

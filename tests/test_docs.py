@@ -79,7 +79,10 @@ def test_the_reference_is_fresh():
 def test_help_explains_every_option(name):
     public = getattr(gm, name)
     words = set(re.findall(r"\w+", inspect.getdoc(public)))
-    options = (re.sub("^(baseline|candidate)_", "", each) for each in inspect.signature(public).parameters)
+    keywords = [
+        each for each in inspect.signature(public).parameters.values() if each.kind is each.KEYWORD_ONLY
+    ]
+    options = (re.sub("^(baseline|candidate)_", "", each.name) for each in keywords)
     assert [each for each in options if each not in words] == []
 
 

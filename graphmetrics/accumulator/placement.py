@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from graphmetrics.runtime.session import CPU_PROVIDER
 
@@ -22,10 +21,6 @@ class Placement:
     batches: int | None = None
     on_cpu: Mapping[str, int] = field(default_factory=dict)
     cpu_operators: tuple[str, ...] = ()
-
-    def as_json(self) -> dict[str, Any]:
-        operators = {"cpu_operators": list(self.cpu_operators)} if self.cpu_operators else {}
-        return {"provider": self.provider, "batches": self.batches, "on_cpu": dict(self.on_cpu), **operators}
 
     def __str__(self) -> str:
         if not self.on_cpu and not self.cpu_operators:

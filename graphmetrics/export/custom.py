@@ -26,6 +26,7 @@ def export_statistic(
 
     `preds` and `target` are a realistic batch of at least three samples. They fix the dtypes and every size
     but the batch's, and the graph must give eager torch's result on them: whole, in two parts, and merged.
+    `name` is that of the value; by default, the class's.
     """
     batch = [torch.as_tensor(preds), torch.as_tensor(target)]
     if min(len(each) if each.ndim else 0 for each in batch) < 3:

@@ -20,6 +20,8 @@ class ClassifierMetric(Metric):
     """The task is `task`, else it follows from `num_classes`, `num_labels`, `classes` or a model, in turn.
 
     Args:
+        task: "binary", "multiclass" or "multilabel".
+        num_classes, num_labels: How many there are, in a multiclass or a multilabel task.
         ignore_index: A label whose samples are left out.
         validate_args: Accepted for torchmetrics' sake. Every batch is checked, whatever its value.
     """

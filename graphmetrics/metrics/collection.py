@@ -9,7 +9,7 @@ from graphmetrics.metrics.metric import Measure, Metric
 class MetricCollection(Measure):
     """Has the verbs of a metric. Members with the same statistic share one state, and all share their checks.
 
-    Given a list, it names each value as its metric does: `MulticlassAccuracy`.
+    `metrics` is a dict by name, or a list. A list names each value as its metric does: `MulticlassAccuracy`.
     """
 
     def __init__(self, metrics: Mapping[str, Metric] | Iterable[Metric]) -> None:
@@ -27,6 +27,7 @@ class MetricCollection(Measure):
         return dict(zip(self._keys or [metric.name for metric in self._metrics], self._metrics, strict=True))
 
     def compute(self) -> dict[str, Any]:
+        """Each member's value, by its name."""
         return {key: metric.compute() for key, metric in self.members.items()}
 
     def config(self) -> dict[str, Any]:

@@ -57,20 +57,9 @@ def graph(
     capacity: int | None = None,
     resizes: bool = False,
 ) -> bytes:
-    """The ONNX model of a metric or collection. Its state starts from zeros, whatever `measure` has seen.
+    """The ONNX model of a metric or collection. The options are those of its `export`.
 
-    Args:
-        shape: That of `preds`; a name or None is a free size. By default `[batch, C]`, or `[batch]` where
-            there is no class axis.
-        dtype: That of `preds`.
-        target_dtype: By default int64, or float32 for regression.
-        weighted: Adds the input `weight`, float32 `[batch]`.
-        values: With False the summary is left out, and the outputs are the next state alone.
-        profile: "npu" is the form for accelerators, of docs/providers.md. It has no weights and no values,
-            which need float64 and the totals of a drained state.
-        batch_size: Fixes the size of axis 0.
-        capacity: For a metric that keeps records, how many detections the state has room for.
-        resizes: `preds` are maps, and are resized to the height and width of `target`, which are free.
+    With `resizes`, `preds` are maps, and are resized to the height and width of `target`, which are free.
     """
     one_of("profile", profile, None, "npu")
     members = measure.members

@@ -21,7 +21,7 @@ from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.metrics import contract
 from graphmetrics.metrics.figures import Figure
 from graphmetrics.metrics.provenance import Provenance, joined
-from graphmetrics.options import one_of, plain, whole_number
+from graphmetrics.options import one_of, plain, whole_number, with_inherited
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.files import write_atomically
 from graphmetrics.runtime.session import Device, shared_session
@@ -82,6 +82,7 @@ class Measure(StateGroup):
             )
 
     def reset(self) -> None:
+        """Forgets all samples."""
         with REGROUPING:
             for metric in self.members.values():
                 metric.restore(None)
@@ -133,7 +134,19 @@ class Measure(StateGroup):
         batch_size: int | None = None,
         capacity: int | None = None,
     ) -> None:
-        """Writes an ONNX graph that needs no Python; see `graphmetrics.metrics.contract.graph`."""
+        """Writes an ONNX graph that needs no Python. Its state starts from zeros, whatever has been counted.
+
+        Args:
+            shape: That of `preds`; a name or None is a free size. By default `[batch, C]`, or `[batch]`
+                where there is no class axis.
+            dtype: That of `preds`.
+            target_dtype: By default int64, or float32 for regression.
+            weighted: Adds the input `weight`, float32 `[batch]`.
+            values: With False the summary is left out, and the outputs are the next state alone.
+            profile: "npu" is the static int32 form for accelerators. It has no weights and no values.
+            batch_size: Fixes the size of axis 0.
+            capacity: For detection, how many detections the state has room for.
+        """
         model = contract.graph(
             self,
             shape=shape,
@@ -199,7 +212,7 @@ class Measure(StateGroup):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Metric(Measure, StateHolder):
-    """Options are read once, by the constructor.
+    """`update` counts a batch, and `compute` gives the value. Options are read once, by the constructor.
 
     Args:
         classes: Names for the per-class results.
@@ -218,6 +231,9 @@ class Metric(Measure, StateHolder):
 
     higher_is_better: ClassVar[bool | None] = True
     value_range: ClassVar[tuple[float, float]] = -inf, inf
+
+    def __init_subclass__(cls) -> None:
+        cls.__doc__ = with_inherited(cls.__doc__, cls.__mro__[1].__doc__)
 
     def __post_init__(self) -> None:
         for option in fields(self):

@@ -17,7 +17,7 @@ from graphmetrics.statistics.statistic import LinkedStatistic, State
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class RegressionMetric(Metric):
-    """With one output all axes are flattened. With more, they lie on `class_axis` and each gets a value."""
+    """With `num_outputs=1` all axes are flattened. More outputs lie on `class_axis`, and get a value each."""
 
     num_outputs: int | None = 1
 

@@ -121,11 +121,8 @@ def test_a_refused_graph_runs_on_the_cpu_and_says_so(caplog):
     metric.update([0, 1], [0, 2])
     assert metric.compute() == 0.5
     reason = "the stand-in refuses some of the graph's operators"
-    assert metric.placement()[metric.name].as_json() == {
-        "provider": "refuses",
-        "batches": 0,
-        "on_cpu": {reason: 1},
-    }
+    placement = metric.placement()[metric.name]
+    assert (placement.provider, placement.batches, placement.on_cpu) == ("refuses", 0, {reason: 1})
     assert reason in caplog.text
 
 
