@@ -6,6 +6,7 @@ import warnings
 import click
 
 NAMES = "update", "goals", "catalogue", "attached", "evaluation", "jobs", "diagnosis", "detection", "field"
+NAMES += ("language",)
 
 
 @click.command()

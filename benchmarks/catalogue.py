@@ -98,6 +98,10 @@ def pairs(size, rng):
             if hasattr(kind, "thresholds"):
                 made[f"{name}, 200 thresholds"] = make(thresholds=200)
                 made = made if name in ("AUROC", "AveragePrecision") else dict([made.popitem()])
+        elif name == "Perplexity":
+            made, batch = {name: tm.text.Perplexity()}, (logits[:, None], target[:, None])
+        elif name == "KLDivergence":
+            made, batch = {name: tm.KLDivergence()}, (softmax, np.roll(softmax, 1, 0))
         else:
             outputs = {"num_outputs": CLASSES} if name == "PearsonCorrCoef" else {}
             made, batch = {name: getattr(audio if name == "SignalNoiseRatio" else tm, name)(**outputs)}, real

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from graphmetrics.metrics.decisions import CohenKappa, ConfusionMatrix, ExactMatch, MatthewsCorrCoef
     from graphmetrics.metrics.detection import MeanAveragePrecision
     from graphmetrics.metrics.from_torchmetrics import from_torchmetrics
+    from graphmetrics.metrics.language import KLDivergence, Perplexity
     from graphmetrics.metrics.loading import from_bytes, load
     from graphmetrics.metrics.metric import Metric
     from graphmetrics.metrics.operating_points import (
@@ -76,6 +77,7 @@ __all__ = [
     "FBetaScore",
     "HammingDistance",
     "JaccardIndex",
+    "KLDivergence",
     "LogLoss",
     "MatthewsCorrCoef",
     "MaxError",
@@ -87,6 +89,7 @@ __all__ = [
     "MetricCollection",
     "NegativePredictiveValue",
     "PearsonCorrCoef",
+    "Perplexity",
     "Precision",
     "PrecisionAtFixedRecall",
     "PrecisionRecallCurve",
@@ -128,6 +131,7 @@ _MODULES = {
     "metrics.decisions": "CohenKappa ConfusionMatrix ExactMatch MatthewsCorrCoef",
     "metrics.detection": "MeanAveragePrecision",
     "metrics.from_torchmetrics": "from_torchmetrics",
+    "metrics.language": "KLDivergence Perplexity",
     "metrics.loading": "from_bytes load",
     "metrics.metric": "Metric",
     "metrics.operating_points": "BestF1Threshold PrecisionAtFixedRecall RecallAtFixedPrecision "

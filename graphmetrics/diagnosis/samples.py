@@ -120,8 +120,7 @@ class Sampler(Job):
     def feed(self, block: Block, side: int) -> dict[str, Array]:
         runner = self.runners[side]
         rows = range(runner.batch_size or 1)
-        pairs = zip(runner.model.inputs, block.inputs[side], strict=True)
-        return {port.name: values.take(rows, 0, mode="wrap") for port, values in pairs}
+        return runner.feed([values.take(rows, 0, mode="wrap") for values in block.inputs[side]])
 
     def predictions(self, blocks: Sequence[Block], side: int, run: Any = None) -> list[list[Array]]:
         """With `run` in the place of that side's session. Small models gain more from a call on each core."""

@@ -70,6 +70,7 @@ def open_inputs(request: Request) -> tuple[Settings, list[Source], Dataset, Iter
     for runner in filter(None, runners):
         runner.stated_steps = binding.stated_preprocessing(runner.model)
         runner.supply(binding.side_inputs(runner.model))
+        runner.follow(task_named(task).feeding(runner.model))
     sources = [
         other
         or runner
@@ -79,6 +80,7 @@ def open_inputs(request: Request) -> tuple[Settings, list[Source], Dataset, Iter
     alone = [source.stands_alone for source in sources]
     if dataset is not None:
         lone = next(iter(dataset.columns.values())) if len(dataset.columns) == 1 else None
+        lone = None if task_named(task).LABELS_ITSELF else lone
         if all(alone) and request.data is not None and lone is not None and not isinstance(lone, Files):
             dataset.columns = {"y": lone}
         return settings, sources, dataset, iter(())

@@ -23,7 +23,7 @@ from graphmetrics.model.names import listed_names
 from graphmetrics.runtime.session import Device, describe_where, open_session, where_ran
 from graphmetrics.tasks import Head, read_head
 from graphmetrics.tasks.options import HeadOptions, Settings
-from graphmetrics.tasks.source import Decoder, Frames, Output, Predictions, Source
+from graphmetrics.tasks.source import Decoder, Feeding, Frames, Output, Predictions, Source
 
 # Batches only repay small inputs. Larger ones run singly, as on a device, so that latency is a sample's.
 _BATCH_VALUES = 1 << 15
@@ -69,7 +69,7 @@ class Runner(Source):
         self.unstated: Feeder | None = None  # takes float images, and nothing states their scale
         self.stated_steps: dict[str, Any] = {}  # the preprocessing that the file itself states
         self.decoders = []
-        self._supplied: dict[str, Callable[[Array], Array]] = {}
+        self._feeding = Feeding(self._ports, dict)
 
     def _open(self, path: Path, device: Device, sizes: dict[str, int]) -> tuple[Any, str | None]:
         """The session, and where it runs."""
@@ -78,18 +78,32 @@ class Runner(Source):
 
     def feed(self, inputs: list[Array]) -> dict[str, Array]:
         """Every input of one call."""
-        feed = {port.name: values for port, values in zip(self._ports, inputs, strict=True)}
-        return feed | {name: make(inputs[0]) for name, make in self._supplied.items()}
+        return self._feeding.make({port.name: rows for port, rows in zip(self._ports, inputs, strict=True)})
 
     def supply(self, inputs: dict[str, Callable[[Array], Array]]) -> None:
         """These inputs are made from the one that is left, and not taken from the data."""
-        self.feeders = [each for each in self.feeders if each.port.name not in inputs]
-        self._supplied, self._ports = inputs, tuple(each.port for each in self.feeders)
+        left = tuple(port for port in self._ports if port.name not in inputs)
+
+        def make(feed: dict[str, Array]) -> dict[str, Array]:
+            return feed | {name: each(feed[left[0].name]) for name, each in inputs.items()}
+
+        self.follow(Feeding(left, make))
+
+    def follow(self, feeding: Feeding | None) -> None:
+        if feeding is not None:
+            self._feeding, self._ports = feeding, feeding.needed
+            self.feeders = [Feeder(port, Preprocessing()) for port in self._ports]
 
     def columns(self, dataset: Dataset) -> list[Column]:
-        return dataset.inputs([port.name for port in self._ports], self._settings.labels)
+        names, count = [port.name for port in self._ports], len(self._feeding.needed)
+        further = (dataset.require(name, "as its first samples have") for name in names[count:])
+        labels = () if self._feeding.is_target else self._settings.labels
+        return [*dataset.inputs(names[:count], labels), *further]
 
     def prepare(self, dataset: Dataset) -> None:
+        further = [p for p in self._feeding.optional if p not in self._ports and dataset.find(p.name)]
+        self._ports = *self._ports, *further
+        self.feeders = [*self.feeders, *(Feeder(port, Preprocessing()) for port in further)]
         # Preprocessing is for the picture, not for a token mask or a sensor reading beside it.
         at = self._ports.index(max(self._ports, key=_likeness_to_images))
         plain, column = self.feeders[at], self.columns(dataset)[at]
@@ -142,8 +156,9 @@ class Runner(Source):
         return steps, [name for name, layer in layers.items() if layer]
 
     def outputs_for(self, sample: list[Array]) -> dict[str, Any]:
-        names = [port.name for port in self.model.outputs]
-        return dict(zip(names, self._calls(names, sample, [])[0], strict=True))
+        names, whole = [port.name for port in self.model.outputs], copy.copy(self)
+        whole.batch_size = self._fixed or len(sample[0])
+        return dict(zip(names, whole._calls(names, sample, [])[0], strict=True))
 
     def open_output(self, options: HeadOptions, sample: list[Array], labels: Array | None) -> Output:
         raw = self.outputs_for(sample)
@@ -247,15 +262,10 @@ class Runner(Source):
         size, count = self.batch_size or 1, len(inputs[0])
         if self._fixed and count % size:  # the last sample fills the batch
             inputs = [rows.take(range(count + -count % size), 0, mode="clip") for rows in inputs]
-        batches = [
-            [(port.name, rows[start : start + size]) for start in range(0, count, size)]
-            for port, rows in zip(self._ports, inputs, strict=True)
-        ]
         run, results = self._session.run, []
         try:
-            for feed in map(dict, zip(*batches, strict=True)):
-                if self._supplied:
-                    feed = self.feed([*feed.values()])
+            for start in range(0, count, size):
+                feed = self.feed([rows[start : start + size] for rows in inputs])
                 began = perf_counter_ns()
                 results.append(run(outputs, feed))
                 times.append(perf_counter_ns() - began)

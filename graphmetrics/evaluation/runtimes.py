@@ -162,7 +162,7 @@ class StandIn(Runner):
 
     def outputs_for(self, sample: list[Array]) -> dict[str, Any]:
         real, names = self._real, [port.name for port in self.model.outputs]
-        real._ports, real._supplied = self._ports, self._supplied
+        real._ports, real._feeding = self._ports, self._feeding
         (values,) = Runner._calls(real, names, [each[:1] for each in sample[: len(self._ports)]], [])
         self._shown = dict(zip(names, values, strict=True))
         return self._shown

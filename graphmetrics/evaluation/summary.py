@@ -17,13 +17,12 @@ from graphmetrics.evaluation.ledger import Ledger
 from graphmetrics.evaluation.significance import mcnemar
 from graphmetrics.evaluation.sums import Groups
 from graphmetrics.metrics.figures import Figure
-from graphmetrics.tasks.rows import AGREEMENT, Json
+from graphmetrics.tasks.rows import Json
 
 FORMAT = 1
 LOW_SUPPORT = 30  # samples that hold a class; for masks, images
 
 _LATENCIES = [Figure(f"latency_p{share}_ms", False, (0, math.inf)) for share in (50, 90, 99)]
-_AGREEMENT = Figure(AGREEMENT, True, (0, 1), "class")
 
 
 def offer(ledger: Ledger, book: Book) -> Offer:
@@ -31,7 +30,7 @@ def offer(ledger: Ledger, book: Book) -> Offer:
     task, suite = book.task, book.suites[0]
     figures, members = task.figures(suite), suite.members if suite else {}
     own = {figure.name for key, metric in members.items() for figure in metric.figures(key)}
-    agreement = [_AGREEMENT] * bool(task.agreement())
+    agreement = task.agreement_figures()
     alike = [
         figure
         for key, each in (book.closeness.members if book.closeness else {}).items()
@@ -180,10 +179,7 @@ class Summary:
             },
             "unit": self.task.unit,
             "class_figures": sorted(columns, key=lambda name: name != self.task.LEADING_CLASS_FIGURE),
-            "slice_figures": [
-                *(name for name in self.headline if name not in self.task.MINOR),
-                *self.agreement,
-            ],
+            "slice_figures": [n for n in (*self.headline, *self.agreement) if n not in self.task.MINOR],
         }
 
     def _side(self, side: int) -> Json:
@@ -261,6 +257,7 @@ class Summary:
         found: Json = {"intervals": self._intervals(self.agreement, 0), "changed": None, "classes": []}
         if agreement := self.task.agreement():
             found |= {name: float(each.values[0]) for name, each in self.agreement.items()}
+            found |= self.task.extremes(found, self.book.examples)
             classes = self._classes(*self._by_class(agreement[1:], [""]), 0, {})
             changed = self.totals.count("changed") if "changed" in self.totals.sums else None
             found |= {"changed": changed, "classes": classes}

@@ -15,6 +15,7 @@ _MODULES = {
     "curves": "PrecisionRecallCurve ROC",
     "decisions": "CohenKappa ConfusionMatrix ExactMatch MatthewsCorrCoef",
     "detection": "MeanAveragePrecision",
+    "language": "KLDivergence Perplexity",
     "operating_points": "BestF1Threshold PrecisionAtFixedRecall RecallAtFixedPrecision "
     "SensitivityAtSpecificity SpecificityAtSensitivity",
     "probability": "BrierScore CalibrationError LogLoss",

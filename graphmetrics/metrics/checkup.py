@@ -64,6 +64,8 @@ CASES = {
     "largest error": Case("MaxError", {}, *_ON_EDGES, 1),
     "moments": Case("PearsonCorrCoef", {}, [0, 1, 2, 3], [0, 2, 1, 3], 0.8),
     "row likeness": Case("CosineSimilarity", {"reduction": "mean"}, [[1, 0], [0, 2]], [[2, 0], [1, 0]], 0.5),
+    "token loss": Case("Perplexity", {}, [[0, 0], [3, 3]], [0, 1], 2),
+    "divergence": Case("KLDivergence", {}, [[1, 0], [0, 2]], [[1, 1], [2, 2]], np.log(2)),
 }
 
 

@@ -115,6 +115,10 @@ class Arrangement:
     def as_planes(self, values: Value) -> Value:
         return self.graph.reshape(values, 0, 0, 1) if self._rows else values
 
+    def labels_last(self, values: Value) -> Value:
+        """Columns with the labels on the last axis; and from those, columns again."""
+        return values if self._rows else self.graph.transpose(values, 0, 2, 1)
+
     def sum_by_label(self, values: Value) -> Value:
         """Float64 `[L]` from columns."""
         return self.graph.step("SumRows" if self._rows else "SumPlanes", values)
@@ -128,13 +132,13 @@ class Arrangement:
     def max_by_label(self, values: Value) -> Value:
         return self.graph.step("MaxRows" if self._rows else "MaxPlanes", values)
 
-    def _as_columns(self, scores: Value) -> Value:
+    def as_columns(self, scores: Value) -> Value:
         return scores if self._planes else self._from_rows(scores)
 
     def _top_class(self, scores: Value) -> Value:
         graph, count = self.graph, self.layout.count
         if self.feed.bulk and count == 2:
-            second = graph.cast(graph.step("Top1OfTwo", self._as_columns(scores)), bool)
+            second = graph.cast(graph.step("Top1OfTwo", self.as_columns(scores)), bool)
             return graph.cast(graph.reshape(second, -1), np.int32)
         if not self.feed.bulk or self._planes or count < _MANY_CLASSES:
             return self._flat(graph.step("Top1", scores))

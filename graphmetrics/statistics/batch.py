@@ -82,7 +82,7 @@ class Batch(Arrangement, Screened):
             rows = self.raw_scores, self.target, self._classes
             return graph.step("TopKOfMisses", *rows, self.prediction(), np.int32(top_k))
         if top_k > 1:
-            ranked = self._as_columns(self.raw_scores), self.with_class_axis(self.target), self._classes
+            ranked = self.as_columns(self.raw_scores), self.with_class_axis(self.target), self._classes
             return graph.step("TopKHits", *ranked, self.prediction(), np.int32(top_k))
         return self._indices or self._top_class(self.raw_scores)
 
@@ -119,7 +119,7 @@ class Batch(Arrangement, Screened):
             return Columns(self.cleaned(self.raw_scores, self.keep), self.target, self.keep)
         truth = self.graph.step("Matches", self.with_class_axis(self.target), self._classes)
         keep = self.with_class_axis(self.keep)
-        return Columns(self.cleaned(self._as_columns(self.raw_scores), keep), truth, keep)
+        return Columns(self.cleaned(self.as_columns(self.raw_scores), keep), truth, keep)
 
     @property
     def counted_scores(self) -> Value:
@@ -128,7 +128,7 @@ class Batch(Arrangement, Screened):
             return self.raw_scores
         scores, counted = self.raw_scores, self.counted
         if self.multiclass:
-            scores, counted = self._as_columns(scores), self.with_class_axis(counted)
+            scores, counted = self.as_columns(scores), self.with_class_axis(counted)
         return self.graph.step("Blank" if self.feed.masking else "Mute", scores, counted)
 
     def column_weight(self, dtype: DTypeLike) -> Value:
@@ -267,9 +267,11 @@ class Batch(Arrangement, Screened):
         graph, remedy = self.graph, "Find what produces it, or leave those samples out"
         numbers = graph.cast(given, _score_dtype(given.dtype))
         values = self._arrange(numbers, rank, axis)
-        if name == "preds" and given.dtype.kind != "f":
+        if self.reading.scores == "amounts":
+            self._check_amounts(name, values)
+        elif name == "preds" and given.dtype.kind != "f":
             return values
-        if self.reading.target == "real":
+        elif self.reading.target == "real" and self.reading.scores != "logits":
             most = float(np.finfo(values.dtype).max)
             self._check_range(values, -most, most, f"{name} must be finite, but got {{}}. {remedy}")
             if self.feed.bulk:
@@ -278,6 +280,15 @@ class Batch(Arrangement, Screened):
             good, verdict = graph.step("IsNumber", values), graph.step("AllNumbers", numbers)
             self.checks.append(Check(good, values, f"{name} must be numbers, but got NaN. {remedy}", verdict))
         return values
+
+    def _check_amounts(self, name: str, values: Value) -> None:
+        complaint = f'{name} must be probabilities, but got {{}}. For their logarithms, set scores="logits"'
+        self._check_range(values, 0, float(np.finfo(values.dtype).max), complaint)
+        good, complaint = (
+            self.graph.step("HasMass", values),
+            f"{name} has a row of zeros, and no distribution",
+        )
+        self.checks.append(Check(good, values, complaint, self.graph.step("AllHaveMass", values)))
 
 
 def _score_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

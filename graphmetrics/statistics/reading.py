@@ -18,7 +18,8 @@ class Reading(Inputs):
     count: int | None
     class_axis: int = 1
     # "checked" is probabilities, refused when they lie outside their range.
-    scores: Literal["auto", "probabilities", "logits", "labels", "checked"] = "auto"
+    # "amounts" are in proportion to probabilities, and so is a real target beside them.
+    scores: Literal["auto", "probabilities", "logits", "labels", "checked", "amounts"] = "auto"
     target: Literal["classes", "nonzero", "real"] = "classes"
     ignore_index: int | None = None
     ports: tuple[InputPort, ...] = field(init=False, repr=False, compare=False)
@@ -75,7 +76,10 @@ def layout_of(reading: Reading, preds: Dims, target: Dims) -> Layout:
         spatial = prod(_without(preds, preds_axis)[1:]) > 1
         return Layout(preds[preds_axis], len(preds), preds_axis, len(target), preds_axis, spatial)
 
-    assert count is not None
+    if count is None:
+        if preds_axis is None or not _alike(_without(preds, preds_axis), target):
+            raise refuse(f"preds with a score for each class {where}, and a target without that axis")
+        count = preds[preds_axis]
     if reading.scores == "labels":
         preds_axis = None
     positions = _without(preds, preds_axis)

@@ -6,6 +6,8 @@ from typing import Any
 from graphmetrics.data.dataset import Dataset
 from graphmetrics.tasks.classification.task import Classification
 from graphmetrics.tasks.detection.task import Detection
+from graphmetrics.tasks.embedding import Embedding
+from graphmetrics.tasks.language.task import Language
 from graphmetrics.tasks.options import Settings
 from graphmetrics.tasks.regression import Regression
 from graphmetrics.tasks.source import Source
@@ -16,6 +18,8 @@ TASKS: dict[str, type[Task]] = {
     "multiclass": Classification,
     "multilabel": Classification,
     "regression": Regression,
+    "language": Language,
+    "embedding": Embedding,
     "detection": Detection,
 }
 

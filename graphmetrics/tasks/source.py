@@ -9,7 +9,7 @@ from graphmetrics.data.archive import Archive
 from graphmetrics.data.columns import Array, Column
 from graphmetrics.data.dataset import Dataset, ReadAs
 from graphmetrics.data.preprocessing import Feeder, Frame
-from graphmetrics.model import Model
+from graphmetrics.model import Model, Port
 from graphmetrics.tasks.options import HeadOptions
 
 Frames = Sequence[Frame | None]  # what a model saw of each sample
@@ -52,6 +52,15 @@ class Decoder(NamedTuple):
     )
 
 
+class Feeding(NamedTuple):
+    """What a model takes from the data, and how all the inputs of one call follow from that."""
+
+    needed: tuple[Port, ...]
+    make: Callable[[dict[str, Array]], dict[str, Array]]
+    optional: tuple[Port, ...] = ()  # taken where the data has them
+    is_target: bool = False  # what it takes may be named as the labels too
+
+
 @dataclass
 class Predictions:
     values: list[Array]  # one for each output that was opened
@@ -87,7 +96,7 @@ class Source(ABC):
         """Adds an output to those that `predict` gives. The others are the first inputs and a few labels."""
 
     def outputs_for(self, sample: list[Array]) -> dict[str, Any]:
-        """All of a model's outputs in one call."""
+        """All of a model's outputs in one call, which takes as many of the rows as the model can."""
         raise NotImplementedError
 
     @abstractmethod

@@ -11,11 +11,13 @@ from graphmetrics.metrics.collection import MetricCollection
 from graphmetrics.metrics.figures import Figure
 from graphmetrics.metrics.metric import Measure, Metric
 from graphmetrics.metrics.rows import RowCounter, blocks, from_rows
+from graphmetrics.model import Model
 from graphmetrics.options import SIDES
 from graphmetrics.runtime.session import Device
 from graphmetrics.tasks.binding import Binding
 from graphmetrics.tasks.masks import Target
-from graphmetrics.tasks.rows import Arrays, Estimator, Estimators, Json, Ranking, Rows, Totals
+from graphmetrics.tasks.rows import AGREEMENT, Arrays, Estimator, Estimators, Json, Ranking, Rows, Totals
+from graphmetrics.tasks.source import Feeding
 
 Suite = MetricCollection | None
 UNRECORDED = "the state of an earlier release does not record why"
@@ -43,6 +45,12 @@ class Task:
     DAMAGE: ClassVar[str] = "the squared error of the output, over its variance"
     LEADING_CLASS_FIGURE: ClassVar[str | None] = None  # by which classes are ranked
     MINOR: ClassVar[tuple[str, ...]] = ()  # the figures that a table of slices has no room for
+    LABELS_ITSELF: ClassVar[bool] = False  # the labels follow from the inputs
+
+    @classmethod
+    def feeding(cls, model: Model) -> Feeding | None:
+        """How the model is fed, where that is not a column for each of its inputs."""
+        return None
 
     @property
     def compares(self) -> bool:
@@ -203,6 +211,14 @@ class Task:
     def agreement(self) -> Estimators | None:
         """Of the two models' decisions, as a whole and by class."""
         return None
+
+    def agreement_figures(self) -> list[Figure]:
+        """Those of `agreement` and of `extremes`."""
+        return [Figure(AGREEMENT, True, (0, 1), "class")] * bool(self.agreement())
+
+    def extremes(self, figures: Json, examples: Callable[[str], list[Json]]) -> Json:
+        """Figures of two models that no sum holds, from those of `agreement` and the listed samples."""
+        return {}
 
     @property
     def lists(self) -> tuple[str, ...]:

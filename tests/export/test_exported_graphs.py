@@ -97,9 +97,11 @@ def test_every_classifier_in_every_layout(tmp_path, task, layout, plain):
 
 def other(name):
     random = np.random.default_rng(0)
-    shape = (SAMPLES, 6) if name in ("CosineSimilarity", "SignalNoiseRatio") else (SAMPLES,)
+    vectors = "CosineSimilarity", "SignalNoiseRatio", "KLDivergence", "Perplexity"
+    shape = (SAMPLES, 6) if name in vectors else (SAMPLES,)
     preds, target = random.random(shape, np.float32), random.random(shape, np.float32)
     target = (target < preds).astype(np.int64) if name in ("AUC", "ThresholdCounts") else target + preds
+    target = target.argmax(1) if name == "Perplexity" else target
     return gm.METRICS[name](**NEEDED.get(name, {})), {"preds": preds, "target": target}, [None, *shape[1:]]
 
 
@@ -175,7 +177,7 @@ def test_bad_samples_are_masked_and_counted(tmp_path, task):
 def test_bad_samples_are_masked_in_other_metrics(tmp_path, name):
     metric, arrays, shape = other(name)
     arrays["preds"][:2] = np.nan
-    arrays["preds"][2] = np.inf
+    arrays["preds"][2] = np.nan if name == "Perplexity" else np.inf  # an infinite logit is valid
     metric.export(tmp_path / "m.onnx", shape=shape)
     values = bare.run(tmp_path / "m.onnx", arrays)[-1]
     assert_same(values, expected_values(metric, {key: array[3:] for key, array in arrays.items()}))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 from sklearn import metrics as sk
 
 import graphmetrics as gm
@@ -41,6 +41,8 @@ class Row:
         if kind == "real":
             target = rng.integers(-200, 200, shape) / 64
             return (target + rng.integers(-64, 64, shape) / 64).astype("f4"), target.astype("f4")
+        if kind == "amounts":
+            return tuple((rng.integers(least, 64, shape) / 64).astype("f4") for least in (0, 1))
         if kind == "multiclass":
             target = rng.integers(0, C, (size, *inner))
             truth = np.moveaxis(np.eye(C)[target], -1, 1)
@@ -214,6 +216,14 @@ def decibels(p, y, w):
     return np.average(10 * np.log10(np.square(y).sum(1) / np.square(y - p).sum(1)), weights=w)
 
 
+def perplexity(p, y, w):
+    return np.exp(sk.log_loss(y, special.softmax(p, 1), sample_weight=w))
+
+
+def divergence(shares):
+    return lambda p, y, w: np.average(stats.entropy(shares(p), shares(y.astype("f8")), axis=1), weights=w)
+
+
 def regression(score, **options):
     return lambda p, y, w: score(y, p, sample_weight=w, **options)
 
@@ -354,6 +364,9 @@ def rows():
     yield row("PearsonCorrCoef", oracle=pearson, options={"num_outputs": C})
     yield row("CosineSimilarity", oracle=cosines, options={"reduction": "mean"})
     yield row("SignalNoiseRatio", oracle=decibels)
+    yield row("KLDivergence", oracle=divergence(np.exp), options={"log_prob": True})
+    yield row("KLDivergence", oracle=divergence(np.asarray), data="amounts")
+    yield row("Perplexity", oracle=perplexity, data="multiclass")
 
 
 ROWS = list(rows())

@@ -74,7 +74,7 @@ def test_a_weight_is_a_repeat_and_a_copy_is_its_own(row):
 def test_dtype_and_memory_layout_change_nothing(row):
     preds, target = row.batch(2)
     expected = fed(row.make(), preds, target)
-    labels = ["f8", "f2"] if row.data == "real" else ["u1", "f4"]
+    labels = ["f8", "f2"] if target.dtype.kind == "f" else ["u1", "f4"]
     for same in (
         (preds.astype("f2"), target.astype(labels[0])),
         (np.asfortranarray(preds, ">f8"), np.repeat(target, 2, 0).astype(labels[1])[::2]),

@@ -157,6 +157,8 @@ def test_a_figure_holds_the_value(row):
     ranges = {
         **dict.fromkeys(("MatthewsCorrCoef", "CohenKappa", "PearsonCorrCoef", "CosineSimilarity"), (-1, 1)),
         **dict.fromkeys(("LogLoss", "MeanAbsoluteError", "MeanSquaredError", "MaxError"), (0, inf)),
+        "KLDivergence": (0, inf),
+        "Perplexity": (1, inf),
         "R2Score": (-inf, 1),
         "SignalNoiseRatio": (-inf, inf),
         "BrierScore": (0, 2 if row.task == "multiclass" else 1),

@@ -79,7 +79,7 @@ def computed(metric, *batch, **changes):
 def of_function(function, *arguments, **keywords):
     bound = inspect.signature(function).bind(*arguments, **keywords)
     bound.apply_defaults()
-    preds, target = bound.arguments.pop("preds"), bound.arguments.pop("target")
+    preds, target = (bound.arguments.pop(name) for name in [*bound.arguments][:2])
     (kind,) = (each for name, each in CLASSES.items() if plain(name) == plain(function.__name__))
     known = inspect.signature(kind.__new__).parameters | inspect.signature(kind.__init__).parameters
     options = {name: value for name, value in bound.arguments.items() if name in known or value is not None}

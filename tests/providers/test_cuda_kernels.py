@@ -75,6 +75,7 @@ def batches(statistic):
     for positions, weight in itertools.product(shapes, [None, np.ones(4)]):
         preds = (4, *positions) if reading.task == "binary" else (4, reading.count or 3, *positions)
         target = (4, *positions) if reading.task == "multiclass" else preds
+        preds = (*target, 3) if reading.task == "multiclass" and reading.class_axis == -1 else preds
         yield np.ones(preds, "f4"), np.ones(target, "f4" if reading.target == "real" else "i8"), weight
 
 
