@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphmetrics.model import Port, Shape, format_shape
+from graphmetrics.tasks.tokens import CACHE
 
 Axis = int | None  # None is no class axis: one score for each position
 
@@ -171,7 +172,8 @@ def _follows(sizes: Shape, grid: Shape) -> bool:
 
 
 def _takes_images(inputs: Sequence[Port]) -> bool:
-    return any(p.shape and len(p.shape) == 4 and {p.shape[1], p.shape[3]} & {*_CHANNELS} for p in inputs)
+    shapes = (port.shape for port in inputs if not port.name.startswith(CACHE))
+    return any(shape and len(shape) == 4 and {shape[1], shape[3]} & {*_CHANNELS} for shape in shapes)
 
 
 def _may_be_boxes(shape: Shape, axis: Axis, evidence: Evidence) -> bool:

@@ -70,6 +70,8 @@ def assert_figures(report, before, after, kl, same):
 
 @pytest.fixture(autouse=True)
 def _models(monkeypatch):
+    monkeypatch.setattr("graphmetrics.tasks.language.task._STRIP_VALUES", 5 * N * V)
+    monkeypatch.setattr("graphmetrics.tasks.language.positions._PIECE", 100 * V)
     transformer("a.onnx")
     transformer("b.onnx", noise=0.1, dynamic=True)
     padded()

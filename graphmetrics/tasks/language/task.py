@@ -19,10 +19,11 @@ from graphmetrics.tasks.language.binding import UNSCORED, LanguageBinding
 from graphmetrics.tasks.masks import Target
 from graphmetrics.tasks.rows import AGREEMENT, Arrays, Estimator, Estimators, Json, Ranking, Rows, Totals
 from graphmetrics.tasks.source import Feeding
-from graphmetrics.tasks.task import Suite, Task, blocks_of, significant
+from graphmetrics.tasks.task import Suite, Task, blocks_of, needs_whole_samples, significant
 from graphmetrics.tasks.tokens import token_feeding
 
 _MOST = "kl_divergence_max"
+_STRIP_VALUES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,12 @@ class Language(Task):
 
     def ports(self, side: int, suite: Suite, preds: Array, target: Target) -> Iterator[tuple[Any, Any]]:
         assert target.labels is not None
-        yield preds[:, : target.labels.shape[1]], target.labels
+        length = target.labels.shape[1]
+        step = length if needs_whole_samples(suite) else max(1, _STRIP_VALUES // preds[:, 0].size)
+        for start in range(0, length, step):
+            strip = slice(start, min(start + step, length))
+            # A metric holds on to its last input, and a view would keep all the logits alive.
+            yield preds[:, strip].copy(), target.labels[:, strip]
 
     def rows(self, found: Sequence[Arrays], suite: Suite, preds: Sequence[Array], target: Target) -> Rows:
         tokens, places = target.labels, target.samples
