@@ -29,6 +29,7 @@ def command(model: Path, destination: str | None, out: str | None, **flags: Any)
     """
     from graphmetrics.export import detectors
     from graphmetrics.export.attach import attach, read_original
+    from graphmetrics.tasks.registry import evident_task
 
     if (output := flags["output"] or "").endswith(".onnx"):
         raise ValueError(f"--output names one of the model's outputs; to write that file, pass -o {output}")
@@ -37,6 +38,9 @@ def command(model: Path, destination: str | None, out: str | None, **flags: Any)
     stated = options | ({"metrics": None} if flags["no_labels"] else {})
     if gives_boxes := detectors.is_meant(read_original(model), stated):
         options |= detectors.metric_options(options.pop("max_detections", None))
+    elif not any(map(options.get, ("task", "metrics", "classes", "num_classes", "class_axis"))):
+        evident = evident_task(read_original(model), options.get("output"))
+        options |= {"task": evident[0]} if evident else {}
     # `box_format` is the model's here, and the metrics' own option of that name is not.
     moved = "score_at", "label_kind", "head", "box_format", "min_score", "nms_iou", "example"
     form |= {key: options.pop(key) for key in moved if key in options}

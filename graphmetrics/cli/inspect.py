@@ -27,6 +27,7 @@ _STATE = ("state.", "next_state.")
 def command(path: Path, output: str | None, **flags: Any) -> None:
     """Show a model's inputs and outputs, what would be inferred and why, and its attached metrics."""
     from graphmetrics.export import detectors
+    from graphmetrics.tasks.registry import evident_task
 
     model, known = read_model(path), checked(flags)
     about = [f"opset {model.opset}" if model.opset else "", f"IR {model.ir_version}", model.producer]
@@ -45,6 +46,10 @@ def command(path: Path, output: str | None, **flags: Any) -> None:
 
     heads = []
     for name in [port.name for port in model.outputs] if output is None else [output]:
+        if not known and (evident := evident_task(model, name)):
+            _section(f"Output {name!r}", [("task", evident[0], f"({evident[1]})")])
+            _suggest(["compare", str(path), "CANDIDATE", "DATA", "--output", name])
+            continue
         try:
             heads.append(_read(model, name, **known))
         except UnscorableError as error:

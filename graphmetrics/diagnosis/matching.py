@@ -117,8 +117,8 @@ def match_activations(
     readers, producers = baseline.readers(), baseline.producers()
     after, before = candidate.readers(), candidate.producers()
     names: dict[int, list[str]] = defaultdict(list)
-    for name, values in tensors.items():
-        names[values.size // batches[0]].append(name)
+    for name in (name for name in tensors if tensors[name].size):  # an empty cache has no entries
+        names[tensors[name].size // batches[0]].append(name)
     picks = {
         size: np.stack([_picked(tensors[name], batches[0]) for name in each]) for size, each in names.items()
     }

@@ -33,6 +33,7 @@ from graphmetrics.tasks.registry import task_named
 from graphmetrics.tasks.saved import Saved
 from graphmetrics.tasks.scores import CODES_REMEDY
 from graphmetrics.tasks.source import Output, Source
+from graphmetrics.tasks.tokens import IDS
 
 
 def open_other(
@@ -46,7 +47,7 @@ def open_other(
         return FunctionLike(reference, like, side), data
     if not is_path(reference):
         if dataset is not None:
-            column = dataset.inputs(["x"], side.labels)[0]
+            column = dataset.inputs([IDS if dataset.find(IDS) else "x"], side.labels)[0]
             shape = (3, None, None) if isinstance(column, Files) else column.shape[1:]
             return OwnFunction(reference, column.dtype, shape, side), data
         items = iter(data)

@@ -35,7 +35,7 @@ def _evidence(model: Model, output: str) -> str | None:
     """That an output is an embedding."""
     if _NAMES.fullmatch(output):
         return "the output's name"
-    node, passed = trace(model, output).node, []
+    node, passed = trace(model, output).node, list[str]()
     while node and node.op in (_AFTER_A_NORM if passed else ("Div", "Mul")):
         passed.append(node.op)
         node = model.source(node.inputs[len(passed) == 1])
@@ -55,7 +55,7 @@ class EmbeddingBinding(Binding):
     def is_shown_by(cls, models: Sequence[Source], dataset: Dataset | None, settings: Settings) -> bool:
         if settings.several or any(getattr(settings.heads[0], name) is not None for name in _OF_CLASSES):
             return False
-        return any(_shown(each.model, settings.heads[0]) for each in models if each.model)
+        return any(_shown(each.model, settings.heads[0].output) for each in models if each.model)
 
     def _candidates(self, dataset: Dataset) -> list[Column]:
         if len(self.sources) == 1:
@@ -66,7 +66,7 @@ class EmbeddingBinding(Binding):
         return []
 
     def _why(self) -> str:
-        shown = (_shown(each.model, self.options) for each in self.sources if each.model)
+        shown = (_shown(each.model, self.options.output) for each in self.sources if each.model)
         return "given" if self.settings.stated_task else next(filter(None, shown), "as it was saved")
 
     def _choose(self, candidates: list[Column], dataset: Dataset) -> Column | None:
@@ -120,14 +120,18 @@ class EmbeddingBinding(Binding):
         return [Target(slice(None), None, samples=labels)]
 
 
-def _shown(model: Model, options: HeadOptions) -> str | None:
+def _shown(model: Model, output: str | None) -> str | None:
     """The evidence that the chosen output, or else every one, is an embedding."""
-    found = [_evidence(model, port.name) for port in model.outputs if options.output in (None, port.name)]
+    found = [_evidence(model, port.name) for port in model.outputs if output in (None, port.name)]
     return found[0] if found and all(found) else None
 
 
 class Embedding(Task):
     binding: ClassVar[type[Binding]] = EmbeddingBinding
+
+    @classmethod
+    def evidence(cls, model: Model, output: str | None) -> str | None:
+        return _shown(model, output)
 
     @classmethod
     def feeding(cls, model: Model) -> Feeding | None:

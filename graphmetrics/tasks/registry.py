@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphmetrics.data.dataset import Dataset
+from graphmetrics.model import Model
 from graphmetrics.tasks.classification.task import Classification
 from graphmetrics.tasks.detection.task import Detection
 from graphmetrics.tasks.embedding import Embedding
@@ -47,6 +48,11 @@ def own_data(data: Any, models: Sequence[Any], settings: Settings) -> tuple[str,
 
 def shown_by(models: Sequence[Source], dataset: Dataset | None, settings: Settings) -> str | None:
     return next((name for name in TASKS if TASKS[name].binding.is_shown_by(models, dataset, settings)), None)
+
+
+def evident_task(model: Model, output: str | None) -> tuple[str, str] | None:
+    """With its evidence, where there is no data to ask."""
+    return next(((name, why) for name, kind in TASKS.items() if (why := kind.evidence(model, output))), None)
 
 
 def as_entries(metrics: Mapping[str, Any]) -> list[dict[str, Any]]:

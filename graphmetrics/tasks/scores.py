@@ -28,6 +28,17 @@ def are_magnified(sample: Array) -> bool:
     return bool(sample.min() >= 0 and sample.max() > 1.5)
 
 
+def require_no_embedding(sample: Array, source: Any) -> None:
+    """Refuses long rows of both signs and of length 1, which no classifier's scores are."""
+    if sample.ndim == 2 and sample.shape[1] >= 16 and sample.dtype.kind == "f" and sample.min() < 0:
+        slack = max(1e-5, np.finfo(sample.dtype).eps)
+        if (abs(np.linalg.norm(sample.astype(float), axis=1) - 1) < slack).all():
+            raise ValueError(
+                f"{source} gives vectors of length 1, as embeddings are; choose with --task embedding, "
+                "or --task multiclass if they are scores of classes"
+            )
+
+
 def require_usual_scale(sample: Array, source: Any, *, probabilities: bool, has_class_axis: bool) -> None:
     """`probabilities` says that an option or a header calls them so. Classes are on axis 1."""
     if are_decisions(sample):

@@ -48,6 +48,11 @@ class Task:
     LABELS_ITSELF: ClassVar[bool] = False  # the labels follow from the inputs
 
     @classmethod
+    def evidence(cls, model: Model, output: str | None) -> str | None:
+        """What in the file alone shows that an output, which would pass for classes, is of this task."""
+        return None
+
+    @classmethod
     def feeding(cls, model: Model) -> Feeding | None:
         """How the model is fed, where that is not a column for each of its inputs."""
         return None

@@ -17,13 +17,18 @@ _POSITIONS, _TYPES, _BRANCH = "position_ids", "token_type_ids", "use_cache_branc
 _RUN = 4  # of one token at the end of a sequence, which text seldom has
 
 
+def is_made(port: Port) -> bool:
+    """Whether an input follows from the tokens."""
+    return port.name in (MASK, _POSITIONS, _TYPES, _BRANCH) or port.name.startswith(CACHE)
+
+
 def token_feeding(model: Model, *, packs: bool) -> Feeding:
     """A call leaves out the padding after its longest sequence, unless the model fixes the length.
 
     With `packs`, tokens move to the front first, so that no padding lies before or among them.
     """
     ports = {port.name: port for port in model.inputs}
-    made = [name for name in ports if name in (MASK, _POSITIONS, _TYPES, _BRANCH) or name.startswith(CACHE)]
+    made = [name for name in ports if is_made(ports[name])]
     ids, *others = sorted((p for p in model.inputs if p.name not in made), key=lambda p: p.name != IDS)
     if (packs and others) or len(ids.shape or "BT") != 2:
         raise ValueError(
@@ -37,7 +42,7 @@ def token_feeding(model: Model, *, packs: bool) -> Feeding:
             )
     optional = [MASK, *(name for name in made if name in (_POSITIONS, _TYPES))]
     return Feeding(
-        (Port(ids.name, ids.type, (None, None)), *others),
+        (Port(IDS, ids.type, (None, None)), *others),
         partial(_feed, model.inputs, ids, packs),
         tuple(Port(name, "int64", (None, None)) for name in optional),
         is_target=packs,
@@ -45,8 +50,9 @@ def token_feeding(model: Model, *, packs: bool) -> Feeding:
 
 
 def _feed(ports: Sequence[Port], ids: Port, packs: bool, given: dict[str, Array]) -> dict[str, Array]:
-    mask = _checked(given.get(MASK, np.ones_like(given[ids.name])), given[ids.name].shape)
-    rows = {name: given[name] for name in (ids.name, _POSITIONS, _TYPES) if name in given} | {MASK: mask}
+    mask = _checked(given.get(MASK, np.ones_like(given[IDS])), given[IDS].shape)
+    rows = {name: given[name] for name in (_POSITIONS, _TYPES) if name in given}
+    rows |= {ids.name: given[IDS], MASK: mask}
     if packs:
         rows = {name: packed(each, mask) for name, each in rows.items()}
     length, fixed = used(rows[MASK]), (ids.shape or (None, None))[1]
@@ -106,14 +112,20 @@ def require_unpadded(dataset: Dataset, ids: Column) -> None:
     """Refuses sequences that look padded, where no mask says so."""
     if ids is dataset.find(MASK):
         raise ValueError(f"{dataset.source} has a mask and no tokens; name them {IDS}")
-    if dataset.find(MASK) is None and (rows := ids.first_rows()).ndim == 2 and rows.shape[1] > _RUN:
-        for end in rows[:, -_RUN:], rows[:, :_RUN]:
-            tokens, counts = np.unique(end[np.ptp(end, axis=1) == 0, 0], return_counts=True)
-            if 10 * counts.max(initial=0) > len(rows):
-                raise ValueError(
-                    f"the runs of the token {tokens[counts.argmax()]} in {ids.source} may be padding or "
-                    f"text; add an array {MASK}, with 0 for padding and 1 for text"
-                )
+    if (rows := ids.first_rows()).ndim != 2:
+        raise ValueError(f"{ids.source} must be [sequences, positions]; cut a long text into rows")
+    if dataset.find(MASK) is not None:
+        return
+    for column in set(dataset.columns.values()) - {ids, dataset.find(_TYPES)}:
+        if column.shape == ids.shape and np.isin(column.first_rows(), (0, 1)).all():
+            raise ValueError(f"{column.source} may mark the padding; name it {MASK}, or remove it")
+    for end in (rows[:, -_RUN:], rows[:, :_RUN]) if rows.shape[1] > _RUN else ():
+        tokens, counts = np.unique(end[np.ptp(end, axis=1) == 0, 0], return_counts=True)
+        if 10 * counts.max(initial=0) > len(rows):
+            raise ValueError(
+                f"the runs of the token {tokens[counts.argmax()]} in {ids.source} may be padding or text; "
+                f"add an array {MASK}, with 0 for padding and 1 for text"
+            )
 
 
 def require_absent(options: HeadOptions, names: Sequence[str], task: str) -> None:

@@ -171,6 +171,8 @@ def test_what_would_give_a_wrong_perplexity_is_refused():
     assert "--threshold does not apply" in refusal(*PAIR, "--threshold", "0.3")
     assert "may be padding or text" in refusal("eval", "a.onnx", toys.arrays(input_ids=IDS * MASK))
     assert "1 for a token" in refusal("eval", "a.onnx", toys.arrays(input_ids=IDS, attention_mask=MASK * 2))
+    assert "name it attention_mask" in refusal("eval", "a.onnx", toys.arrays(input_ids=IDS, real=MASK))
+    assert "into rows" in refusal("eval", "a.onnx", toys.arrays(input_ids=IDS.ravel()))
     assert "holds -3" in refusal("eval", "a.onnx", toys.arrays(input_ids=np.where(IDS == 5, -3, IDS)))
 
 
@@ -182,9 +184,33 @@ def test_other_models_of_tokens_stay_classifiers():
     assert gm.evaluate("tagger.onnx", inputs | {"labels": IDS % D}).task == "multiclass"
 
 
+def test_other_runtimes():
+    session, wanted = ort.InferenceSession("b.onnx"), by_position()
+    gm.inputs("a.onnx", padded("left"), "inputs", format="npy")
+    Path("outputs").mkdir()
+    for line in Path("inputs/input_list.txt").read_text().splitlines():
+        files = dict(each.split(":=") for each in line.split())
+        (logits,) = session.run(None, {name: np.load(f"inputs/{file}") for name, file in files.items()})
+        np.save(Path("outputs", Path(files["input_ids"]).name), logits)
+    for candidate in session, "outputs":
+        assert_figures(gm.compare("a.onnx", candidate, "data.npz"), *wanted)
+    uniform = gm.evaluate(lambda ids: np.zeros((*ids.shape, V), "f"), "data.npz", task="language")
+    assert uniform.metrics["perplexity"] == pytest.approx(V)
+
+
+@pytest.mark.slow
+def test_diagnose_goes_by_the_divergence():
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic("a.onnx", "b.onnx")
+    report = gm.diagnose(*MODELS, "data.npz")
+    assert {"table", "head"} <= {layer["tensor"] for layer in report.layers}
+    assert report["damage"] == pytest.approx(report.similarity["kl_divergence"], rel=0.3)
+
+
 @pytest.mark.slow
 def test_perplexity_attached_to_the_model():
-    cli("attach", "a.onnx", "out.onnx", "--task", "language", "--ignore-index", "-100")
+    cli("attach", "a.onnx", "out.onnx", "--ignore-index", "-100")
     session = ort.InferenceSession("out.onnx")
     feed = {p.name: np.zeros(1, "i8" if "int" in p.type else "f8") for p in session.get_inputs()}
     feed |= {"input_ids": IDS, "attention_mask": MASK.astype(int), "position_ids": np.indices(IDS.shape)[1]}
@@ -234,6 +260,8 @@ def test_an_embedding_is_not_taken_for_classes(name, last):
     report = cli_json("compare", "a.onnx", "a.onnx", "data.npz", "--require", "cosine_similarity_min>0.999")
     assert read_as(report)["task"] == "embedding"
     assert "--task multiclass" in refusal("eval", "a.onnx", "data.npz")
+    assert "task  embedding" in cli("inspect", "a.onnx").stdout
+    assert "embedding has no default metrics" in refusal("attach", "a.onnx")
     report = cli_json("eval", "a.onnx", "data.npz", "--task", "multiclass", "--scores", "logits")
     assert report["metrics"]["accuracy"] == np.mean(x.argmax(1) == y)
 
@@ -243,3 +271,6 @@ def test_saved_embeddings():
     np.save("q.npy", [[1.0, 1], [0, 1]])
     alike = gm.compare("p.npy", "q.npy", toys.arrays(site=[0, 1]), task="embedding").similarity
     assert alike["cosine_similarity"] == pytest.approx((0.5**0.5 + 1) / 2)
+    x, y = toys.noisy_scores(50, 16)
+    np.save("p.npy", x / np.linalg.norm(x, axis=1, keepdims=True))
+    assert "--task embedding" in refusal("compare", "p.npy", "p.npy", toys.arrays(y=y))

@@ -17,7 +17,7 @@ from graphmetrics.tasks.masks import Target
 from graphmetrics.tasks.predictions import require_positive
 from graphmetrics.tasks.rows import Json
 from graphmetrics.tasks.saved import Saved
-from graphmetrics.tasks.scores import require_usual_scale
+from graphmetrics.tasks.scores import require_no_embedding, require_usual_scale
 from graphmetrics.tasks.source import Frames
 
 MAX_CLASSES = 200_000
@@ -33,6 +33,8 @@ class ClassBinding(Binding):
         return {}
 
     def _settle(self) -> Json:
+        for source, own in zip(self.sources, self.outputs, strict=True) if not self.options.task else ():
+            require_no_embedding(own.sample, source.name)
         self.labeller = labeller = self._make_labeller(self.column)
         options, task, count = self.options, labeller.task, len(labeller.names)
         for column in self.saved if task == "binary" and self.column is not None else ():

@@ -21,23 +21,24 @@ from graphmetrics.tasks.saved import Saved
 from graphmetrics.tasks.source import Decoder, Frames, Output, Source
 
 UNSCORED = -100  # Hugging Face's label for it
+EVIDENCE = "the model takes tokens and scores its vocabulary"
 _FOREIGN = "classes", "class_axis", "threshold", "dequantize", "label_map", "label_offset", "label_kind"
 _USUAL_LENGTH = 512  # stands for that of an iterable's later sequences
 _TRIAL_LENGTH = 8
 
 
-def _has_cache(model: Model) -> bool:
+def has_cache(model: Model) -> bool:
     return any(port.name.startswith(tokens.CACHE) for port in model.inputs)
 
 
-def _scores_tokens(model: Model, output: str | None) -> bool:
+def scores_tokens(model: Model, output: str | None) -> bool:
     """Whether it takes ids, and gives each position a score for each row of a table that it looks up."""
-    if tokens.IDS not in (port.name for port in model.inputs):
+    if [port.name for port in model.inputs if not tokens.is_made(port)] != [tokens.IDS]:
         return False
     tables = (model.sizes(node.inputs[0]) for node in model.nodes("Gather"))
     vocabulary, width = max((sizes for sizes in tables if len(sizes) == 2), default=[0, 0])
     return any(
-        port.shape[2] == vocabulary != width or (port.name == "logits" and _has_cache(model))
+        port.shape[2] == vocabulary != width or (port.name == "logits" and has_cache(model))
         for port in model.outputs
         if output in (None, port.name) and port.shape and len(port.shape) == 3
     )
@@ -51,12 +52,12 @@ class LanguageBinding(Binding):
     @classmethod
     def is_shown_by(cls, models: Sequence[Source], dataset: Dataset | None, settings: Settings) -> bool:
         files, options = [each.model for each in models if each.model], settings.heads[0]
-        if settings.several or not any(_scores_tokens(each, options.output) for each in files):
+        if settings.several or not any(scores_tokens(each, options.output) for each in files):
             return False
-        if any(map(_has_cache, files)):
+        if any(map(has_cache, files)):
             return True
         # A masked language model has labels that its inputs lack, and is scored as a classifier.
-        ids = dataset and dataset.find(tokens.IDS, "x")
+        ids = dataset.find(tokens.IDS, "x") if dataset else None
         labels = [c for c in label_columns(dataset) if c.shape == ids.shape] if dataset and ids else []
         if ids is None or not labels:
             return not (options.classes or options.class_axis or options.labels is not None)
@@ -135,7 +136,7 @@ class LanguageBinding(Binding):
         return self._fields("language") | own
 
     def read_as(self) -> ReadAs:
-        why = "given" if self.settings.stated_task else "the model takes tokens and scores its vocabulary"
+        why = "given" if self.settings.stated_task else EVIDENCE
         found = super().read_as() | {"task": ("language", why)}
         if self.column is not None:
             found["labels"] = self.column.source, "each position predicts the next token"
@@ -144,8 +145,8 @@ class LanguageBinding(Binding):
 
     def read(self, span: Span, frames: Frames) -> Target:
         ids = span.read(self._ids(span.dataset))
-        if ids.ndim != 2 or ids.dtype.kind not in "iuf":
-            raise ValueError(f"expected token ids [positions], got {ids.dtype} {format_shape(ids.shape[1:])}")
+        if ids.dtype.kind not in "iuf":
+            raise ValueError("it holds text, and the model takes token ids; tokenize it first")
         scored = mask = tokens.mask_of(span, ids.shape)
         if (strays := ids[mask & ((ids < 0) | (ids >= self.fields["vocabulary"]) | (ids % 1 != 0))]).size:
             raise ValueError(f"it holds {strays[0]}, and the vocabulary has {self.output.count:,} tokens")

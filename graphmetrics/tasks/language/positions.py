@@ -35,7 +35,7 @@ def measure(preds: list[Array], tokens: Array, scores: tuple[str, ...]) -> dict[
 
 @cache
 def _measuring(scores: tuple[str, ...]) -> bytes:
-    graph, found, logits = Graph(), {}, []
+    graph, found, logits = Graph(), dict[str, Value](), []
     tokens = graph.input("tokens", np.int32, ["positions", 1])
     for side, kind in enumerate(scores):
         given = graph.input(f"scores{side}", np.float32, ["positions", "vocabulary"])

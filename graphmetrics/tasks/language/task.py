@@ -15,7 +15,7 @@ from graphmetrics.model import Model
 from graphmetrics.runtime.session import Device
 from graphmetrics.tasks.binding import Binding
 from graphmetrics.tasks.language import positions
-from graphmetrics.tasks.language.binding import UNSCORED, LanguageBinding
+from graphmetrics.tasks.language.binding import EVIDENCE, UNSCORED, LanguageBinding, has_cache, scores_tokens
 from graphmetrics.tasks.masks import Target
 from graphmetrics.tasks.rows import AGREEMENT, Arrays, Estimator, Estimators, Json, Ranking, Rows, Totals
 from graphmetrics.tasks.source import Feeding
@@ -34,6 +34,10 @@ class Language(Task):
     DAMAGE: ClassVar[str] = "the KL divergence of the next token"
     MINOR: ClassVar[tuple[str, ...]] = (*positions.TAILS, "perplexity_ratio")
     LABELS_ITSELF: ClassVar[bool] = True
+
+    @classmethod
+    def evidence(cls, model: Model, output: str | None) -> str | None:
+        return EVIDENCE if has_cache(model) and scores_tokens(model, output) else None
 
     @classmethod
     def feeding(cls, model: Model) -> Feeding:
