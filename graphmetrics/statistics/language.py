@@ -34,7 +34,7 @@ class OfDistributions(Summed):
 
     @property
     def piece_factor(self) -> int:
-        return 2
+        return 4
 
     def _vectors(self, batch: Batch, *columns: Value) -> list[Value]:
         dtype = np.result_type(*(each.dtype for each in columns)) if batch.layout.count >= _WIDE else float
