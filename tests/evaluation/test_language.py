@@ -88,6 +88,7 @@ def test_padding_changes_nothing_even_for_a_dynamic_model(side):
         assert alike[name] == pytest.approx(np.quantile(kl, share, method="inverted_cdf"), 0.05)
     for name in "kl_divergence", "kl_divergence_p99", "perplexity_ratio", "agreement":
         assert alike["intervals"][name][0] < alike[name] < alike["intervals"][name][1]
+    assert alike["intervals"]["kl_divergence_p99_9"][1] <= alike["kl_divergence_max"]
     row, place = np.argwhere(MASK[:, 1:])[kl.argmax()]
     worst, shift = report["worst_samples"][0], (T - LENGTHS[row]) * (side == "left")
     assert (worst["index"], worst["position"]) == (row, place + 1 + shift)

@@ -111,7 +111,10 @@ class Language(Task):
         worst, mean = examples("worst"), figures.get("kl_divergence", nan)
         most = worst[0]["kl_divergence"] if worst else mean
         # A tail is read within its bin, which may reach past the largest value.
-        return {name: min(figures.get(name, nan), most) for name in positions.TAILS} | {_MOST: most}
+        tails = {name: min(figures.get(name, nan), most) for name in positions.TAILS}
+        ends = figures["intervals"]
+        ends = ends | {name: np.minimum(ends[name], most).tolist() for name in tails if name in ends}
+        return tails | {_MOST: most, "intervals": ends}
 
     @property
     def lists(self) -> tuple[str, ...]:
