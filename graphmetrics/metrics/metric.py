@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from math import inf, prod
 from typing import Any, ClassVar, TypeVar
 
@@ -20,7 +21,7 @@ from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.metrics import contract
 from graphmetrics.metrics.figures import Figure
 from graphmetrics.metrics.provenance import Provenance, joined
-from graphmetrics.options import one_of, plain, whole_number
+from graphmetrics.options import one_of, plain, whole_number, with_inherited
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.files import write_atomically
 from graphmetrics.runtime.session import Device, shared_session
@@ -36,6 +37,12 @@ log = logging.getLogger("graphmetrics")
 
 _Metric = TypeVar("_Metric", bound="Metric")
 _DEVICE_OPTIONS = ("provider", "provider_options", "threads")
+
+
+@lru_cache(maxsize=256)
+def _summary_graphs(*configuration: Any) -> dict[object, bytes]:
+    """Those linked so far, for a class, a statistic and options."""
+    return {}
 
 
 class Measure(StateGroup):
@@ -75,6 +82,7 @@ class Measure(StateGroup):
             )
 
     def reset(self) -> None:
+        """Forgets all samples."""
         with REGROUPING:
             for metric in self.members.values():
                 metric.restore(None)
@@ -126,7 +134,19 @@ class Measure(StateGroup):
         batch_size: int | None = None,
         capacity: int | None = None,
     ) -> None:
-        """Writes an ONNX graph that needs no Python; see `graphmetrics.metrics.contract.graph`."""
+        """Writes an ONNX graph that needs no Python. Its state starts from zeros, whatever has been counted.
+
+        Args:
+            shape: That of `preds`; a name or None is a free size. By default `[batch, C]`, or `[batch]`
+                where there is no class axis.
+            dtype: That of `preds`.
+            target_dtype: By default int64, or float32 for regression.
+            weighted: Adds the input `weight`, float32 `[batch]`.
+            values: With False the summary is left out, and the outputs are the next state alone.
+            profile: "npu" is the static int32 form for accelerators. It has no weights and no values.
+            batch_size: Fixes the size of axis 0.
+            capacity: For detection, how many detections the state has room for.
+        """
         model = contract.graph(
             self,
             shape=shape,
@@ -192,7 +212,7 @@ class Measure(StateGroup):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Metric(Measure, StateHolder):
-    """Options are read once, by the constructor.
+    """`update` counts a batch, and `compute` gives the value. Options are read once, by the constructor.
 
     Args:
         classes: Names for the per-class results.
@@ -211,6 +231,9 @@ class Metric(Measure, StateHolder):
 
     higher_is_better: ClassVar[bool | None] = True
     value_range: ClassVar[tuple[float, float]] = -inf, inf
+
+    def __init_subclass__(cls) -> None:
+        cls.__doc__ = with_inherited(cls.__doc__, cls.__mro__[1].__doc__)
 
     def __post_init__(self) -> None:
         for option in fields(self):
@@ -231,8 +254,7 @@ class Metric(Measure, StateHolder):
         self.device = Device(self.provider, self.provider_options, self.threads)
         self.home = None
         self.known_provenance = Provenance()
-        self.graph_of_rows: bytes | None = None  # kept for `from_rows`
-        self._summaries: dict[tuple[bool, Scale, str], bytes] = {}
+        self._summaries: dict[object, bytes] = {}
         self._statistic = self._configure()
         if self._statistic is not None:
             size = 8 * sum(prod(slot.shape) for slot in self._statistic.slots().values())
@@ -288,6 +310,11 @@ class Metric(Measure, StateHolder):
         """
         return self._present(self._results())
 
+    def compute_within(self, stream: Metric) -> Any:
+        """`compute`, for samples that `stream` has counted too. Its scores tell probabilities from logits."""
+        scale = stream._read(lambda: stream.statistic.scale_of(stream.view()))
+        return self._present(self._read(lambda: self._summarized(self.view(), "", scale)))
+
     def figure(self, name: str) -> Figure | None:
         """What the value means, under that name. None for curves and counts, which rank nothing."""
         if self.higher_is_better is None:
@@ -307,15 +334,22 @@ class Metric(Measure, StateHolder):
         """Runs the summary, for one of its results or for all whose names do not start with `_`."""
         return self._read(lambda: self._summarized(self.view(), only))
 
-    def _summarized(self, state: Arrays, only: str) -> Arrays:
-        key = held_in(self.statistic, state).weighted, self.statistic.scale_of(state), only
-        if key not in self._summaries:
-            self._summaries[key] = self._summary_graph(*key)
-        session = shared_session(self._summaries[key], seldom=sum(a.size for a in state.values()) > 2**17)
+    def _summarized(self, state: Arrays, only: str, scale: Scale | None = None) -> Arrays:
+        key = held_in(self.statistic, state).weighted, scale or self.statistic.scale_of(state), only
+        graph = self.linked(key, lambda: self._summary_graph(*key))
+        session = shared_session(graph, seldom=sum(a.size for a in state.values()) > 2**17)
         results = session.run(None, {f"state.{name}": array for name, array in state.items()})
         if dropped := int(state[INVALID][0]):
             log.warning("%s leaves out %d bad samples that an exported graph dropped", self.name, dropped)
         return {port.name: result for port, result in zip(session.get_outputs(), results, strict=True)}
+
+    def linked(self, key: object, link: Callable[[], bytes]) -> bytes:
+        """A summary graph, which is linked once for all metrics of this configuration."""
+        if key not in self._summaries:
+            kind: Any = type(self)
+            shared = _summary_graphs(kind, self.statistic, repr(self.options()))
+            self._summaries[key] = shared[key] = shared.get(key) or link()
+        return self._summaries[key]
 
     def _summary_graph(self, weighted: bool, scale: Scale, only: str) -> bytes:
         graph = Graph()
@@ -417,6 +451,11 @@ class Metric(Measure, StateHolder):
     def resized(self: _Metric, size: int | None) -> _Metric:
         assert self._size_option is not None
         options: dict[str, Any] = self.options() | {self._size_option: size}
+        return type(self)(**options)
+
+    def blank(self: _Metric) -> _Metric:
+        """A metric of the same options with no samples, on the CPU."""
+        options: dict[str, Any] = self.options() | {"provider": None, "provider_options": None}
         return type(self)(**options)
 
     def restore(self, state: Arrays | None) -> None:
