@@ -66,19 +66,37 @@ def detector_files():
     Path("runtime/js/node_modules").symlink_to(installed("onnxruntime-js/node_modules"))
 
 
-def _save_model(path, outputs, body):
-    header = '<ir_version: 8, opset_import: ["" : 17]>'
-    model = parser.parse_model(f"{header} g (float[N, 3, 16, 16] image) => ({outputs}) {{ {body} }}")
-    model.graph.initializer.append(numpy_helper.from_array(np.eye(3, dtype="f4")[..., None, None], "w"))
+def _save_model(path, outputs, body, inputs="float[N, 3, 16, 16] image", **weights):
+    model = parser.parse_model(
+        f'<ir_version: 8, opset_import: ["" : 17]> g ({inputs}) => ({outputs}) {{{body}}}'
+    )
+    model.graph.initializer.extend(
+        numpy_helper.from_array(np.float32(w), name) for name, w in weights.items()
+    )
     onnx.save(model, path)
+
+
+def language_models():
+    Path("gpt2").mkdir()
+    words, body = (
+        np.random.default_rng(0).normal(size=(100, 8)),
+        "h = Gather(e, input_ids) logits = MatMul(h, w)",
+    )
+    for name, table in ("model", words), ("int8", words.round(2)):
+        _save_model(
+            f"gpt2/{name}.onnx", "float[N, T, 100] logits", body, "int64[N, T] input_ids", e=table, w=table.T
+        )
 
 
 def data_files():
     """Red cats, green dogs and blue foxes, in each layout that the page shows."""
     pooled, maps = "p = GlobalAveragePool(image) species = Flatten(p)", "parts = Conv(image, w)"
+    same = np.eye(3)[..., None, None]
     _save_model("classifier.onnx", "float[N, 3] species", pooled)
-    _save_model("segmenter.onnx", "float[N, 3, 16, 16] parts", maps)
-    _save_model("two_heads.onnx", "float[N, 3] species, float[N, 3, 16, 16] parts", f"{pooled} {maps}")
+    _save_model("segmenter.onnx", "float[N, 3, 16, 16] parts", maps, w=same)
+    _save_model(
+        "two_heads.onnx", "float[N, 3] species, float[N, 3, 16, 16] parts", f"{pooled} {maps}", w=same
+    )
     Path("animals.txt").write_text("\n".join(NAMES))
     rows = []
     for index in range(6):
@@ -116,6 +134,7 @@ NEEDS = {
     "README.md": two_detectors,
     "docs/data.md": data_files,
     "docs/detectors.md": detector_files,
+    "docs/language.md": language_models,
     "docs/providers.md": providers,
     "docs/tutorial.md": tutorial,
     "runtime/README.md": hosts,
