@@ -100,9 +100,11 @@ def other(name):
     if name.endswith("ErrorRate"):
         preds, target = (random.integers(-1, 4, (SAMPLES, width)) for width in (30, 9))
         return gm.METRICS[name](), {"preds": preds.astype(np.float32), "target": target}, None
-    shape = (SAMPLES, 6) if name in ("CosineSimilarity", "SignalNoiseRatio") else (SAMPLES,)
+    vectors = "CosineSimilarity", "SignalNoiseRatio", "KLDivergence", "Perplexity"
+    shape = (SAMPLES, 6) if name in vectors else (SAMPLES,)
     preds, target = random.random(shape, np.float32), random.random(shape, np.float32)
     target = (target < preds).astype(np.int64) if name in ("AUC", "ThresholdCounts") else target + preds
+    target = target.argmax(1) if name == "Perplexity" else target
     return gm.METRICS[name](**NEEDED.get(name, {})), {"preds": preds, "target": target}, [None, *shape[1:]]
 
 
@@ -178,7 +180,7 @@ def test_bad_samples_are_masked_and_counted(tmp_path, task):
 def test_bad_samples_are_masked_in_other_metrics(tmp_path, name):
     metric, arrays, shape = other(name)
     arrays["preds"][:2] = np.nan
-    arrays["preds"][2] = np.inf
+    arrays["preds"][2] = np.nan if name == "Perplexity" else np.inf  # an infinite logit is valid
     metric.export(tmp_path / "m.onnx", shape=shape)
     values = bare.run(tmp_path / "m.onnx", arrays)[-1]
     assert_same(values, expected_values(metric, {key: array[3:] for key, array in arrays.items()}))
