@@ -132,10 +132,10 @@ def data_files():
 
 def transcribers():
     """Both spell the class whose number is nearest to each value. They read and hear "ab" and "b a"."""
-    paths, texts = np.array([[2, 0, 3, 3], [3, 1, 2, 2]]), ["ab", "b a"]
+    paths, texts = np.array([[2, 0, 3, 3, 0], [3, 1, 2, 2, 0]]), ["ab", "b a"]
     nearest = "column = Unsqueeze(values, last) gaps = Sub(column, classes) far = Abs(gaps) y = Neg(far) }"
     graphs = {
-        "ocr": "(float[N, 1, 1, 4] x) => (float[N, 4, 4] y) { values = Flatten(x)",
+        "ocr": "(float[N, 1, 1, 5] x) => (float[N, 5, 4] y) { values = Flatten(x)",
         "asr": "(float[N, T] values) => (float[N, T, 4] y) {",
     }
     for name in "ocr", "asr", "asr.int8":
