@@ -232,7 +232,9 @@ def test_hugging_faces_file_standardizes_each_clip():
     gm.inputs(model, (PADDED, SAID), "fed", lengths="nonzero", task="ctc", classes="vocab.json", format="npy")
     for file, clip in zip(sorted(Path("fed").glob("*.npy")), CLIPS, strict=True):
         np.testing.assert_allclose(np.load(file)[0], (clip - clip.mean()) / clip.std(), atol=1e-6)
-    assert run(model, (CLIPS, SAID), **AUDIO)["model"]["preprocessing"][0]["standardize"]
+    report = run(model, (CLIPS, SAID), **AUDIO)
+    assert report["model"]["preprocessing"][0]["standardize"]
+    assert "preprocessor_config.json" in toys.read_as(report)["preprocessing"]
     assert run(model, (CLIPS, SAID), **AUDIO, preprocess="raw")["wrong"] == 0
     Path("other").mkdir()
     with pytest.raises(ValueError, match="--preprocess standardize"):

@@ -126,7 +126,10 @@ class TranscriptBinding(Binding):
 
     def read_as(self) -> ReadAs:
         found: ReadAs = super().read_as() | self._padding.read_as
-        speller = self._speller
+        speller, own = self._speller, "the preprocessor_config.json beside the model"
+        found = {
+            what: (value.replace("the model's metadata", own), why) for what, (value, why) in found.items()
+        }
         if self.column is not None and speller.case:
             found["letter case"] = f"transcripts in {speller.case} case", "the alphabet has no other"
         if self.column is not None and self.options.unknown:
