@@ -18,7 +18,8 @@ class Perplexity(Metric):
     """`exp` of the mean of `-log(probability of the token)`.
 
     `preds` are logits `[batch, positions, vocabulary]`, unless `scores` is "probabilities". `target` holds
-    the token that each position should predict, so shift it first.
+    the token that each position should predict, so shift it first. A position whose token is `ignore_index`
+    is left out.
     """
 
     class_axis: int | None = -1
