@@ -48,7 +48,7 @@ def graph(
     measure: _Exported,
     *,
     shape: Sequence[int | str | None] | None = None,
-    dtype: DTypeLike = "float32",
+    dtype: DTypeLike | None = None,
     target_dtype: DTypeLike | None = None,
     weighted: bool = False,
     values: bool = True,
@@ -81,6 +81,7 @@ def graph(
         raise ValueError("masks are turned into run lengths in Python, so only boxes and keypoints export")
     if capacity is not None and not records:
         raise ValueError("capacity is for detection. These metrics have a state of a fixed size")
+    dtype = dtype or ("int64" if all(hasattr(metric, "of_transcripts") for metric in metrics) else "float32")
     reals = {"preds": dtype, "target": target_dtype or dtype}
     target_dtypes = (port.dtype for port in ports if port.name == "target")
     target_dtype = target_dtype or ("int32" if profile else min(target_dtypes, default="int64"))

@@ -126,7 +126,7 @@ class Measure(StateGroup):
         path: str | os.PathLike[str],
         *,
         shape: Sequence[int | str | None] | None = None,
-        dtype: DTypeLike = "float32",
+        dtype: DTypeLike | None = None,
         target_dtype: DTypeLike | None = None,
         weighted: bool = False,
         values: bool = True,
@@ -139,7 +139,7 @@ class Measure(StateGroup):
         Args:
             shape: That of `preds`; a name or None is a free size. By default `[batch, C]`, or `[batch]`
                 where there is no class axis.
-            dtype: That of `preds`.
+            dtype: That of `preds`: by default float32, or int64 for token ids.
             target_dtype: By default int64, or float32 for regression.
             weighted: Adds the input `weight`, float32 `[batch]`.
             values: With False the summary is left out, and the outputs are the next state alone.
