@@ -25,6 +25,7 @@ DECISION_KEYS = (
 )
 SCORE_KEYS = "logits", "scores", "score", "probabilities", "probability", "probs", "output", "outputs"
 PREDICTION_KEYS = DECISION_KEYS + SCORE_KEYS
+TEXT_KEYS = "text", "texts", "transcript", "transcripts", "transcription", "sentence", "reference"
 
 UNNAMED = "(index)"  # a first column with no title, as pandas writes its index
 

@@ -4,7 +4,7 @@ from itertools import islice
 from pathlib import Path
 
 from graphmetrics.data.columns import Column, Files, Text
-from graphmetrics.data.dataset import INPUT_KEYS, LABEL_KEYS, PREDICTION_KEYS, UNNAMED, Dataset
+from graphmetrics.data.dataset import INPUT_KEYS, LABEL_KEYS, PREDICTION_KEYS, TEXT_KEYS, UNNAMED, Dataset
 from graphmetrics.data.images import is_image_name
 from graphmetrics.data.numbers import without_totals
 from graphmetrics.data.sheets import PackedCells, Sheet
@@ -12,7 +12,7 @@ from graphmetrics.data.tables import Table, counts_columns, read_table
 
 
 def open_manifest(path: Path) -> Dataset:
-    table = read_table(path, {*INPUT_KEYS, *LABEL_KEYS, *PREDICTION_KEYS})
+    table = read_table(path, {*INPUT_KEYS, *LABEL_KEYS, *PREDICTION_KEYS, *TEXT_KEYS})
     dataset = _as_dataset(path, table)
     _, first = next(iter(table.rows))
     if not table.header and counts_columns(first) and len(first) == len(table.rows.columns):

@@ -77,7 +77,7 @@ def as_numbers(column: Text, decimal: str | None) -> Array:
         if number is None:
             raise ValueError(
                 f"{column.source} holds numbers, but row {at // column.row_size + 1} has {cell!r}; "
-                "correct or remove it"
+                "correct or remove it" + ", or score transcripts with --task ctc" * (" " in cell.strip())
             )
         return number
 

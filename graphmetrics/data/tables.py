@@ -18,6 +18,7 @@ JSON_LINES = (".jsonl", ".ndjson")
 SUFFIXES = (".csv", ".tsv", ".txt", *JSON_LINES)
 
 _NO_SEPARATOR = "\x1f"
+_MOST_TITLES = 10
 _BLANKS = " \t\v\f\x1c\x1d\x1e\x1f"  # what `strip` takes off, of ASCII
 
 
@@ -39,7 +40,10 @@ def read_table(path: Path, titles: Collection[str]) -> Table:
         if rows and (start := _find_start(rows, titles, separator)):
             at, has_header, known = start
             several = sum(map(bool, rows[at][1])) > 1 or (has_header and len(rows[at][1]) > 1)
-            rank = several and separator != " ", known, several, has_header, -rows[at][0]
+            parts = several and separator != " "
+            # A sentence's punctuation parts only its own row.
+            parts_most = parts and 2 * sum(len(row) > 1 for _, row in rows) >= len(rows)
+            rank = parts_most, parts, known, several, has_header, -rows[at][0]
             found.append((rank, separator, rows[at][0], has_header))
     if not found:
         raise ValueError(f"the data set {path} is empty")
@@ -90,9 +94,13 @@ def _find_start(rows: list[Row], titles: Collection[str], separator: str) -> tup
     """The table's first row, whether it is a header, and how many titles it has. None if there is none."""
     cells = [row for _, row in rows]
     data = next((at for at, row in enumerate(cells) if any(map(is_image_name, row))), None)
+    widths = [max(column for column, cell in enumerate(row) if cell) + 1 for row in cells]
+    # Below so many rows of the table's width, a word such as "class" is a sample's.
+    full = [at for at, each in enumerate(widths) if each == max(widths) > 1]
+    end = min([len(cells) if data is None else data, *full[_MOST_TITLES:]])
     known = [
         sum(fold(cell) in titles and not _recurs(cells, at, column) for column, cell in enumerate(row))
-        for at, row in enumerate(cells[:data])
+        for at, row in enumerate(cells[:end])
     ]
     # A title may hold one such word, but not as many as the header.
     if any(known):
@@ -103,7 +111,6 @@ def _find_start(rows: list[Row], titles: Collection[str], separator: str) -> tup
         return data - titled, titled, 0
     if _numbers_the_columns(cells):
         return 0, True, 0
-    widths = [max(column for column, cell in enumerate(row) if cell) + 1 for row in cells]
     width = Counter(widths).most_common(1)[0][0]
     if separator == _NO_SEPARATOR:  # one value a line, under a header only if that is the one word there
         return 0, len(cells) > 1 and [is_number(row[0]) for row in cells] == [0] + [1] * len(cells[1:]), 0

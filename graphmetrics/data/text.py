@@ -19,6 +19,10 @@ NAME_TITLES = "name", "names", "classname", "classnames", "displayname", "class"
 INDEX_TITLES = "index", "idx", "id", "classid", "classindex"
 
 _EXPONENT_FORM = re.compile(r"-?\d\.\d+e\+\d\d")
+# Between tabs, a cell that is quoted whole (1), or else one whose quotes are part of its text.
+_OPENS_QUOTES = re.compile(
+    r'(?<![^\t\n])(?:("(?:[^"\t]|"")*(?:" *(?![^\t\n])|\Z)|"(?:[^"\n]|"")*"(?![^\t\n]))|"[^\t\n]*)'
+)
 
 Row = tuple[int, list[str]]  # a line's number, and its cells
 
@@ -49,6 +53,10 @@ def split_piece(path: Path, pieces: Iterator[str], separator: str, done: int) ->
     lines: list[str] = []
 
     def unfold(piece: str) -> list[str]:
+        if separator == "\t" and '"' in piece:
+            piece = _OPENS_QUOTES.sub(
+                lambda cell: cell[1] or '"{}"'.format(cell[0].replace('"', '""')), piece
+            )
         lines.extend(own := io.StringIO(piece).readlines())
         return own
 
@@ -56,6 +64,8 @@ def split_piece(path: Path, pieces: Iterator[str], separator: str, done: int) ->
     rows = []
     try:
         for row in reader:
+            if separator == "\t" and "\n" in "".join(row) and any({"\n", "\t"} <= {*cell} for cell in row):
+                raise csv.Error("a cell runs on over other rows")
             if any(row := [*map(str.strip, row)]):
                 rows.append((done + reader.line_num, row))
             if reader.line_num == len(lines):
