@@ -12,7 +12,7 @@ import numpy as np
 from graphmetrics.data.archive import Archive
 from graphmetrics.data.arrays import in_memory
 from graphmetrics.data.columns import Array, Column, Files, Text, is_text
-from graphmetrics.data.dataset import Dataset, ReadAs
+from graphmetrics.data.dataset import TEXT_KEYS, Dataset, ReadAs
 from graphmetrics.data.layouts import masks_of
 from graphmetrics.data.masks import read_mask
 from graphmetrics.data.numbers import as_numbers
@@ -71,10 +71,14 @@ class Binding:
         if isinstance(options.classes, list):
             self.names = options.classes
         self.column = column = None if settings.no_labels else self._choose(candidates, dataset)
+        if options.task is None:
+            self._require_no_frames(dataset)
         if column is None and len(sources) == 1 and not settings.no_labels:
             raise ValueError(
                 f"{dataset.source} has no labels for the output {self.output.name!r}: expected class "
                 "folders, a folder of masks, a column `label` or an array `y`; name others with --labels"
+                + ", or score transcripts with --task ctc"
+                * bool(dataset.find_all(*TEXT_KEYS))
             )
         if column is not None and any(each.source == column.source for each in self.saved):
             raise ValueError(
@@ -125,6 +129,22 @@ class Binding:
     ) -> Output:
         task = "regression" if self.real else self.options.task
         return _with_archive(source.open_output(replace(options, task=task), inputs, labels), source, options)
+
+    def _require_no_frames(self, dataset: Dataset) -> None:
+        """A sequence of class scores may spell a text, unless it has a label for each step."""
+        output, source = self.outputs[0], self.sources[0]
+        is_signal = any("float" in each.port.type or each.layout == "NCHW" for each in source.feeders)
+        is_time_first = is_signal and output.raw_axis == 2 and len(output.sample) > (source.batch_size or 1)
+        is_sequence = output.task == "multiclass" and output.has_class_axis and len(output.positions) == 1
+        if self.column is None:
+            spells = is_sequence and (is_signal or dataset.find(*TEXT_KEYS) is not None)
+        else:
+            spells = is_sequence and is_text(self.column) and self.column.row_size == 1
+        if spells or is_time_first:
+            raise ValueError(
+                f"the output {output.name!r} has class scores for each step, which may spell a text; decode "
+                "them with --task ctc, or score each step as a class with --task multiclass"
+            )
 
     def _settle(self) -> Json:
         """The fields of the task."""
