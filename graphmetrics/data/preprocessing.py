@@ -150,6 +150,8 @@ class Feeder:
                 return max(1, rows), max(1, columns)
             whole = math.floor if self.steps.library == "yolox" else round
             return max(1, whole(height * factor)), max(1, whole(width * factor))
+        if (fixed := self._declared("H")) and not self.size and resize in (None, (fixed,)):
+            return fixed, math.ceil(width * fixed / height)  # as for a line of text
         if resize is None:
             return (height, width) if self.steps.crop or not self.size else self.size
         if len(resize) == 2:
