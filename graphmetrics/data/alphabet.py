@@ -31,8 +31,12 @@ class Alphabet(list[str]):
     def spelled(self) -> list[str]:
         """What each token adds to a transcript."""
         signs = {"space": " ", "unk": UNKNOWN}
+        # WordPiece marks the tokens that go on with a word, and SentencePiece those that start one.
+        start = " " * any(re.match(r"##\w", token) for token in self)
         texts = [
-            token.replace(_WORD_START, " ") if (name := _special(token)) is None else signs.get(name, "")
+            (start + token).removeprefix(" ##").replace(_WORD_START, " ")
+            if (name := _special(token)) is None
+            else signs.get(name, "")
             for token in self
         ]
         # Among other punctuation, a bar is a character to read.

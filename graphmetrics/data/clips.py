@@ -35,16 +35,20 @@ class Clips(Column):
         return [zlib.crc32(self._clip(row).tobytes()) for row in range(start, stop)]
 
 
+def uneven(source: str, given: Any) -> Clips | None:
+    """From a list of arrays that differ in shape."""
+    if isinstance(given, list) and all(map(is_array, given)) and len({x.shape for x in given}) > 1:
+        return Clips(source, len(given), [*map(as_array, given)].__getitem__)
+    return None
+
+
 def listed_clips(data: Any) -> Dataset | None:
     """From `(clips, transcripts)` or a dict, where the clips are a list of arrays."""
     pair = isinstance(data, tuple) and len(data) == 2 and isinstance(data[0], list)
     columns: dict[str, Column] = {}
     for name, given in (as_columns(*data) if pair else data if isinstance(data, Mapping) else {}).items():
         source = f"the array {name!r}"
-        if isinstance(given, list) and all(map(is_array, given)) and len({x.shape for x in given}) > 1:
-            columns[name] = Clips(source, len(given), [*map(as_array, given)].__getitem__)
-        else:
-            columns[name] = in_memory(source, given)
+        columns[name] = uneven(source, given) or in_memory(source, given)
     return Dataset("the data", columns) if columns else None
 
 

@@ -154,7 +154,7 @@ OPTIONS = _group(
     Option("shape", str | Sequence[int], "SHAPE",
            "Of a raw file, as in 64,64,21; or of `preds`, as in batch,21,H,W.",
            parse=_shape, commands=f"{_RUNS} export", about="model"),
-    Option("dtype", str, "TYPE", "Of a raw file; or of `preds`, float32 by default.", parse=_dtype,
+    Option("dtype", str, "TYPE", "Of a raw file; or of `preds`: float32, or int64 for ids.", parse=_dtype,
            commands=f"{_RUNS} export", about="model"),
     Option("like", File, "MODEL", "The ONNX model that a folder of outputs stands for.", file="read",
            commands=_RUNS, about="model"),
@@ -192,6 +192,7 @@ OPTIONS = _group(
     Option("fold_case", bool, "", "Give transcripts the alphabet's letter case; by default if it has one.",
            flags="--fold-case/--no-fold-case"),
     Option("lengths", str, "WHERE", "Of padded clips: an array's name, nonzero, or full."),
+    Option("sampling_rate", int, "HZ", "The model's, which audio files must have."),
     commands=_RUNS, about="output",
 ) | _group(
     PREPROCESSING,

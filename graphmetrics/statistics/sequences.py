@@ -97,6 +97,7 @@ def _laid_out(name: str, words: bool, strip: bool, ignored: int | None, preds: A
     if not both:
         return {}
     if not all(issubclass(kind, str) for kind in set(map(type, both))):
+        _ids(next(each for each in both if not isinstance(each, str)), ignored)  # names a NaN among strings
         both = [_ids(each, ignored) for each in both]
         tokens, lengths = np.concatenate([*both, [0]], dtype=np.int32, casting="unsafe"), _lengths(both)
     elif words:

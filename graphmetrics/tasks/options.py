@@ -8,7 +8,7 @@ from typing import Any
 from graphmetrics.data.archive import Archive
 
 OF_BOXES = "head", "box_format", "nms_iou", "min_score", "iou_type", "max_detections"
-OF_TRANSCRIPTS = "blank", "unknown", "fold_case", "lengths"
+OF_TRANSCRIPTS = "blank", "unknown", "fold_case", "lengths", "sampling_rate"
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class HeadOptions:
     unknown: str | None = None
     fold_case: bool | None = None
     lengths: str | None = None
+    sampling_rate: int | None = None
 
 
 @dataclass(frozen=True)

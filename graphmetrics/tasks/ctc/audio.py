@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,10 @@ from graphmetrics.data import clips
 from graphmetrics.data.columns import Array, Column, Files
 from graphmetrics.data.dataset import Dataset, ReadAs
 from graphmetrics.data.recipes import FILES, is_of_audio, read_recipe
+from graphmetrics.data.sources import is_path
 from graphmetrics.data.text import read_yaml
 from graphmetrics.model import Model, Port
+from graphmetrics.tasks.options import Settings
 from graphmetrics.tasks.source import Source
 
 
@@ -21,6 +24,16 @@ def stated_beside(path: Path) -> dict[str, Any]:
     file = path.with_name(FILES[0])
     of_waveforms = file.is_file() and is_of_audio(found := read_yaml(file)) and found.get("feature_size") == 1
     return read_recipe(file, None, classifies=False) if of_waveforms else {}
+
+
+def stated_rates(models: Sequence[Any], settings: Settings) -> set[int]:
+    """The option, or else those of Hugging Face's files: the one to preprocess by, and beside each model."""
+    if settings.heads[0].sampling_rate:
+        return {settings.heads[0].sampling_rate}
+    files = [Path(each).parent / FILES[0] for each in models if is_path(each)]
+    files += [Path(given, name) for given in filter(None, [settings.preprocess]) for name in ("", FILES[0])]
+    stated = (read_yaml(file) for file in files if file.is_file() and file.suffix == ".json")
+    return {each["sampling_rate"] for each in stated if is_of_audio(each)}
 
 
 def require_scale(sources: Sequence[Source], dataset: Dataset, alphabet: Path | None) -> None:
@@ -48,9 +61,22 @@ def _time_axis(port: Port) -> int | None:
 
 
 def side_inputs(model: Model) -> dict[str, Callable[[Array], Array]]:
-    """A clip comes without padding, so all of its mask is ones."""
-    masks = [port for port in model.inputs if port.name == "attention_mask" and _time_axis(port) == 0]
-    return {port.name: partial(_ones, port.dtype) for port in masks if len(model.inputs) == 2}
+    """A clip comes without padding, so all of its mask is ones, and its length is its size."""
+    for clip, side in permutations(model.inputs) if len(model.inputs) == 2 else ():
+        if side.name == "attention_mask" and _time_axis(side) == 0:
+            return {side.name: partial(_ones, side.dtype)}
+        if holds_lengths(side) and (axis := _time_axis(clip)) is not None:
+            return {side.name: partial(_sizes, side.dtype, axis)}
+    return {}
+
+
+def holds_lengths(port: Port) -> bool:
+    """As NeMo's `length` and `encoded_lengths` do, or icefall's `x_lens`."""
+    return "len" in port.name.lower() and "int" in port.type and len(port.shape or ()) == 1
+
+
+def _sizes(dtype: Any, axis: int, values: Array) -> Array:
+    return np.full(len(values), values.shape[axis + 1], dtype)
 
 
 def _ones(dtype: Any, values: Array) -> Array:
@@ -63,6 +89,8 @@ class Padding:
     def __init__(self, sources: Sequence[Source], dataset: Dataset, given: str | None) -> None:
         self.read_as: ReadAs = {}
         self._given, self._checked = given, dataset
+        supplied = (name for each in sources if each.model for name in side_inputs(each.model))
+        self._keys = *clips.LENGTH_KEYS, *supplied
         self._axes = {
             name: axis
             for source in sources
@@ -72,7 +100,7 @@ class Padding:
             if (axis := _time_axis(feeder.port)) is not None
             and len(column.shape) == len(feeder.port.shape or ())
         }
-        if given and not self._axes:
+        if given and not self._axes and any(each.model for each in sources):
             raise ValueError("--lengths is for an array of padded clips, and a model that takes any length")
         for name, axis in () if dataset.is_piece else self._axes.items():
             column = dataset.columns[name]
@@ -87,7 +115,7 @@ class Padding:
     def _lengths(self, dataset: Dataset, column: Column, axis: int) -> tuple[Array | None, str]:
         if (given := self._given) in ("full", "nonzero"):
             return (None if given == "full" else clips.before_zeros(column, axis)), "given"
-        named = dataset.require(given, "for the lengths") if given else dataset.find(*clips.LENGTH_KEYS)
+        named = dataset.require(given, "for the lengths") if given else dataset.find(*self._keys)
         if named is not None:
             return clips.stated_lengths(named, column, axis), named.source
         if padded := np.count_nonzero(clips.ends_in_zeros(column, axis)):
@@ -104,7 +132,7 @@ class Padding:
             return
         for name, axis in self._axes.items():
             column = dataset.columns[name]
-            if self._given or dataset.find(*clips.LENGTH_KEYS) is not None:
+            if self._given or dataset.find(*self._keys) is not None:
                 lengths = self._lengths(dataset, column, axis)[0]
                 is_padded = np.any(lengths != column.shape[axis + 1])
             else:

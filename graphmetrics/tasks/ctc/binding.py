@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from graphmetrics.data.columns import Array, Column, Files, cells, digest, is_text
-from graphmetrics.data.dataset import Dataset, ReadAs
-from graphmetrics.data.sources import is_path
+from graphmetrics.data.dataset import TEXT_KEYS, Dataset, ReadAs
+from graphmetrics.data.manifests import open_manifest
+from graphmetrics.data.sources import is_path, split_reference
 from graphmetrics.data.spans import Span
+from graphmetrics.data.tables import JSON_LINES, SUFFIXES
 from graphmetrics.model import Model
 from graphmetrics.tasks.binding import Binding
 from graphmetrics.tasks.masks import Target
@@ -18,7 +20,6 @@ from graphmetrics.tasks.options import HeadOptions, Settings
 from graphmetrics.tasks.rows import Json
 from graphmetrics.tasks.source import Frames, Output, Source
 
-_TEXT_KEYS = "text", "texts", "transcript", "transcripts", "transcription", "sentence", "reference"
 _FOREIGN = "scores", "threshold", "ignore_index", "label_map", "label_offset", "label_kind", "score_at"
 
 
@@ -26,6 +27,12 @@ def _read_alphabet(given: Any) -> list[str]:
     from graphmetrics.data.alphabet import read_alphabet
 
     return read_alphabet(given)
+
+
+def _takes_inputs(model: Any) -> bool:
+    if is_path(model):
+        return Path(model).exists() and not split_reference(model)
+    return callable(model) or hasattr(model, "get_inputs")
 
 
 class TranscriptBinding(Binding):
@@ -41,15 +48,29 @@ class TranscriptBinding(Binding):
 
     @classmethod
     def own_data(cls, data: Any, models: Sequence[Any], settings: Settings) -> Dataset | None:
-        if settings.heads[0].task is None or settings.split is not None:
+        if settings.heads[0].task is None:
             return None
         from graphmetrics.data.clips import listed_clips
-        from graphmetrics.data.transcripts import open_list
+        from graphmetrics.data.recordings import open_recordings, with_clips
+        from graphmetrics.data.transcripts import open_lines, open_list
+        from graphmetrics.tasks.ctc.audio import stated_rates
 
-        is_list = (
-            is_path(data) and Path(data).suffix.lower() in (".txt", ".tsv", ".csv") and Path(data).is_file()
-        )
-        return open_list(Path(data)) if is_list else listed_clips(data)
+        if is_path(data) and (folder := Path(data, settings.split or "")).is_dir():
+            own, table = None, open_recordings(folder)
+            if table and table.is_folder and settings.labels:
+                raise ValueError(f"list the recordings of {folder} with their transcripts in one manifest")
+        elif settings.split is not None:
+            return None
+        elif not is_path(data) or Path(data).suffix.lower() not in SUFFIXES or not Path(data).is_file():
+            return listed_clips(data)
+        elif (lines := open_lines(data)) is not None:
+            return Dataset(str(data), {"column 1": lines})
+        else:
+            own = open_list(Path(data)) if Path(data).suffix.lower() not in JSON_LINES else None
+            table = own or open_manifest(Path(data))
+        if table is None or not any(map(_takes_inputs, models)):
+            return own or (table if Path(data).is_dir() else None)
+        return with_clips(table, stated_rates(models, settings)) or own
 
     @classmethod
     def stated_preprocessing(cls, model: Model) -> dict[str, Any]:
@@ -74,28 +95,40 @@ class TranscriptBinding(Binding):
     def open_saved(cls, reference: Any, settings: Settings, **where: bool) -> Source:
         from graphmetrics.tasks.ctc.decoding import SavedTranscripts
 
-        return SavedTranscripts(reference, settings, real=False, **where)
+        return SavedTranscripts(reference, settings, **where)
 
     def _open(
         self, source: Source, options: HeadOptions, inputs: list[Array], labels: Array | None
     ) -> Output:
-        from graphmetrics.tasks.ctc.decoding import open_transcripts
+        from graphmetrics.tasks.ctc.decoding import SavedTranscripts, open_transcripts
 
         for name in (name for name in _FOREIGN if getattr(options, name) is not None):
             raise ValueError(f"--{name.replace('_', '-')} does not apply to transcripts; remove it")
         archives = [each.archive.heads[0] for each in self.sources if each.archive and each.archive.heads]
         if options.classes is None and archives and archives[0].classes:
             options = replace(options, classes=_read_alphabet(archives[0].classes))
+        stated = (each.model.metadata.get("character") for each in self.sources if each.model)
+        if options.classes is None and (keys := next(filter(None, stated), None)):
+            # As PaddleOCR's models hold it, with the blank and the space left out.
+            options = replace(options, classes=_read_alphabet(["", *keys.strip("\n").split("\n"), " "]))
         if self.settings.training and source.model and len(source.model.outputs) == 1:
             options = replace(options, output=None)  # tools that convert a luxonis-train export rename it
         output, greedy = open_transcripts(source, options, inputs)
+        if greedy and isinstance(source, SavedTranscripts) and not any(each.model for each in self.sources):
+            source.cut(self.dataset, options.lengths, greedy)
         if greedy:
             self._spelled, self._blanks = greedy.spelled.tolist(), [*self._blanks, greedy.blank]
         return output
 
     def _candidates(self, dataset: Dataset) -> list[Column]:
         found = super()._candidates(dataset)
-        return found if self.options.labels is not None else [*found, *dataset.find_all(*_TEXT_KEYS)]
+        return found if self.options.labels is not None else [*found, *dataset.find_all(*TEXT_KEYS)]
+
+    def _given(self, dataset: Dataset, reference: Any) -> Column | None:
+        from graphmetrics.data.transcripts import open_lines
+
+        lines = open_lines(reference)
+        return super()._given(dataset, reference if lines is None else lines.values)
 
     def _sample(self, column: Column) -> None:
         return None

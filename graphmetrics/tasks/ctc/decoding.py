@@ -7,15 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from graphmetrics.data import clips
 from graphmetrics.data.alphabet import Alphabet
 from graphmetrics.data.columns import Array, cells, is_text
 from graphmetrics.data.dataset import Dataset, ReadAs
+from graphmetrics.data.sources import is_path
 from graphmetrics.data.text import as_integer
+from graphmetrics.data.transcripts import open_lines
 from graphmetrics.graphs.link import Graph
 from graphmetrics.model import format_shape
 from graphmetrics.options import suggestion
 from graphmetrics.runtime.session import shared_session
-from graphmetrics.tasks.options import HeadOptions
+from graphmetrics.tasks.ctc.audio import holds_lengths
+from graphmetrics.tasks.options import HeadOptions, Settings
 from graphmetrics.tasks.saved import Saved
 from graphmetrics.tasks.source import Decoder, Frames, Output, Predictions, Source
 
@@ -32,9 +36,14 @@ class Greedy:
     spelled: Array  # the text of each class
     read_as: ReadAs
 
-    def transcripts(self, calls: Sequence[Any]) -> Array:
+    def transcripts(self, calls: Sequence[Any], lengths: Sequence[Any] = (), *, saved: bool = False) -> Array:
+        """Frames past the calls' `lengths` are padding. So are `saved` frames that favour no class."""
         arranged = [np.moveaxis(each, (self.batch_axis, self.class_axis), (0, -1)) for each in calls]
         scores = np.concatenate([each.reshape(len(each), -1, each.shape[-1]) for each in arranged])
+        padding = (scores == scores[..., :1]).all(2) if saved else np.zeros(scores.shape[:2], bool)
+        if lengths:
+            padding = np.arange(scores.shape[1]) >= np.concatenate(lengths)[:, None]
+        scores[padding] = np.arange(scores.shape[2]) == self.blank
         feed = {"scores": scores.astype(np.result_type(scores.dtype, np.float32), copy=False)}
         session = shared_session(_decoding_graph(feed["scores"].dtype, self.blank))
         paths, are_numbers = session.run(None, feed)
@@ -57,7 +66,7 @@ def read_scores(what: str, scores: Array, declared: Any, options: HeadOptions) -
     if scores.ndim < 3:
         raise ValueError(f"{what} is {format_shape(shape)}; expected scores [batch, frames, classes]")
     if not isinstance(alphabet, Alphabet):
-        raise ValueError(f"nothing tells what each class of {what} spells; give --task ctc and --classes")
+        raise ValueError(f"nothing tells what each class of {what} spells; give the alphabet with --classes")
     # The samples lie along the axis that has one entry, or else along the one where they differ least.
     spread = [
         np.mean(~np.isclose(scores, scores.take([0], at), atol=1e-3)) - (shape[at] == 1) for at in (0, 1)
@@ -80,7 +89,7 @@ def read_scores(what: str, scores: Array, declared: Any, options: HeadOptions) -
         raise ValueError(
             f"{what} is {format_shape(shape)}, and the alphabet has {len(alphabet):,} tokens; expected "
             "frames, and a class for each token and perhaps one for the blank. Check --classes, where a "
-            "space is a line of one space, or <space>"
+            "space is a line of one space, or <space>. PaddleOCR's keys need that as a last line"
         )
     blank, spelled, why = _with_blank(alphabet, shape[fitting[0]], options.blank)
     read_as = {
@@ -132,7 +141,8 @@ def open_transcripts(
         name, declared = names[0], source.model.outputs[[*raw].index(names[0])].shape
         what = f"the output {name!r} of {source.name}"
         greedy = own = read_scores(what, np.asarray(raw[name]), declared, options)
-        source.decoders.append(Decoder([name], lambda calls, _: own.transcripts(calls[0])))
+        lengths = [port.name for port in source.model.outputs if holds_lengths(port)][:1]
+        source.decoders.append(Decoder([name, *lengths], lambda calls, _: own.transcripts(*calls)))
     elif not isinstance(source, SavedTranscripts):
         if (saved := source.open_output(options, inputs, None)).scores != TRANSCRIPTS:
             raise ValueError(f"{source.name} was saved by a run of the task {saved.task}, not ctc")
@@ -149,11 +159,34 @@ class SavedTranscripts(Saved):
 
     greedy: Greedy | None = None
 
+    def __init__(self, reference: Any, settings: Settings, **where: bool) -> None:
+        own = open_lines(reference) or clips.uneven("the predictions", reference)
+        super().__init__(None if own and not is_path(reference) else reference, settings, real=False, **where)
+        if own is not None:
+            self._column, self.stands_alone = own, True
+
+    def cut(self, dataset: Dataset, given: str | None, greedy: Greedy) -> None:
+        """Leaves out each sample's frames past its length."""
+        column, axis = self.columns(dataset)[0], int(greedy.class_axis == 1)
+        found = None if given else dataset.find(*clips.LENGTH_KEYS)
+        if found and not is_text(found) and (found.first_rows() < column.shape[axis + 1]).any():
+            raise ValueError(
+                f"{found.source} may count the frames of {self.name}, or something else; cut the scores by "
+                "it with --lengths NAME, or decode every frame with --lengths full"
+            )
+        if given and given not in ("full", "nonzero"):
+            lengths = clips.stated_lengths(dataset.require(given, "for the lengths"), column, axis)
+            self._column = clips.cut_to(column, lengths, axis)
+
     def prepare(self, dataset: Dataset) -> None:
         if not dataset.is_piece:
             self._column = self._find(dataset)
 
     def predict(self, inputs: list[Array], frames: Frames = ()) -> Predictions:
         return Predictions(
-            [self.greedy.transcripts(inputs) if self.greedy else np.array(cells(inputs[0]), object)]
+            [
+                self.greedy.transcripts(inputs, saved=True)
+                if self.greedy
+                else np.array(cells(inputs[0]), object)
+            ]
         )
