@@ -149,6 +149,14 @@ def transcribers():
     Path("alphabet.txt").write_text(" \na\nb\n")
     Path("vocab.json").write_text(json.dumps({"<pad>": 0, "|": 1, "A": 2, "B": 3}))
     np.savez("speech.npz", x=np.float32(paths), text=texts)
+    Path("heard.csv").write_text("text,whisper\na b,a a\nb,b\n")
+    Path("rec_gt.txt").write_text("0.png\ta\n1.png\ta a\n")
+    text = "g (float[N, 3, H, W] x) => (float[N, W, 3] y) { most = ReduceMax<axes=[2], keepdims=0>(x)"
+    model = parser.parse_model(
+        f'<ir_version: 8, opset_import: ["" : 17]> {text} y = Transpose<perm=[0, 2, 1]>(most) }}'
+    )
+    onnx.helper.set_model_props(model, {"character": "a"})
+    onnx.save(model, "rec.onnx")
 
 
 NEEDS = {

@@ -1,5 +1,6 @@
 """A table with one sample a row, as a data set."""
 
+import re
 from itertools import islice
 from pathlib import Path
 
@@ -9,6 +10,18 @@ from graphmetrics.data.images import is_image_name
 from graphmetrics.data.numbers import without_totals
 from graphmetrics.data.sheets import PackedCells, Sheet
 from graphmetrics.data.tables import Table, counts_columns, read_table
+
+AUDIO_SUFFIX = r"\.(wave?|flac|mp3|ogg|opus|m4a|sph)"
+
+
+def is_audio_name(name: str) -> bool:
+    return bool(re.fullmatch(AUDIO_SUFFIX, name[name.rfind(".") :].lower()))
+
+
+def recordings_in(dataset: Dataset) -> list[Text]:
+    """The columns of audio files. Beside images they only tell where those came from."""
+    found = [c for c in dataset.columns.values() if isinstance(c, Text) and c and is_audio_name(c.cells[0])]
+    return found if dataset.images in (None, *found) else []
 
 
 def open_manifest(path: Path) -> Dataset:
@@ -46,6 +59,7 @@ def _as_dataset(path: Path, table: Table) -> Dataset:
     if pictured and {"x", "y"} <= columns.keys() - pictured:
         del columns["x"], columns["y"]  # beside images these are coordinates, not the input and the label
     dataset = Dataset(str(path), columns, lines=(lines := rows.lines), notes=notes)
+    dataset.names = next(iter(recordings_in(dataset)), None)
     if not table.header and not pictured:
         dataset.read_as[f"line {lines[0]} of {path}"] = "a sample", "nothing shows it to be a header"
     _refuse_second_labels(dataset)

@@ -10,16 +10,13 @@ import numpy as np
 from graphmetrics.data.clips import Clips
 from graphmetrics.data.columns import Array, Files, Text
 from graphmetrics.data.dataset import Dataset
-from graphmetrics.data.manifests import open_manifest
-
-AUDIO_SUFFIX = r"\.(wave?|flac|mp3|ogg|opus|m4a|sph)"
-_NAME = re.compile(rf"(?i)(.*[/\\])?[^./\\][^/\\]*{AUDIO_SUFFIX}")
+from graphmetrics.data.manifests import is_audio_name, open_manifest, recordings_in
 
 
 def open_recordings(folder: Path) -> Dataset | None:
     """By Hugging Face's metadata file, or else with no transcripts. None if the folder has no audio."""
-    names = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*"))
-    if not (heard := [*filter(_NAME.fullmatch, names)]):
+    names = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("[!.]*"))
+    if not (heard := [*filter(is_audio_name, names)]):
         return None
     listed = [name for name in names if re.fullmatch(r"(?i)(.*/)?metadata\.(csv|jsonl)", name)]
     if len(listed) > 1:
@@ -31,17 +28,15 @@ def open_recordings(folder: Path) -> Dataset | None:
 
 def with_clips(dataset: Dataset, rates: Collection[int]) -> Dataset | None:
     """With the clips as its input; None if it lists no audio. `rates` are those stated for the models."""
-    texts = {title: each for title, each in dataset.columns.items() if isinstance(each, Text)}
-    titles = [title for title, each in texts.items() if _NAME.fullmatch(each.cells[0])]
-    if not titles or (dataset.images is not None and dataset.images is not texts[titles[0]]):
+    if not (found := recordings_in(dataset)):
         return None
-    if len(titles) > 1:
-        raise ValueError(f"the audio may be {titles[0]!r} or {titles[1]!r} of {dataset.source}; remove one")
+    if len(found) > 1:
+        raise ValueError(f"the audio may be {found[0].source} or {found[1].source}; remove one")
     if len(rates) != 1:
         raise ValueError("nothing states one sampling rate for the audio; give it with --sampling-rate")
     if dataset.find("offset", "start", "starttime"):
         raise ValueError(f"{dataset.source} lists parts of recordings; save each part as a file")
-    (rate,), listed = rates, texts[titles[0]]
+    (rate,), listed = rates, found[0]
     folder = listed.folder if isinstance(listed, Files) else Path(dataset.source).parent
     names = Text(listed.source, listed.cells)
     names.cells.replace("\\", "/")

@@ -6,7 +6,7 @@ from pathlib import Path
 from graphmetrics.data.columns import Files, Text
 from graphmetrics.data.dataset import TEXT_KEYS, Dataset
 from graphmetrics.data.images import IMAGE_SUFFIX
-from graphmetrics.data.recordings import AUDIO_SUFFIX
+from graphmetrics.data.manifests import AUDIO_SUFFIX
 from graphmetrics.data.sources import is_path
 from graphmetrics.data.spelling import fold
 from graphmetrics.data.text import read_text

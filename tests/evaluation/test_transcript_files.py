@@ -148,6 +148,11 @@ def test_audio_files(recorded):
     toys.write("list.txt", *(f"wav\\{n}.WAV|{x}" for n, x in enumerate(SAID)))
     for data in "wav", "wav/metadata.csv", "nemo.jsonl", "list.txt":
         assert run(model, data, **options, state="state")["metrics"] == expected(SAID, SAID)
+    run(model, "wav", **options, save_predictions="saved")
+    for task in None, "ctc":
+        assert gm.evaluate("saved", "wav", task=task).to_dict()["metrics"] == expected(SAID, SAID)
+    with pytest.raises(ValueError, match="only --task ctc reads"):
+        gm.evaluate(model, "nemo.jsonl")
     toys.write("nemo.jsonl", *(json.dumps(row | {"offset": 0.5}) for row in rows))
     with pytest.raises(ValueError, match="parts of recordings"):
         run(model, "nemo.jsonl", **options)

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphmetrics.data.columns import Array, Column, Files, cells, digest, is_text
 from graphmetrics.data.dataset import TEXT_KEYS, Dataset, ReadAs
-from graphmetrics.data.manifests import open_manifest
+from graphmetrics.data.manifests import open_manifest, recordings_in
 from graphmetrics.data.sources import is_path, split_reference
 from graphmetrics.data.spans import Span
 from graphmetrics.data.tables import JSON_LINES, SUFFIXES
@@ -31,7 +31,7 @@ def _read_alphabet(given: Any) -> list[str]:
 
 def _takes_inputs(model: Any) -> bool:
     if is_path(model):
-        return Path(model).exists() and not split_reference(model)
+        return Path(model).is_file() and not split_reference(model)
     return callable(model) or hasattr(model, "get_inputs")
 
 
@@ -68,9 +68,18 @@ class TranscriptBinding(Binding):
         else:
             own = open_list(Path(data)) if Path(data).suffix.lower() not in JSON_LINES else None
             table = own or open_manifest(Path(data))
-        if table is None or not any(map(_takes_inputs, models)):
+        if table is None or not (
+            any(map(_takes_inputs, models)) or any(side.like for side in settings.sides)
+        ):
             return own or (table if Path(data).is_dir() else None)
-        return with_clips(table, stated_rates(models, settings)) or own
+        return with_clips(table, stated_rates([*models, settings.like], settings)) or own
+
+    @classmethod
+    def is_shown_by(cls, models: Sequence[Source], dataset: Dataset | None, settings: Settings) -> bool:
+        inputs = (feeder.port.name for each in models for feeder in each.feeders)
+        if models and dataset and recordings_in(dataset) and not dataset.find("x", *inputs):
+            raise ValueError(f"{dataset.source} lists audio files, which only --task ctc reads")
+        return False
 
     @classmethod
     def stated_preprocessing(cls, model: Model) -> dict[str, Any]:
