@@ -208,13 +208,16 @@ class StandIn(Runner):
 class FunctionLike(StandIn):
     def __init__(self, function: Callable[..., Any], like: Path, settings: Settings) -> None:
         super().__init__(_named(function), like, settings)
-        order = [port.name for port in self.model.inputs]
+        order, most = [port.name for port in self.model.inputs], None
         with suppress(ValueError):  # a compiled function may have no signature
-            named = [*inspect.signature(function).parameters][: len(order)]
-            order = named if sorted(named) == sorted(order) else order
+            taken = inspect.signature(function).parameters
+            most = None if any(each.kind is each.VAR_POSITIONAL for each in taken.values()) else len(taken)
+            named = [*taken][: len(order)]
+            order = named if set(named) <= set(order) and (most or len(named) == len(order)) else order
 
         def run(names: list[str], feed: dict[str, Array]) -> list[Array]:
-            found = _call(function, [feed[name] for name in order], [*self._shown])
+            given = order[:most] if self._feeding.is_target else order  # all else follows from the tokens
+            found = _call(function, [feed[name] for name in given], [*self._shown])
             found = {names[0]: next(iter(found.values()))} if len(found) == len(names) == 1 else found
             for name in (name for name in names if name not in found):
                 raise ValueError(f"it gives {[*found]}, and not the output {name!r} of {like}")
