@@ -114,4 +114,6 @@ def as_array(value: Any) -> Array:
 
 
 def in_memory(source: str, value: Any) -> Column:
+    if isinstance(value, list) and len({len(row) for row in value if isinstance(row, list)}) > 1:
+        raise ValueError(f"the rows of {source} differ in length; pad them, or pass an iterable of samples")
     return Values(source, as_array(value))
