@@ -22,6 +22,9 @@ def _numbers(values: Sequence[float], figure: Json, decimals: int, sign: str) ->
         values = [round(value, 12) for value in values]  # what is left of a difference of equal floats
     vanish = all(abs(value) <= 0.5 / 10**decimals for value in values)
 
+    if figure["range"] == [-1, 1] and not sign and 0 < (gap := 1 - min(values)) < 10 ** (1 - decimals):
+        decimals = min(1 - math.floor(math.log10(gap)), 7)  # a cosine says all in its last digits
+
     def form(size: float) -> str:
         if size and (vanish if bounded else size < 100 / 10**decimals):
             return ".2g" if bounded else "#.3g"
