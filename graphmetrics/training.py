@@ -108,7 +108,7 @@ class TrainingMetric(torchmetrics.Metric):
             found = found.to(self.device, torch.float32 if narrow else found.dtype)
             return found.squeeze() if found.numel() == 1 else found
 
-        return apply_to_collection(value, (np.ndarray, np.number, int, float), tensor)
+        return apply_to_collection(_by_class(value), (np.ndarray, np.number, int, float), tensor)
 
     def _changed(self) -> None:
         self._computed, self._fed = None, True
@@ -196,6 +196,14 @@ class LoggedFigure(torchmetrics.Metric):
     @_forward_cache.setter
     def _forward_cache(self, _: Any) -> None:
         """It is always read from `whole`."""
+
+
+def _by_class(value: Any) -> Any:
+    """With an array for each `(mean, {name: value})`, whose two parts torchmetrics would take for classes."""
+    if isinstance(value, dict):
+        return {key: _by_class(each) for key, each in value.items()}
+    is_pair = isinstance(value, tuple) and isinstance(value[-1], dict)
+    return np.array([*value[1].values()]) if is_pair else value
 
 
 @cache

@@ -45,8 +45,14 @@ def value_of(metric, *batch):
     return metric.compute()
 
 
+def without_means(value):
+    if isinstance(value, dict):
+        return [*map(without_means, value.values())]
+    return value[1] if isinstance(value, tuple) and isinstance(value[-1], dict) else value
+
+
 def assert_same(found, expected):
-    np.testing.assert_allclose(flat(found), flat(expected), rtol=1e-9, atol=1e-12)
+    np.testing.assert_allclose(flat(found), flat(without_means(expected)), rtol=1e-9, atol=1e-12)
 
 
 def gathering(*others):
@@ -79,6 +85,8 @@ def test_every_metric_syncs(row):
     wrapped = gm.to_torchmetrics(row.make(), **gathering(other))
     assert_same(value_of(wrapped, *second), value_of(whole, *second))
     assert all(figure.compute().shape == () for _, figure in wrapped.items())
+    if without_means(value := whole.compute()) is not value and isinstance(value, tuple):
+        assert_same(next(wrapped.items())[1].compute(), value[0])
 
 
 @cases
@@ -171,6 +179,15 @@ def test_members_of_torchmetrics_collection_keep_their_own_states():
     forced = torchmetrics.MetricCollection(members[:2], compute_groups=[["BinaryAccuracy", "BinaryRecall"]])
     with pytest.raises(ValueError, match="compute_groups"):
         value_of(forced, torch.ones(1), torch.ones(1))
+
+
+def test_values_by_class_are_those_of_torchmetrics():
+    options = {"task": "multiclass", "num_classes": 3, "average": "none"}
+    ours, theirs = (
+        value_of(torchmetrics.wrappers.ClasswiseWrapper(each, ["cat", "dog", "fox"]), LOGITS, TARGET)
+        for each in (gm.to_torchmetrics(gm.Recall(**options)), torchmetrics.Recall(**options))
+    )
+    torch.testing.assert_close(ours, theirs, check_dtype=False, rtol=1e-6, atol=0)
 
 
 def test_arithmetic_and_direction():
