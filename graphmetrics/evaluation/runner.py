@@ -21,7 +21,7 @@ from graphmetrics.evaluation.options import checked
 from graphmetrics.model import Model, Port, read_model
 from graphmetrics.model.names import listed_names
 from graphmetrics.runtime.session import Device, describe_where, open_session, where_ran
-from graphmetrics.tasks import Head, read_head
+from graphmetrics.tasks import Head, read_head, tokens
 from graphmetrics.tasks.options import HeadOptions, Settings
 from graphmetrics.tasks.source import Decoder, Feeding, Frames, Output, Predictions, Source
 
@@ -101,6 +101,8 @@ class Runner(Source):
         return [*dataset.inputs(names[:count], labels), *further]
 
     def prepare(self, dataset: Dataset) -> None:
+        if any(port.name == tokens.IDS and port.type != "string" for port in self._ports):
+            tokens.require_tokenized(dataset)
         further = [p for p in self._feeding.optional if p not in self._ports and dataset.find(p.name)]
         self._ports = *self._ports, *further
         self.feeders = [*self.feeders, *(Feeder(port, Preprocessing()) for port in further)]

@@ -44,10 +44,6 @@ def _evidence(model: Model, output: str) -> str | None:
     return "the model scales it to length 1" if unit else None
 
 
-def _takes_tokens(model: Model | None) -> bool:
-    return model is not None and any(port.name == tokens.IDS for port in model.inputs)
-
-
 class EmbeddingBinding(Binding):
     """Predictions have their vectors on axis 1."""
 
@@ -76,7 +72,7 @@ class EmbeddingBinding(Binding):
         self, source: Source, options: HeadOptions, inputs: list[Array], labels: Array | None
     ) -> Output:
         tokens.require_absent(options, _OF_CLASSES, "embeddings")
-        of_tokens, axis = _takes_tokens(source.model), options.class_axis
+        of_tokens, axis = tokens.takes_ids(source.model), options.class_axis
         ports = [p for p in source.model.outputs if options.output in (None, p.name)] if source.model else []
         last = of_tokens or any(len(p.shape or ()) == 3 and _NAMES.fullmatch(p.name) for p in ports)
         # Vectors lie where a classifier's scores would, and the same evidence finds their axis.
@@ -84,9 +80,9 @@ class EmbeddingBinding(Binding):
         output = source.open_output(asked, inputs, None)
         if not output.has_class_axis:
             raise ValueError(f"the output {output.name!r} of {source.name} holds no vectors; check --output")
-        read_as = output.read_as | (
-            {"class axis": ("last", "vectors come last")} if last and not axis else {}
-        )
+        value, why = ("last", "vectors come last") if last and not axis else output.read_as["class axis"]
+        why = re.sub("the task is multiclass(; )?", "", why) or "no other axis has a fixed size"
+        read_as = output.read_as | {"class axis": (value, why)}
         output = replace(output, scores="values", names=None, read_as=read_as)
         if not (of_tokens and output.positions):
             return output
@@ -104,7 +100,7 @@ class EmbeddingBinding(Binding):
         return self._fields("embedding") | {"dense": False}
 
     def _ids(self, dataset: Dataset) -> Column | None:
-        return next((each.columns(dataset)[0] for each in self.sources if _takes_tokens(each.model)), None)
+        return next((each.columns(dataset)[0] for each in self.sources if tokens.takes_ids(each.model)), None)
 
     def read_as(self) -> ReadAs:
         found, mask = super().read_as() | {"task": ("embedding", self._why())}, self.dataset.find(tokens.MASK)
@@ -135,7 +131,7 @@ class Embedding(Task):
 
     @classmethod
     def feeding(cls, model: Model) -> Feeding | None:
-        return tokens.token_feeding(model, packs=False) if _takes_tokens(model) else None
+        return tokens.token_feeding(model, packs=False) if tokens.takes_ids(model) else None
 
     def closeness(self) -> dict[str, Any]:
         return {"max_error": "MaxError"}
@@ -160,6 +156,7 @@ class Embedding(Task):
 
     def rows(self, found: Sequence[Arrays], suite: Suite, preds: Sequence[Array], target: Target) -> Rows:
         (baseline, candidate), mask = self._vectors(preds, target)
+        mask = mask & (baseline.any(1) | candidate.any(1))  # two zero vectors have no angle
         feed = {"baseline": baseline, "candidate": candidate, "weight": mask[:, None]}
         sums, cosines = shared_session(_comparing()).run(None, {n: x.astype(float) for n, x in feed.items()})
         cosines = np.where(mask, cosines[:, 0], inf)

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
-from graphmetrics.data.columns import Array, Column
+from graphmetrics.data.columns import Array, Column, is_text
 from graphmetrics.data.dataset import Dataset
 from graphmetrics.data.spans import Span
 from graphmetrics.model import Model, Port
@@ -14,7 +15,21 @@ from graphmetrics.tasks.source import Feeding
 
 IDS, MASK, CACHE = "input_ids", "attention_mask", "past_key_values"
 _POSITIONS, _TYPES, _BRANCH = "position_ids", "token_type_ids", "use_cache_branch"
-_RUN = 4  # of one token at the end of a sequence, which text seldom has
+_RUN, _LONG_RUN = 4, 16  # of one token at an end: text has it in few sequences, and in none
+
+
+def takes_ids(model: Model | None) -> bool:
+    return model is not None and any(port.name == IDS for port in model.inputs)
+
+
+def require_tokenized(dataset: Dataset) -> None:
+    """For a model of tokens, which no text can be given to."""
+    ids = dataset.find(IDS)
+    if all(map(is_text, dataset.columns.values() if ids is None else [ids])):
+        raise ValueError(
+            f"{dataset.source} has no array of token ids, and the model takes no text; save your tokenizer's "
+            'output with numpy.savez("text.npz", **tokenizer(texts, padding=True, return_tensors="np"))'
+        )
 
 
 def is_made(port: Port) -> bool:
@@ -119,13 +134,16 @@ def require_unpadded(dataset: Dataset, ids: Column) -> None:
     for column in set(dataset.columns.values()) - {ids, dataset.find(_TYPES)}:
         if column.shape == ids.shape and np.isin(column.first_rows(), (0, 1)).all():
             raise ValueError(f"{column.source} may mark the padding; name it {MASK}, or remove it")
-    for end in (rows[:, -_RUN:], rows[:, :_RUN]) if rows.shape[1] > _RUN else ():
-        tokens, counts = np.unique(end[np.ptp(end, axis=1) == 0, 0], return_counts=True)
-        if 10 * counts.max(initial=0) > len(rows):
-            raise ValueError(
-                f"the runs of the token {tokens[counts.argmax()]} in {ids.source} may be padding or text; "
-                f"add an array {MASK}, with 0 for padding and 1 for text"
-            )
+    for part, run, few in chain(
+        [(rows, _RUN, len(rows) / 10)], ((part, _LONG_RUN, 0) for part in ids.scan())
+    ):
+        for end in (part[:, -run:], part[:, :run]) if part.shape[1] > run else ():
+            tokens, counts = np.unique(end[np.ptp(end, axis=1) == 0, 0], return_counts=True)
+            if counts.max(initial=0) > few:
+                raise ValueError(
+                    f"the runs of the token {tokens[counts.argmax()]} in {ids.source} may be padding or "
+                    f"text; add an array {MASK}, with 0 for padding and 1 for text"
+                )
 
 
 def require_absent(options: HeadOptions, names: Sequence[str], task: str) -> None:

@@ -2,7 +2,7 @@
 
 `golden/runs-1` holds their inputs and, in `reports.json.gz`, each one's command, the report of the saved
 state, and that of the whole run. All but "unfinished" are shard 1/2. `golden/runs-2` has the same of
-format 2, for those inputs.
+format 2, for those inputs. `golden/language-runs` has inputs of its own.
 """
 
 import gzip
@@ -14,8 +14,9 @@ import pytest
 from toys import cli, cli_json, refusal
 
 GOLDEN = Path(__file__).parent.parent / "golden"
-RUNS, RUNS_2 = (
-    json.loads(gzip.decompress((GOLDEN / f"runs-{n}" / "reports.json.gz").read_bytes())) for n in "12"
+RUNS, RUNS_2, LANGUAGE = (
+    json.loads(gzip.decompress((GOLDEN / folder / "reports.json.gz").read_bytes()))
+    for folder in ("runs-1", "runs-2", "language-runs")
 )
 
 
@@ -26,12 +27,12 @@ def flat(value, path=()):
     return {key: leaf for name, entry in entries for key, leaf in flat(entry, (*path, name)).items()}
 
 
-def assert_holds(report, golden):
+def assert_holds(report, golden, within=1e-9):
     found = flat(report)
     for path, value in flat(golden).items():
         # Intervals are random draws, and numpy does not promise the same draws in every release.
         drawn = "interval" in path or "intervals" in path
-        assert found[path] == pytest.approx(value, abs=0.1 if drawn else 1e-9), path
+        assert found[path] == pytest.approx(value, abs=0.1 if drawn else within), path
 
 
 def opened(name):
@@ -71,6 +72,16 @@ def test_a_shard_of_format_2_opens_and_merges(name):
     assert_holds(cli_json("report", "old"), RUNS_2[name]["saved"])
     cli(*RUNS_2[name]["command"].split(), "--shard", "2/2", "--state", "new")
     assert_holds(cli_json("report", "old", "new"), RUNS_2[name]["whole"])
+
+
+@pytest.mark.parametrize("name", LANGUAGE)
+def test_a_shard_of_a_model_of_tokens_opens_and_merges(name):
+    shutil.copytree(GOLDEN / "language-runs", ".", dirs_exist_ok=True)
+    Path("old").write_bytes(gzip.decompress(Path(f"{name}.state.gz").read_bytes()))
+    assert_holds(cli_json("report", "old"), LANGUAGE[name]["saved"])
+    cli(*LANGUAGE[name]["command"].split(), "--shard", "2/2", "--state", "new")
+    # The new shard's float32 logits may round otherwise on another processor.
+    assert_holds(cli_json("report", "old", "new"), LANGUAGE[name]["whole"], within=1e-3)
 
 
 def test_a_report_says_what_a_state_of_format_1_lacks():

@@ -177,6 +177,55 @@ def test_what_would_give_a_wrong_perplexity_is_refused():
     assert "holds -3" in refusal("eval", "a.onnx", toys.arrays(input_ids=np.where(IDS == 5, -3, IDS)))
 
 
+def test_a_faint_look_ahead_is_refused():
+    last = (
+        "all = ReduceMean<axes = [1]>(words) less = Constant<value = float {0.05}>() faint = Mul(all, less)"
+        " mixed = Add(hidden, faint) logits = MatMul(mixed, head)"
+    )
+    transformer("masked.onnx", cache=False, end=(f"float[N, T, {V}] logits", last))
+    assert "depends on later tokens" in refusal("eval", "masked.onnx", "data.npz")
+
+
+def test_one_padded_sequence_among_many_needs_a_mask():
+    ids = RANDOM.integers(1, V, (N, 20))
+    ids[-1, 3:] = 0
+    for each in ids, ids[:, ::-1]:
+        assert "may be padding or text" in refusal("eval", "a.onnx", toys.arrays(input_ids=each))
+    assert "one token a row" in refusal("eval", "a.onnx", toys.arrays(input_ids=IDS[:, :1]))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("t.txt", "Hello, you.\nMore"), ("t.jsonl", '{"text": "Hi"}'), ("t.jsonl", '{"input_ids": [1, 2]}')],
+)
+def test_text_must_be_tokenized(name, text):
+    Path(name).write_text(text)
+    assert "save your tokenizer's output" in refusal("eval", "a.onnx", name)
+
+
+def test_lists_of_different_lengths_are_refused():
+    with pytest.raises(ValueError, match="'input_ids' differ in length"):
+        gm.evaluate("a.onnx", {"input_ids": [[1, 2], [3]]})
+
+
+def test_the_data_may_name_the_tokens_where_the_model_does_not():
+    text = f"(int64[N, T] x) => (float[N, T, {V}] y) {{ words = Gather(table, x) y = MatMul(words, head) }}"
+    toys.model(text, "plain.onnx", table=WEIGHTS["table"], head=WEIGHTS["head"])
+    scores = special.log_softmax(WEIGHTS["table"].astype("f8") @ WEIGHTS["head"], 1)
+    wanted = np.exp(-scores[IDS[:, :-1], IDS[:, 1:]][MASK[:, 1:]].mean())
+    assert gm.evaluate("plain.onnx", padded("left")).metrics == {"perplexity": pytest.approx(wanted, 1e-6)}
+    assert gm.evaluate("plain.onnx", {"x": IDS, "y": np.roll(IDS, -1, 1)}).task == "multiclass"
+
+
+def test_a_function_beside_a_model_takes_the_inputs_that_it_needs():
+    def of_tokens(ids):
+        both = WEIGHTS["table"][ids] + WEIGHTS["places"][: ids.shape[1]]
+        return (both.cumsum(1) + both) @ WEIGHTS["head"]
+
+    for function in of_tokens, lambda attention_mask, input_ids: special.softmax(of_tokens(input_ids), 2):
+        assert gm.compare("a.onnx", function, padded("left")).similarity["kl_divergence_max"] < 1e-6
+
+
 def test_other_models_of_tokens_stay_classifiers():
     inputs = {"input_ids": IDS, "attention_mask": IDS * 0 + 1, "position_ids": np.indices(IDS.shape)[1]}
     transformer("masked.onnx", causal=False, cache=False)
@@ -218,6 +267,18 @@ def test_perplexity_attached_to_the_model():
     feed["past_key_values_0_key"] = np.zeros((N, 2, 0, 4), "f")
     feed["target"] = np.c_[np.where(MASK, IDS, -100)[:, 1:], np.full(N, -100)]
     assert session.run(["perplexity"], feed)[0] == pytest.approx(np.exp(by_position()[0].mean()), 1e-6)
+
+
+def test_saved_states_of_both_metrics_open_and_go_on():
+    golden = Path(__file__).parent.parent / "golden"
+    perplexity = gm.load(golden / "perplexity-state-1.safetensors")  # of tokens at 1/2 and 1/8
+    assert perplexity.compute() == pytest.approx(4)
+    perplexity.update(np.zeros((1, 2, 9)), [[0, 1]])
+    assert perplexity.compute() == pytest.approx(6)
+    divergence = gm.load(golden / "divergence-state-1.safetensors")  # of rows at log 4 and 0
+    assert divergence.compute() == pytest.approx(np.log(2))
+    divergence.update([[1.0, 0]], [[0.5, 0.5]])
+    assert divergence.compute() == pytest.approx(np.log(2))
 
 
 def encoders(name="last_hidden_state", **form):
@@ -275,3 +336,21 @@ def test_saved_embeddings():
     x, y = toys.noisy_scores(50, 16)
     np.save("p.npy", x / np.linalg.norm(x, axis=1, keepdims=True))
     assert "--task embedding" in refusal("compare", "p.npy", "p.npy", toys.arrays(y=y))
+
+
+def test_two_zero_vectors_do_not_count_and_one_does():
+    p, q = np.array([[1.0, 0], [0, 0], [0, 1]]), np.array([[1.0, 0.003], [0, 0], [0, 1]])
+    np.save("p.npy", p)
+    np.save("q.npy", q)
+    run = "compare", "p.npy", "q.npy", toys.arrays(site=[0, 1, 2]), "--task", "embedding"
+    assert cli_json(*run)["similarity"]["cosine_similarity_min"] == pytest.approx(1 / np.hypot(1, 0.003))
+    assert "0.9999955" in cli(*run).stdout.partition("Worst")[0]
+    np.save("q.npy", q + 1e-3)
+    assert cli_json(*run)["similarity"]["cosine_similarity_min"] == 0
+
+
+def test_a_feature_map_has_a_vector_at_each_pixel():
+    text = "(float[N, 4, 5, 5] x) => (float[N, 4, 5, 5] embeds) { embeds = Conv(x, w) }"
+    toys.model(text, "a.onnx", w=np.eye(4, dtype="f")[..., None, None])
+    data = toys.arrays(x=RANDOM.normal(size=(9, 4, 5, 5)).astype("f"))
+    assert "1 (Conv puts its outputs on axis 1)" in cli("compare", "a.onnx", "a.onnx", data).stdout

@@ -33,7 +33,8 @@ def has_cache(model: Model) -> bool:
 
 def scores_tokens(model: Model, output: str | None) -> bool:
     """Whether it takes ids, and gives each position a score for each row of a table that it looks up."""
-    if [port.name for port in model.inputs if not tokens.is_made(port)] != [tokens.IDS]:
+    given = [port for port in model.inputs if not tokens.is_made(port)]
+    if len(given) != 1 or not given[0].type.startswith("int") or len(given[0].shape or "BT") != 2:
         return False
     tables = (model.sizes(node.inputs[0]) for node in model.nodes("Gather"))
     vocabulary, width = max((sizes for sizes in tables if len(sizes) == 2), default=[0, 0])
@@ -56,6 +57,8 @@ class LanguageBinding(Binding):
             return False
         if any(map(has_cache, files)):
             return True
+        if not (any(map(tokens.takes_ids, files)) or (dataset and dataset.find(tokens.IDS))):
+            return False
         # A masked language model has labels that its inputs lack, and is scored as a classifier.
         ids = dataset.find(tokens.IDS, "x") if dataset else None
         labels = [c for c in label_columns(dataset) if c.shape == ids.shape] if dataset and ids else []
@@ -128,10 +131,13 @@ class LanguageBinding(Binding):
                 "language model and has no perplexity; for a masked one, pass --task multiclass"
             )
         source.decoders.append(Decoder([name], lambda calls, _: tokens.joined(calls[0], 1)))
-        return name, values
+        # Another runtime's values may have passed a Softmax that the model lacks.
+        return name, values if source.provider or values.ndim != 3 else source.predict(inputs).values[-1]
 
     def _settle(self) -> Json:
-        tokens.require_unpadded(self.dataset, self._ids(self.dataset))
+        tokens.require_unpadded(self.dataset, ids := self._ids(self.dataset))
+        if ids.row_size < 2 and not self.dataset.is_piece:
+            raise ValueError(f"{ids.source} has one token a row, so none follows another; make longer rows")
         own = {"dense": False, "positions": "tokens", "vocabulary": self.output.count}
         return self._fields("language") | own
 
@@ -173,9 +179,10 @@ class LanguageBinding(Binding):
 
 
 def _looks_ahead(source: Source, model: Model, output: str, sample: list[Array]) -> bool:
-    """Tries two sequences that differ in their last token. In one call, they are quantized alike."""
+    """Tries two sequences that differ in their second halves. In one call, they are quantized alike."""
     pair, length = [each.repeat(2, 0) for each in sample], sample[0].shape[1]
-    pair[0][1, -1] = pair[0][0, -1] == 0
+    half = length // 2
+    pair[0][1, half:] = pair[0][0, half:] == 0
     with suppress(ValueError):  # the batch may be free in name only
         values = source.outputs_for(pair)[output]
         if len(values) == 1 and not any(each.startswith("DynamicQuantize") for each in model.operators):
@@ -183,5 +190,6 @@ def _looks_ahead(source: Source, model: Model, output: str, sample: list[Array])
         if len(values) > 1:
             with np.errstate(invalid="ignore"):
                 moved = np.nan_to_num(abs(values[0, :length] - values[1, :length])).max(1)
-            return bool(moved[:-1].max(initial=0) > 0.01 * moved[-1] + 1e-3)
+            rounding = 0.01 if has_cache(model) or values.itemsize < 4 else 0.001
+            return bool(moved[:half].max(initial=0) > rounding * (moved.max() + 0.1))
     return False
