@@ -56,6 +56,7 @@ if TYPE_CHECKING:
     )
     from graphmetrics.metrics.segmentation import DiceScore, MeanIoU
     from graphmetrics.metrics.thresholds import AUC, ThresholdCounts
+    from graphmetrics.metrics.transcripts import CharErrorRate, WordErrorRate
     from graphmetrics.training import to_torchmetrics
 
 __all__ = [
@@ -69,6 +70,7 @@ __all__ = [
     "BestF1Threshold",
     "BrierScore",
     "CalibrationError",
+    "CharErrorRate",
     "CohenKappa",
     "ConfusionMatrix",
     "CosineSimilarity",
@@ -104,6 +106,7 @@ __all__ = [
     "SpecificityAtSensitivity",
     "StatScores",
     "ThresholdCounts",
+    "WordErrorRate",
     "attach",
     "compare",
     "diagnose",
@@ -146,6 +149,7 @@ _MODULES = {
     "PearsonCorrCoef R2Score SignalNoiseRatio",
     "metrics.segmentation": "DiceScore MeanIoU",
     "metrics.thresholds": "AUC ThresholdCounts",
+    "metrics.transcripts": "CharErrorRate WordErrorRate",
     "training": "to_torchmetrics",
 }
 

@@ -6,6 +6,7 @@ from typing import Any
 from graphmetrics.data.dataset import Dataset
 from graphmetrics.model import Model
 from graphmetrics.tasks.classification.task import Classification
+from graphmetrics.tasks.ctc.task import Transcription
 from graphmetrics.tasks.detection.task import Detection
 from graphmetrics.tasks.embedding import Embedding
 from graphmetrics.tasks.language.task import Language
@@ -22,6 +23,7 @@ TASKS: dict[str, type[Task]] = {
     "language": Language,
     "embedding": Embedding,
     "detection": Detection,
+    "ctc": Transcription,
 }
 
 
