@@ -257,7 +257,7 @@ class Summary:
         found: Json = {"intervals": self._intervals(self.agreement, 0), "changed": None, "classes": []}
         if agreement := self.task.agreement():
             found |= {name: float(each.values[0]) for name, each in self.agreement.items()}
-            found |= self.task.extremes(found, self.book.examples)
+            found |= self.task.extremes(self.totals, found, self.book.examples)
             classes = self._classes(*self._by_class(agreement[1:], [""]), 0, {})
             changed = self.totals.count("changed") if "changed" in self.totals.sums else None
             found |= {"changed": changed, "classes": classes}

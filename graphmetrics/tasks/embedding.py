@@ -179,7 +179,7 @@ class Embedding(Task):
         cosines = (Figure(name, True, (-1, 1)) for name in ("cosine_similarity", _LEAST))
         return [*cosines, Figure("snr_db", True, (-inf, inf))]
 
-    def extremes(self, figures: Json, examples: Callable[[str], list[Json]]) -> Json:
+    def extremes(self, totals: Totals, figures: Json, examples: Callable[[str], list[Json]]) -> Json:
         worst = examples("worst")[0] if examples("worst") else figures
         return {_LEAST: worst.get("cosine_similarity", nan)}
 

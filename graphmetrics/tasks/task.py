@@ -221,7 +221,7 @@ class Task:
         """Those of `agreement` and of `extremes`."""
         return [Figure(AGREEMENT, True, (0, 1), "class")] * bool(self.agreement())
 
-    def extremes(self, figures: Json, examples: Callable[[str], list[Json]]) -> Json:
+    def extremes(self, totals: Totals, figures: Json, examples: Callable[[str], list[Json]]) -> Json:
         """Figures of two models that no sum holds, from those of `agreement` and the listed samples."""
         return {}
 

@@ -86,9 +86,8 @@ def test_padding_changes_nothing_even_for_a_dynamic_model(side):
     alike, kl = report["similarity"], found[2]
     for name, share in ("kl_divergence_p99", 0.99), ("kl_divergence_p99_9", 0.999):
         assert alike[name] == pytest.approx(np.quantile(kl, share, method="inverted_cdf"), 0.05)
-    for name in "kl_divergence", "kl_divergence_p99", "perplexity_ratio", "agreement":
+    for name in "kl_divergence", "perplexity_ratio", "agreement":
         assert alike["intervals"][name][0] < alike[name] < alike["intervals"][name][1]
-    assert alike["intervals"]["kl_divergence_p99_9"][1] <= alike["kl_divergence_max"]
     row, place = np.argwhere(MASK[:, 1:])[kl.argmax()]
     worst, shift = report["worst_samples"][0], (T - LENGTHS[row]) * (side == "left")
     assert (worst["index"], worst["position"]) == (row, place + 1 + shift)
@@ -354,3 +353,15 @@ def test_a_feature_map_has_a_vector_at_each_pixel():
     toys.model(text, "a.onnx", w=np.eye(4, dtype="f")[..., None, None])
     data = toys.arrays(x=RANDOM.normal(size=(9, 4, 5, 5)).astype("f"))
     assert "1 (Conv puts its outputs on axis 1)" in cli("compare", "a.onnx", "a.onnx", data).stdout
+
+
+@pytest.mark.parametrize(("length", "bounded"), [(20, []), (30, ["p99"]), (210, ["p99", "p99_9"])])
+def test_a_percentile_has_an_interval_once_four_tokens_lie_beyond_it(length, bounded):
+    random = np.random.default_rng(0)
+    logits, ids = random.normal(size=(20, length, V)).astype("f"), random.integers(V, size=(20, length))
+    alike = gm.compare(logits, logits.round(1), {"input_ids": ids}, task="language").similarity
+    tails = {name: ends for name, ends in alike["intervals"].items() if "p99" in name}
+    assert [name.removeprefix("kl_divergence_") for name in tails] == bounded
+    assert all(
+        low <= alike[name] <= high <= alike["kl_divergence_max"] for name, (low, high) in tails.items()
+    )

@@ -107,12 +107,16 @@ class Language(Task):
         own = [*(Figure(name, False, (0, inf)) for name in names), Figure(AGREEMENT, True, (0, 1))]
         return own * self.compares
 
-    def extremes(self, figures: Json, examples: Callable[[str], list[Json]]) -> Json:
+    def extremes(self, totals: Totals, figures: Json, examples: Callable[[str], list[Json]]) -> Json:
         worst, mean = examples("worst"), figures.get("kl_divergence", nan)
         most = worst[0]["kl_divergence"] if worst else mean
         # A tail is read within its bin, which may reach past the largest value.
         tails = {name: min(figures.get(name, nan), most) for name in positions.TAILS}
-        ends = figures["intervals"]
+        # With under four tokens beyond it, even the largest is too often below the true percentile.
+        unbounded = [
+            name for name, share in positions.TAILS.items() if totals.count("tokens") * (1 - share) < 4
+        ]
+        ends = {name: each for name, each in figures["intervals"].items() if name not in unbounded}
         ends = ends | {name: np.minimum(ends[name], most).tolist() for name in tails if name in ends}
         return tails | {_MOST: most, "intervals": ends}
 
