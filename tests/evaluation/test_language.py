@@ -86,9 +86,8 @@ def test_padding_changes_nothing_even_for_a_dynamic_model(side):
     alike, kl = report["similarity"], found[2]
     for name, share in ("kl_divergence_p99", 0.99), ("kl_divergence_p99_9", 0.999):
         assert alike[name] == pytest.approx(np.quantile(kl, share, method="inverted_cdf"), 0.05)
-    for name in "kl_divergence", "kl_divergence_p99", "perplexity_ratio", "agreement":
+    for name in "kl_divergence", "perplexity_ratio", "agreement":
         assert alike["intervals"][name][0] < alike[name] < alike["intervals"][name][1]
-    assert alike["intervals"]["kl_divergence_p99_9"][1] <= alike["kl_divergence_max"]
     row, place = np.argwhere(MASK[:, 1:])[kl.argmax()]
     worst, shift = report["worst_samples"][0], (T - LENGTHS[row]) * (side == "left")
     assert (worst["index"], worst["position"]) == (row, place + 1 + shift)
@@ -177,6 +176,55 @@ def test_what_would_give_a_wrong_perplexity_is_refused():
     assert "holds -3" in refusal("eval", "a.onnx", toys.arrays(input_ids=np.where(IDS == 5, -3, IDS)))
 
 
+def test_a_faint_look_ahead_is_refused():
+    last = (
+        "all = ReduceMean<axes = [1]>(words) less = Constant<value = float {0.05}>() faint = Mul(all, less)"
+        " mixed = Add(hidden, faint) logits = MatMul(mixed, head)"
+    )
+    transformer("masked.onnx", cache=False, end=(f"float[N, T, {V}] logits", last))
+    assert "depends on later tokens" in refusal("eval", "masked.onnx", "data.npz")
+
+
+def test_one_padded_sequence_among_many_needs_a_mask():
+    ids = RANDOM.integers(1, V, (N, 20))
+    ids[-1, 3:] = 0
+    for each in ids, ids[:, ::-1]:
+        assert "may be padding or text" in refusal("eval", "a.onnx", toys.arrays(input_ids=each))
+    assert "one token a row" in refusal("eval", "a.onnx", toys.arrays(input_ids=IDS[:, :1]))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("t.txt", "Hello, you.\nMore"), ("t.jsonl", '{"text": "Hi"}'), ("t.jsonl", '{"input_ids": [1, 2]}')],
+)
+def test_text_must_be_tokenized(name, text):
+    Path(name).write_text(text)
+    assert "save your tokenizer's output" in refusal("eval", "a.onnx", name)
+
+
+def test_lists_of_different_lengths_are_refused():
+    with pytest.raises(ValueError, match="'input_ids' differ in length"):
+        gm.evaluate("a.onnx", {"input_ids": [[1, 2], [3]]})
+
+
+def test_the_data_may_name_the_tokens_where_the_model_does_not():
+    text = f"(int64[N, T] x) => (float[N, T, {V}] y) {{ words = Gather(table, x) y = MatMul(words, head) }}"
+    toys.model(text, "plain.onnx", table=WEIGHTS["table"], head=WEIGHTS["head"])
+    scores = special.log_softmax(WEIGHTS["table"].astype("f8") @ WEIGHTS["head"], 1)
+    wanted = np.exp(-scores[IDS[:, :-1], IDS[:, 1:]][MASK[:, 1:]].mean())
+    assert gm.evaluate("plain.onnx", padded("left")).metrics == {"perplexity": pytest.approx(wanted, 1e-6)}
+    assert gm.evaluate("plain.onnx", {"x": IDS, "y": np.roll(IDS, -1, 1)}).task == "multiclass"
+
+
+def test_a_function_beside_a_model_takes_the_inputs_that_it_needs():
+    def of_tokens(ids):
+        both = WEIGHTS["table"][ids] + WEIGHTS["places"][: ids.shape[1]]
+        return (both.cumsum(1) + both) @ WEIGHTS["head"]
+
+    for function in of_tokens, lambda attention_mask, input_ids: special.softmax(of_tokens(input_ids), 2):
+        assert gm.compare("a.onnx", function, padded("left")).similarity["kl_divergence_max"] < 1e-6
+
+
 def test_other_models_of_tokens_stay_classifiers():
     inputs = {"input_ids": IDS, "attention_mask": IDS * 0 + 1, "position_ids": np.indices(IDS.shape)[1]}
     transformer("masked.onnx", causal=False, cache=False)
@@ -218,6 +266,18 @@ def test_perplexity_attached_to_the_model():
     feed["past_key_values_0_key"] = np.zeros((N, 2, 0, 4), "f")
     feed["target"] = np.c_[np.where(MASK, IDS, -100)[:, 1:], np.full(N, -100)]
     assert session.run(["perplexity"], feed)[0] == pytest.approx(np.exp(by_position()[0].mean()), 1e-6)
+
+
+def test_saved_states_of_both_metrics_open_and_go_on():
+    golden = Path(__file__).parent.parent / "golden"
+    perplexity = gm.load(golden / "perplexity-state-1.safetensors")  # of tokens at 1/2 and 1/8
+    assert perplexity.compute() == pytest.approx(4)
+    perplexity.update(np.zeros((1, 2, 9)), [[0, 1]])
+    assert perplexity.compute() == pytest.approx(6)
+    divergence = gm.load(golden / "divergence-state-1.safetensors")  # of rows at log 4 and 0
+    assert divergence.compute() == pytest.approx(np.log(2))
+    divergence.update([[1.0, 0]], [[0.5, 0.5]])
+    assert divergence.compute() == pytest.approx(np.log(2))
 
 
 def encoders(name="last_hidden_state", **form):
@@ -275,3 +335,33 @@ def test_saved_embeddings():
     x, y = toys.noisy_scores(50, 16)
     np.save("p.npy", x / np.linalg.norm(x, axis=1, keepdims=True))
     assert "--task embedding" in refusal("compare", "p.npy", "p.npy", toys.arrays(y=y))
+
+
+def test_two_zero_vectors_do_not_count_and_one_does():
+    p, q = np.array([[1.0, 0], [0, 0], [0, 1]]), np.array([[1.0, 0.003], [0, 0], [0, 1]])
+    np.save("p.npy", p)
+    np.save("q.npy", q)
+    run = "compare", "p.npy", "q.npy", toys.arrays(site=[0, 1, 2]), "--task", "embedding"
+    assert cli_json(*run)["similarity"]["cosine_similarity_min"] == pytest.approx(1 / np.hypot(1, 0.003))
+    assert "0.9999955" in cli(*run).stdout.partition("Worst")[0]
+    np.save("q.npy", q + 1e-3)
+    assert cli_json(*run)["similarity"]["cosine_similarity_min"] == 0
+
+
+def test_a_feature_map_has_a_vector_at_each_pixel():
+    text = "(float[N, 4, 5, 5] x) => (float[N, 4, 5, 5] embeds) { embeds = Conv(x, w) }"
+    toys.model(text, "a.onnx", w=np.eye(4, dtype="f")[..., None, None])
+    data = toys.arrays(x=RANDOM.normal(size=(9, 4, 5, 5)).astype("f"))
+    assert "1 (Conv puts its outputs on axis 1)" in cli("compare", "a.onnx", "a.onnx", data).stdout
+
+
+@pytest.mark.parametrize(("length", "bounded"), [(20, []), (30, ["p99"]), (210, ["p99", "p99_9"])])
+def test_a_percentile_has_an_interval_once_four_tokens_lie_beyond_it(length, bounded):
+    random = np.random.default_rng(0)
+    logits, ids = random.normal(size=(20, length, V)).astype("f"), random.integers(V, size=(20, length))
+    alike = gm.compare(logits, logits.round(1), {"input_ids": ids}, task="language").similarity
+    tails = {name: ends for name, ends in alike["intervals"].items() if "p99" in name}
+    assert [name.removeprefix("kl_divergence_") for name in tails] == bounded
+    assert all(
+        low <= alike[name] <= high <= alike["kl_divergence_max"] for name, (low, high) in tails.items()
+    )
