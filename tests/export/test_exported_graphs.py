@@ -99,7 +99,7 @@ def other(name):
     random = np.random.default_rng(0)
     if name.endswith("ErrorRate"):
         preds, target = (random.integers(-1, 4, (SAMPLES, width)) for width in (30, 9))
-        return gm.METRICS[name](), {"preds": preds.astype(np.float32), "target": target}, None
+        return gm.METRICS[name](), {"preds": preds, "target": target}, None
     vectors = "CosineSimilarity", "SignalNoiseRatio", "KLDivergence", "Perplexity"
     shape = (SAMPLES, 6) if name in vectors else (SAMPLES,)
     preds, target = random.random(shape, np.float32), random.random(shape, np.float32)
@@ -179,9 +179,10 @@ def test_bad_samples_are_masked_and_counted(tmp_path, task):
 @pytest.mark.parametrize("name", OTHERS)
 def test_bad_samples_are_masked_in_other_metrics(tmp_path, name):
     metric, arrays, shape = other(name)
+    arrays["preds"] = arrays["preds"].astype(np.float32)
     arrays["preds"][:2] = np.nan
     arrays["preds"][2] = np.nan if name == "Perplexity" else np.inf  # an infinite logit is valid
-    metric.export(tmp_path / "m.onnx", shape=shape)
+    metric.export(tmp_path / "m.onnx", shape=shape, dtype="float32")
     values = bare.run(tmp_path / "m.onnx", arrays)[-1]
     assert_same(values, expected_values(metric, {key: array[3:] for key, array in arrays.items()}))
     assert values["next_state.0.invalid"] >= 3

@@ -80,7 +80,7 @@ def test_ids_in_lists_arrays_and_the_exported_graph(tmp_path):
     for batch in (preds, labels), padded, ([*map(torch.tensor, preds)], torch.tensor(padded[1])):
         assert fed(gm.WordErrorRate(ignore_index=-100), *batch).compute() == 3 / 5
     assert fed(gm.WordErrorRate(), np.zeros((3, 0)), labels).compute() == 1
-    gm.WordErrorRate(ignore_index=-100).export(tmp_path / "wer.onnx", dtype="int64")
+    gm.WordErrorRate(ignore_index=-100).export(tmp_path / "wer.onnx")
     session = ort.InferenceSession(tmp_path / "wer.onnx")
     state = {
         "state.0.total": np.zeros(1),

@@ -163,7 +163,8 @@ def test_eager_torch_and_the_exported_graph_agree_and_drop_bad_samples(row):
     clean = fed(row.make(), preds[2:], target[2:], weight[2:])
     preds[0], weight[1] = np.nan, -1
 
-    session = ort.InferenceSession(contract.graph(row.make(), shape=(None, *preds.shape[1:]), weighted=True))
+    graph = contract.graph(row.make(), shape=(None, *preds.shape[1:]), dtype=preds.dtype, weighted=True)
+    session = ort.InferenceSession(graph)
     eager = EagerMetric(row.make())
     state, halves = {f"state.0.{n}": x.numpy() for n, x in eager.empty(weighted=True).items()}, []
     for part in (slice(50), slice(50, None)):
