@@ -13,7 +13,7 @@ from graphmetrics.diagnosis.network import OURS, Network, Probe
 from graphmetrics.diagnosis.quantizers import OPEN, Bounds, Lattice, Quantizer
 from graphmetrics.export.opsets import metric_at
 from graphmetrics.graphs.link import Graph
-from graphmetrics.runtime.session import shared_session
+from graphmetrics.runtime.steps import run_step
 
 Feed = dict[str, Array]
 CONTRIB = "com.microsoft"  # has 16-bit codes at any opset
@@ -204,15 +204,5 @@ def _reach(each: Quantizer) -> Sequence[np.float32]:
 
 
 def errors_of(exact: Array, rounded: Array, reach: Sequence[np.float32] = ()) -> Distortion:
-    graph, feed = (
-        Graph(),
-        dict(zip(("exact", "rounded", "low", "high"), (exact, rounded, *(reach or OPEN)), strict=True)),
-    )
-    feed = {
-        name: np.asarray(x, np.float32).reshape(-1 if at < 2 else ())
-        for at, (name, x) in enumerate(feed.items())
-    }
-    found = graph.steps(
-        "RoundingError", *(graph.input(name, "f4", [None] * x.ndim) for name, x in feed.items())
-    )
-    return Distortion(*np.concatenate(shared_session(graph.serialize(found)).run(None, feed)).tolist())
+    given = (np.asarray(x, np.float32) for x in (exact.ravel(), rounded.ravel(), *(reach or OPEN)))
+    return Distortion(*np.concatenate([*run_step("RoundingError", *given).values()]).tolist())

@@ -1,7 +1,6 @@
 """How far the predictions of deployed models have moved from a reference's. It says nothing of accuracy."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
 from pathlib import Path
 from statistics import NormalDist
 from typing import Any
@@ -16,11 +15,10 @@ from graphmetrics.evaluation.metric_states import load_each
 from graphmetrics.evaluation.options import File
 from graphmetrics.evaluation.profiles import profile_report
 from graphmetrics.evaluation.report import Report
-from graphmetrics.graphs.link import Graph
 from graphmetrics.metrics.metric import Measure
 from graphmetrics.metrics.profile import ScoreProfile
 from graphmetrics.runtime.buffers import Arrays
-from graphmetrics.runtime.session import shared_session
+from graphmetrics.runtime.steps import run_step
 from graphmetrics.statistics.profile import VALUE_EDGES
 from graphmetrics.tasks.rows import Json
 
@@ -123,18 +121,8 @@ def _require_alike(own: ScoreProfile, other: ScoreProfile, both: str) -> None:
             )
 
 
-@cache
-def _graph(step: str, ranks: tuple[int, ...]) -> bytes:
-    graph = Graph()
-    return graph.serialize(
-        graph.steps(step, *(graph.input(f"in{at}", float, [None] * n) for at, n in enumerate(ranks)))
-    )
-
-
 def _run(step: str, *values: Array) -> list[Array]:
-    session = shared_session(_graph(step, tuple(each.ndim for each in values)), seldom=True)
-    results: list[Array] = session.run(None, {f"in{at}": v.astype(float) for at, v in enumerate(values)})
-    return results
+    return [*run_step(step, *(each.astype(float) for each in values), seldom=True).values()]
 
 
 def _measures(profile: ScoreProfile, counts: Arrays) -> Iterator[tuple[str, Array, Array]]:

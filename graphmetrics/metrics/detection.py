@@ -15,7 +15,7 @@ from graphmetrics.metrics.figures import Figure
 from graphmetrics.metrics.metric import Metric, log
 from graphmetrics.options import number, numbers, one_of, whole_number
 from graphmetrics.runtime.buffers import Arrays
-from graphmetrics.runtime.session import shared_session
+from graphmetrics.runtime.steps import run_graph
 from graphmetrics.statistics.instances import (
     COCO_SIGMAS,
     MASK_PORTS,
@@ -198,9 +198,7 @@ class MeanAveragePrecision(Metric):
             self._by_image = resampling.ByImage(state)
         state, of_records = self._by_image.select(image_ids, groups)
         feeds = state | {f"groups.{table}": of_records[table] for table in ("detections", "truths")}
-        session = shared_session(self._graph_of_draws)
-        names = [port.name for port in session.get_outputs()]
-        results = dict(zip(names, session.run(names, feeds | {"weights": weights}), strict=True))
+        results = run_graph(self._graph_of_draws, feeds | {"weights": weights})
         classes, index = self._reported(results["classes"])
         exact, each = (dict(zip(self.means, results[name], strict=True)) for name in ("value", "each"))
         return {

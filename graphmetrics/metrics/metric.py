@@ -24,7 +24,8 @@ from graphmetrics.metrics.provenance import Provenance, joined
 from graphmetrics.options import one_of, plain, whole_number, with_inherited
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.files import write_atomically
-from graphmetrics.runtime.session import Device, shared_session
+from graphmetrics.runtime.session import Device
+from graphmetrics.runtime.steps import run_graph
 from graphmetrics.runtime.stored import describe, seal
 from graphmetrics.statistics.inputs import Dims
 from graphmetrics.statistics.programs import Held
@@ -337,11 +338,11 @@ class Metric(Measure, StateHolder):
     def _summarized(self, state: Arrays, only: str, scale: Scale | None = None) -> Arrays:
         key = held_in(self.statistic, state).weighted, scale or self.statistic.scale_of(state), only
         graph = self.linked(key, lambda: self._summary_graph(*key))
-        session = shared_session(graph, seldom=sum(a.size for a in state.values()) > 2**17)
-        results = session.run(None, {f"state.{name}": array for name, array in state.items()})
+        feeds = {f"state.{name}": array for name, array in state.items()}
+        results = run_graph(graph, feeds, seldom=sum(a.size for a in state.values()) > 2**17)
         if dropped := int(state[INVALID][0]):
             log.warning("%s leaves out %d bad samples that an exported graph dropped", self.name, dropped)
-        return {port.name: result for port, result in zip(session.get_outputs(), results, strict=True)}
+        return results
 
     def linked(self, key: object, link: Callable[[], bytes]) -> bytes:
         """A summary graph, which is linked once for all metrics of this configuration."""

@@ -1,14 +1,13 @@
 """Whether a stream of scores is probabilities or logits. See `graphmetrics.modules.score_kind`."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from graphmetrics.graphs.link import Graph, Operand, Value
+from graphmetrics.graphs.link import Operand, Value
 from graphmetrics.runtime.buffers import Arrays
-from graphmetrics.runtime.session import shared_session
+from graphmetrics.runtime.steps import run_step
 from graphmetrics.statistics.batch import Batch
 
 RANGES_SHAPE = (5,)
@@ -32,16 +31,9 @@ def count_probabilities(batch: Batch, total: Value) -> Value:
     )
 
 
-def judge(graph: Graph, ranges: Value, saw_logits: Value, classes: Operand) -> dict[str, Value]:
-    return graph.steps("JudgeScores", graph.cast(ranges, float), saw_logits, classes)
-
-
 def judged(ranges: NDArray[Any], saw_logits: bool, classes: int) -> Arrays:
-    """The results of `judge`, for counts at hand."""
-    session = shared_session(_judging_graph())
-    feeds = {"ranges": ranges, "saw_logits": [saw_logits], "classes": [classes]}
-    results = session.run(None, {name: np.asarray(values, np.int64) for name, values in feeds.items()})
-    return {port.name: result for port, result in zip(session.get_outputs(), results, strict=True)}
+    flag = np.array([saw_logits], np.int64)
+    return run_step("JudgeScores", ranges.astype(float), flag, np.array([classes], float))
 
 
 def kind_of(ranges: NDArray[Any], saw_logits: bool, classes: int) -> tuple[str | None, str]:
@@ -84,11 +76,3 @@ def _summand(batch: Batch, total: Value) -> NDArray[Any]:
     if total.dtype == np.int32:  # the npu profile
         return np.zeros((), np.int32)
     return np.zeros((), np.float32 if batch.feed.bulk and not batch.feed.masking else np.float64)
-
-
-@cache
-def _judging_graph() -> bytes:
-    graph = Graph()
-    ranges = graph.input("ranges", np.int64, RANGES_SHAPE)
-    saw_logits, classes = (graph.input(name, np.int64, [1]) for name in ("saw_logits", "classes"))
-    return graph.serialize(judge(graph, ranges, saw_logits, graph.cast(classes, float)))

@@ -221,7 +221,8 @@ class LinkedStatistic:
             prefix = ("logits." if scale.unclipped else "probabilities.") if self.undecided else ""
             unclipped, logits = (graph.value(np.array([flag], np.int64)) for flag in scale)
             return {UNCLIPPED: unclipped, SAW_LOGITS: logits} | _part(prefix, state)
-        kind = score_kind.judge(graph, state[RANGES], state[SAW_LOGITS], np.float64(self._classes))
+        ranges = graph.cast(state[RANGES], float)
+        kind = graph.steps("JudgeScores", ranges, state[SAW_LOGITS], np.float64(self._classes))
         unclipped = kind["clipping_matters"] if self.only_ranks else state[SAW_LOGITS]
         chosen = {}
         for name in self.scale_slots():

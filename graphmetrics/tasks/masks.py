@@ -1,7 +1,6 @@
 """Brings masks and a model's maps of scores to one size."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -10,8 +9,7 @@ import numpy as np
 from graphmetrics.data.columns import Array
 from graphmetrics.data.linear import neighbours
 from graphmetrics.data.preprocessing import Frame, Size
-from graphmetrics.graphs.link import Graph
-from graphmetrics.runtime.session import shared_session
+from graphmetrics.runtime.steps import run_step
 
 SCORE_AT = ("labels", "output")
 
@@ -60,23 +58,8 @@ def _bilinear(scores: Array, down: Array, across: Array) -> Array:
 
 
 def _interpolated(values: Array, low: Array, high: Array, weight: Array) -> Array:
-    feeds = {
-        "values": np.ascontiguousarray(values, np.float32),
-        "low": low,
-        "high": high,
-        "weight": weight[:, None],
-    }
-    mixed: Array = shared_session(_interpolating_graph()).run(None, feeds)[0]
-    return mixed
-
-
-@cache
-def _interpolating_graph() -> bytes:
-    graph = Graph()
-    values = graph.input("values", np.float32, ["maps", "rows", "columns"])
-    low, high = (graph.input(name, np.int64, ["mixed"]) for name in ("low", "high"))
-    weight = graph.input("weight", np.float32, ["mixed", 1])
-    return graph.serialize({"result": graph.step("Interpolate", values, low, high, weight)})
+    maps = np.ascontiguousarray(values, np.float32)
+    return run_step("Interpolate", maps, low, high, weight[:, None])["result"]
 
 
 def targets(

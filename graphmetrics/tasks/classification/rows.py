@@ -8,7 +8,7 @@ import numpy as np
 from graphmetrics.data.columns import Array
 from graphmetrics.graphs.link import Graph
 from graphmetrics.metrics.rows import FN, FP, TN, TP
-from graphmetrics.runtime.session import shared_session
+from graphmetrics.runtime.steps import run_graph
 from graphmetrics.statistics.averaging import Averaging
 from graphmetrics.tasks.masks import Target
 from graphmetrics.tasks.rows import Arrays, Json
@@ -24,9 +24,8 @@ def ratios(names: tuple[str, ...], exclusive: bool, left_out: int | None, counts
     """From `[R, C, 4]` counts: any of `RATIOS`, `[R, C]`, and of `MEANS` and "accuracy", `[R]`."""
     if not names:
         return {}
-    session = shared_session(_ratios_graph(names, counts.shape[1], exclusive, left_out))
     feeds = {name: np.ascontiguousarray(counts[..., at], np.float64) for name, at in _COUNTS.items()}
-    return dict(zip(names, session.run(list(names), feeds), strict=True))
+    return run_graph(_ratios_graph(names, counts.shape[1], exclusive, left_out), feeds)
 
 
 @lru_cache(maxsize=64)
