@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphmetrics.accumulator.arrays import Array, weighed
-from graphmetrics.accumulator.device_graphs import DeviceGraph, DeviceState, open_exact, open_npu
+from graphmetrics.accumulator.device_graphs import DeviceGraph, DeviceState, open_exact
 from graphmetrics.accumulator.trials import Feeds, Trials, held_as
 from graphmetrics.accumulator.updater import merged
 from graphmetrics.graphs.link import Graph, Value
@@ -229,8 +229,10 @@ def _npu_trials(
     statistic: LinkedStatistic, preds: Dims, dtype: np.dtype[Any], target: Dims, device: Device
 ) -> Trials | str:
     """Or why the provider refuses the graph, which is remembered too."""
+    shapes = {"preds": preds, "target": target}
+    model = npu.npu_graph({"": statistic}, shapes, dtype, scatters=device.kind.scatters)
     try:
-        return Trials(open_npu(statistic, preds, dtype, target, device), preds, dtype, target)
+        return Trials(DeviceGraph(statistic, model, device), preds, dtype, target)
     except Refused as refusal:
         return str(refusal)
 

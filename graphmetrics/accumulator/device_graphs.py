@@ -10,8 +10,6 @@ from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.resident import Tensor, on_host, run_resident
 from graphmetrics.runtime.session import CPU, CPU_PROVIDER, Device, open_session, where_ran
-from graphmetrics.statistics.inputs import Dims
-from graphmetrics.statistics.npu import npu_graph
 from graphmetrics.statistics.programs import Form, Held
 from graphmetrics.statistics.statistic import INVALID, LinkedStatistic
 
@@ -21,10 +19,11 @@ DeviceState = dict[str, Tensor]
 class DeviceGraph:
     """A run leaves the state that it was given as it was, so a bad batch is undone by dropping the result."""
 
-    def __init__(self, statistic: LinkedStatistic, model: bytes, device: Device, *, whole: bool) -> None:
-        """With `whole`, raises `Refused` unless the provider takes every operator."""
+    def __init__(self, statistic: LinkedStatistic, model: bytes, device: Device) -> None:
+        """In the npu profile, raises `Refused` unless the provider takes every operator."""
         self.statistic, self.model, self.device = statistic, model, device
-        self._session = open_session(model, device, whole=whole)
+        # With the exact profile's free shapes, onnxruntime computes sizes on the CPU by design.
+        self._session = open_session(model, device, whole=device.kind.profile == "npu")
         self.cpu_operators = tuple(sorted(where_ran(self._session).get(CPU_PROVIDER, ())))
         self._zeros: DeviceState = {
             port.name.removeprefix("state."): np.zeros(port.shape, _DTYPES[port.type])
@@ -33,7 +32,7 @@ class DeviceGraph:
         }
 
     def on_cpu(self) -> "DeviceGraph":
-        return DeviceGraph(self.statistic, self.model, CPU, whole=False)
+        return DeviceGraph(self.statistic, self.model, CPU)
 
     def zeros(self) -> DeviceState:
         return dict(self._zeros)
@@ -55,23 +54,10 @@ _DTYPES = {"tensor(int32)": np.int32, "tensor(int64)": np.int64, "tensor(double)
 
 
 @lru_cache(maxsize=64)
-def open_npu(
-    statistic: LinkedStatistic, preds: Dims, dtype: np.dtype[Any], target: Dims, device: Device
-) -> DeviceGraph:
-    model = npu_graph({"": statistic}, preds, dtype, target, scatters=device.kind.scatters)
-    return DeviceGraph(statistic, model, device, whole=True)
-
-
-@lru_cache(maxsize=64)
 def open_exact(held: Held, form: Form, device: Device) -> DeviceGraph:
-    # With free shapes, onnxruntime computes sizes on the CPU by design.
-    return DeviceGraph(held.statistic, exact_graph(held, form), device, whole=False)
-
-
-def exact_graph(held: Held, form: Form) -> bytes:
     update = form.fed(masking=True).link(_GpuGraph())
     update.add("", held, working=True)
-    return update.serialize()
+    return DeviceGraph(held.statistic, update.serialize(), device)
 
 
 class _GpuGraph(Graph):

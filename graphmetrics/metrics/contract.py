@@ -194,28 +194,30 @@ def _npu_graph(
     metadata: dict[str, str],
 ) -> bytes:
     from graphmetrics.statistics import npu
+    from graphmetrics.statistics.profile import PredictionCounts
 
     every = [metric.statistic for metric in members.values()]
-    own = getattr(every[0], "npu_graph", None) if len(every) == 1 and "preds" in shapes else None
+    alone = every[0] if len(every) == 1 and "preds" in shapes else None
     reasons = [f"{key}: {why}" for key, m in members.items() if (why := npu.uncovered(m.statistic))]
-    if reasons and not own:
+    if reasons and not isinstance(alone, PredictionCounts):
         raise ValueError(f"{'; '.join(reasons)}. Leave these out, and export them without a profile")
-    sizes = _example(shapes["preds"]), _example(shapes.get("target", ()))
-    if FREE_SIZE in sizes[0]:
+    sizes = {name: _example(each) for name, each in shapes.items()}
+    if FREE_SIZE in sizes["preds"]:
         raise ValueError(
             f"the npu profile needs every size fixed, but preds are {list(shapes['preds'])}. Set batch_size, "
             "and give any other sizes in shape"
         )
-    if own:
-        return bytes(own(sizes[0], dtype, metadata))
-    statistics = {f"{index}.": every[index] for index in first_holders(every)}
-    if any(abs(s.reading.ignore_index or 0) >= npu.CAPACITY for s in statistics.values()):
+    if isinstance(alone, PredictionCounts):
+        added = alone.most_added(sizes["preds"], npu.CAPACITY)
+    elif any(abs(each.reading.ignore_index or 0) >= npu.CAPACITY for each in every):
         raise ValueError("the npu profile cannot compare with an ignore_index past 2^24. Use the label -1")
-    added = max(npu.most_added(statistic, *sizes) for statistic in statistics.values())
+    else:
+        added = max(npu.most_added(each, sizes["preds"], sizes["target"]) for each in every)
     if added > npu.CAPACITY:
         raise ValueError(f"the npu profile counts at most {npu.CAPACITY:,} labels a run. Lower batch_size")
     metadata |= {"graphmetrics.profile": "npu", "graphmetrics.drain_after": str(npu.CAPACITY // added)}
-    return npu.npu_graph(statistics, sizes[0], dtype, sizes[1], metadata=metadata)
+    statistics = {f"{index}.": every[index] for index in first_holders(every)}
+    return npu.npu_graph(statistics, sizes, dtype, metadata=metadata)
 
 
 def _shapes(

@@ -15,7 +15,7 @@ from graphmetrics.statistics.counts import ClassCounts, LabelCounts, PairCounts
 from graphmetrics.statistics.histograms import FixedHistogram
 from graphmetrics.statistics.inputs import Dims
 from graphmetrics.statistics.programs import Held, UpdateGraph, layouts_of
-from graphmetrics.statistics.reading import holds_indices
+from graphmetrics.statistics.reading import Reading, holds_indices
 from graphmetrics.statistics.statistic import LinkedStatistic
 
 PADDING = -1
@@ -86,34 +86,22 @@ class NpuBatch(Batch):
 
 def npu_graph(
     statistics: Mapping[str, LinkedStatistic],
-    preds_shape: Dims,
+    shapes: Mapping[str, Dims],
     dtype: np.dtype[Any],
-    target_shape: Dims,
     *,
     scatters: bool = False,
     metadata: Mapping[str, str] | None = None,
 ) -> bytes:
-    """Its state tensors are named `state.<key in statistics><slot>`."""
-    graph = NpuGraph(scatters=scatters)
-    given = {
-        "preds": graph.input("preds", dtype, preds_shape),
-        "target": graph.input("target", np.int32, target_shape),
-    }
-    layouts = layouts_of(statistics.values(), {"preds": preds_shape, "target": target_shape})
-    if any(
-        s.reading.task == "multiclass" and dict(layouts)[s.inputs].target_axis is not None
-        for s in statistics.values()
-    ):
+    """`dtype` is that of "preds". The state tensors are named `state.<key in statistics><slot>`."""
+    graph, layouts = NpuGraph(scatters=scatters), layouts_of(statistics.values(), shapes)
+    given = {name: graph.input(name, dtype if name == "preds" else np.int32, shapes[name]) for name in shapes}
+    readings = [(inputs, layout) for inputs, layout in layouts if isinstance(inputs, Reading)]
+    if any(each.task == "multiclass" and layout.target_axis is not None for each, layout in readings):
         raise ValueError("in the npu profile, multiclass metrics cannot share a target with other tasks")
     update = UpdateGraph(graph, layouts, Feed(masking=True), given, NpuBatch)
     for prefix, statistic in statistics.items():
         update.add(prefix, Held(statistic, int32=True), working=False)
-    return frozen(update, metadata)
-
-
-def frozen(update: UpdateGraph, metadata: Mapping[str, str] | None) -> bytes:
-    assert isinstance(update.graph, NpuGraph)
-    graph, outputs = update.graph.frozen(
+    frozen, outputs = graph.frozen(
         update.outputs, lambda model, feeds: open_session(model, CPU).run(None, feeds)
     )
-    return graph.serialize(outputs, update.shapes, metadata)
+    return frozen.serialize(outputs, update.shapes, metadata)

@@ -224,23 +224,15 @@ class PredictionCounts(LinkedStatistic):
             cells = counted(graph.step("Exceeds", top, table[:, None]))
         return entries | {"confidence": (cells, confident)}
 
-    def npu_graph(self, shape: Dims, dtype: np.dtype[Any], metadata: Mapping[str, str]) -> bytes:
-        from graphmetrics.graphs.static import NpuGraph
-        from graphmetrics.statistics import npu
-        from graphmetrics.statistics.programs import Held, UpdateGraph, layouts_of
-
+    def most_added(self, shape: Dims, capacity: int) -> int:
+        """To one cell, by one run in the npu profile. Raises `ValueError` if that profile has no room."""
         added = prod(shape) // (1 if self.inputs.task == "regression" else self.inputs.width)
-        if added * (len(VALUE_EDGES) if self.inputs.task == "regression" else 1) > npu.CAPACITY:
+        if added * (len(VALUE_EDGES) if self.inputs.task == "regression" else 1) > capacity:
             raise ValueError(
                 f"preds of shape {shown(shape)} are too large for the npu profile. Lower batch_size, or "
                 "export the ScoreProfile without a profile, and run it on the CPU"
             )
-        graph = NpuGraph()
-        given = {"preds": graph.input("preds", dtype, shape)}
-        update = UpdateGraph(graph, layouts_of([self], {"preds": shape}), Feed(masking=True), given)
-        update.add("0.", Held(self, int32=True), working=False)
-        drained = {"graphmetrics.profile": "npu", "graphmetrics.drain_after": str(npu.CAPACITY // added)}
-        return npu.frozen(update, {**metadata, **drained})
+        return added
 
 
 def _kept(batch: UnlabelledBatch) -> Value:
