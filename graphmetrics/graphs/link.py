@@ -9,7 +9,7 @@ of its own move data: Cast, Reshape, Transpose, Concat and Identity; `shaped_as`
 import copy
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial, reduce
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -96,6 +96,10 @@ class Graph:
         fragment = shipped(step) if isinstance(step, str) else step
         results = zip(fragment.outputs, self._inline(fragment, arguments, {}), strict=True)
         return {name.removeprefix("out."): value for name, value in results}
+
+    def fold(self, step: str, values: Iterable[Value]) -> Value:
+        """One value or more, joined from the left by a step of two arguments, such as "Both"."""
+        return reduce(partial(self.step, step), values)
 
     def loop(self, step: str | Fragment, carried: Sequence[Operand], *fixed: Operand) -> dict[str, Value]:
         """Runs `step(*carried, *fixed)` once, and then again for as long as its first result is true.

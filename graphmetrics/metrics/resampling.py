@@ -1,7 +1,6 @@
 """COCO's figures for a subset of the images, exactly and under many weightings of their groups."""
 
 from collections.abc import Mapping
-from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -114,7 +113,7 @@ def draws(graph: Graph, ranked: RankedRecords, means: Mapping[str, CocoFigure], 
             columns = ranked.column(f"right{word}"), ranked.column("rank")
             count = np.float32(len(mean.thresholds) or 1)
             shares.append(graph.step("ShareFound", *columns, cases, np.int64(mean.limit or 0), count))
-        return by_class(ranked.labels, own, reduce(partial(graph.step, "Add"), shares))
+        return by_class(ranked.labels, own, graph.fold("Add", shares))
 
     found: State = {}
     for index, (name, mean) in enumerate(means.items()):

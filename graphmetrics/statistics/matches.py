@@ -1,7 +1,7 @@
 """The records of COCO's evaluation: every detection, the cases of the matched ones, and every truth."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import cached_property
 from math import isclose
 from typing import Any, NamedTuple
 
@@ -78,7 +78,7 @@ class MatchRecords(Recorded):
     def records(self, batch: ObjectBatch) -> State:
         graph, matching = batch.graph, _Matching(self, batch)
         judged = [matching.matched(word).judged for word in range(len(self.words))]
-        matched = reduce(partial(graph.step, "Either"), (each["matched"] for each in judged))
+        matched = graph.fold("Either", (each["matched"] for each in judged))
         kept, marked = graph.steps("MarkMatches", matching.sizes["preds"], matching.at, matched).values()
         columns = {f"{kind}{n}": each[kind] for n, each in enumerate(judged) for kind in ("right", "wrong")}
         columns["rank"], sizes = matching.ranks, matching.sizes | {"preds": marked}

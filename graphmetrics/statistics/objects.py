@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial, reduce
 from typing import Any, ClassVar
 
 import numpy as np
@@ -76,12 +75,12 @@ class ObjectBatch(Screened):
         rows = (
             self.graph.step("EveryInImage", self._sound(side), self.given[f"{side}.labels"]) for side in SIDES
         )
-        return reduce(partial(self.graph.step, "Both"), [*rows, *self._of_images])
+        return self.graph.fold("Both", [*rows, *self._of_images])
 
     def _sound(self, side: str) -> Value:
         """Which objects pass all their checks."""
-        both = partial(self.graph.step, "Both")
-        return both(self._or_padding(side, reduce(both, self._found[side])), self._labels_good[side])
+        checked = self._or_padding(side, self.graph.fold("Both", self._found[side]))
+        return self.graph.step("Both", checked, self._labels_good[side])
 
     def _or_padding(self, side: str, good: Value) -> Value:
         return self.graph.step("OrPadding", good, self.graph.cast(self.flat(f"{side}.labels"), np.int64))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial, reduce
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -84,6 +84,11 @@ class UpdateGraph:
             )
         return state
 
+    @property
+    def verdict(self) -> Value:
+        """Whether the batch passes the checks of all inputs."""
+        return self.graph.fold("Both", dict.fromkeys(batch.verdict for batch in self.batches.values()))
+
     def give(self, name: str, value: Value, shape: Shape) -> None:
         self.outputs[name], self.shapes[name] = value, shape
 
@@ -147,7 +152,7 @@ def update_graph(held: tuple[Held, ...], form: Form, *, in_range: bool = False) 
     bounded = dict.fromkeys(statistic.inputs for statistic in counted if statistic.undecided and in_range)
     for inputs in bounded:
         update.batches[inputs].require_probabilities()
-    verdict = reduce(partial(graph.step, "Both"), dict.fromkeys(b.verdict for b in update.batches.values()))
+    verdict = update.verdict
     update.give(VERDICT, verdict, ())
     if any(slot.in_place for statistic in counted for slot in statistic.slots().values()):
         for batch in update.batches.values():

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
 from typing import Any, ClassVar
 
 from graphmetrics.graphs.link import Graph
@@ -45,10 +44,8 @@ class Recorded(LinkedStatistic):
 
 def records_graph(statistics: tuple[Recorded, ...], form: Form, detailed: Recorded | None) -> bytes:
     """The verdict on a batch, its records as `<index>.<column>`, and the details of one statistic."""
-    batches = form.link(graph := Graph()).batches
-    outputs = {
-        VERDICT: reduce(partial(graph.step, "Both"), dict.fromkeys(b.verdict for b in batches.values()))
-    }
+    update = form.link(graph := Graph())
+    batches, outputs = update.batches, {VERDICT: update.verdict}
     for index, statistic in enumerate(statistics):
         for name, value in statistic.records(batches[statistic.inputs]).items():
             outputs[f"{index}.{name}"] = graph.cast(value, statistic.columns[name])

@@ -1,7 +1,6 @@
 """The checks on one batch inside a graph, and the samples and weights that they leave."""
 
 from collections.abc import Mapping
-from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -39,16 +38,15 @@ class Screened:
     @property
     def good(self) -> Value:
         """Which samples pass every check."""
-        return reduce(partial(self.graph.step, "Both"), map(self._by_sample, self.checks))
+        return self.graph.fold("Both", map(self._by_sample, self.checks))
 
     @property
     def verdict(self) -> Value:
         """Whether all of them do."""
-        both = partial(self.graph.step, "Both")
         verdicts = [check.verdict for check in self.checks if check.verdict is not None]
         if masks := [check.good for check in self.checks if check.verdict is None]:
-            verdicts.append(self.graph.step("Every", reduce(both, masks)))
-        return reduce(both, verdicts)
+            verdicts.append(self.graph.step("Every", self.graph.fold("Both", masks)))
+        return self.graph.fold("Both", verdicts)
 
     def keep_only(self, mask: Value) -> None:
         """Makes every step pass over the samples outside `mask`, whatever they hold."""
@@ -110,7 +108,7 @@ class PortBatch(Screened):
             self._weight = self._checked_weight(weight)
         if feed.masking:
             # Fails the run where the ports hold different numbers of samples, and would be broadcast.
-            self.keep = reduce(partial(graph.step, "ReshapeLike"), others, self.keep)
+            self.keep = graph.fold("ReshapeLike", [self.keep, *others])
             self.keep_only(self.good)
 
     def present(self, name: str) -> Value:
