@@ -19,10 +19,6 @@ class CurveSummary(CurveMetric):
 
     average: str | None = "macro"
 
-    @property
-    def _pooled(self) -> bool:
-        return self.average == "micro"
-
     def _check_options(self) -> None:
         super()._check_options()
         one_of("average", self.average, "macro", "weighted", "micro", "none", None)

@@ -43,7 +43,7 @@ class CurveMetric(ClassifierMetric):
 
     @property
     def _pooled(self) -> bool:
-        return False
+        return getattr(self, "average", None) == "micro"
 
     def _statistic_for(self, reading: Reading) -> LinkedStatistic:
         pooled = self._pooled and reading.task != "binary"
@@ -76,10 +76,6 @@ class WholeCurve(CurveMetric):
 
     higher_is_better: ClassVar[bool | None] = None
     rates: ClassVar[tuple[str, str]]
-
-    @property
-    def _pooled(self) -> bool:
-        return self.average == "micro"
 
     def _check_options(self) -> None:
         super()._check_options()

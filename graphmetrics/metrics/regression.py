@@ -105,15 +105,12 @@ class R2Score(RegressionMetric):
     multioutput: str = "uniform_average"
 
     value_range = -inf, 1.0
+    _size_option = "num_outputs"
 
     def _configure(self) -> LinkedStatistic:
         whole_number("adjusted", self.adjusted, 0)
         one_of("multioutput", self.multioutput, "uniform_average", "variance_weighted", "raw_values")
         return Moments(self._outputs())
-
-    @property
-    def _size_option(self) -> str:
-        return "num_outputs"
 
     @property
     def _by_class(self) -> bool:

@@ -112,10 +112,7 @@ class LabelCounts(Decisions):
     """A 2 x 2 confusion matrix for each label."""
 
     scatters_weights = False
-
-    @property
-    def piece_factor(self) -> int:
-        return 4
+    piece_factor = 4
 
     def scale_slots(self) -> dict[str, Slot]:
         return {"counts": Slot((self.count, 2, 2), scattered=True)}

@@ -24,9 +24,7 @@ class Histogram(LinkedStatistic):
 
     pooled: bool = False
 
-    @property
-    def scale_matters(self) -> bool:
-        return True
+    scale_matters = True
 
     @property
     def labels(self) -> int:

@@ -51,9 +51,7 @@ def most_added(statistic: LinkedStatistic, preds: Dims, target: Dims) -> int:
 class NpuBatch(Batch):
     """A multiclass reading's scores are always rows, `[N, C]`."""
 
-    @property
-    def _planes(self) -> bool:
-        return False
+    _planes = False
 
     def _arrange(self, values: Value, rank: int, axis: int | None) -> Value:
         if axis is None or not self.multiclass:

@@ -22,9 +22,7 @@ class CalibrationBins(LinkedStatistic):
 
     bins: int = 15
 
-    @property
-    def scale_matters(self) -> bool:
-        return True
+    scale_matters = True
 
     def scale_slots(self) -> dict[str, Slot]:
         shape = 2, self.bins + 2
@@ -50,9 +48,7 @@ class SummedLoss(Summed):
 
     loss: Literal["log", "squared"] = "log"
 
-    @property
-    def scale_matters(self) -> bool:
-        return True
+    scale_matters = True
 
     @property
     def width(self) -> int:

@@ -122,14 +122,8 @@ class PredictionCounts(LinkedStatistic):
     threshold: float = 0.5
 
     pointwise: ClassVar[bool] = False
-
-    @property
-    def scale_matters(self) -> bool:
-        return True
-
-    @property
-    def undecided(self) -> bool:
-        return False
+    scale_matters = True
+    undecided = False
 
     @property
     def scales(self) -> dict[str, bool]:

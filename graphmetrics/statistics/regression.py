@@ -79,10 +79,7 @@ class RowLikeness(Summed):
     centred: bool = False
 
     pointwise: ClassVar[bool] = False
-
-    @property
-    def width(self) -> int:
-        return 1
+    width = 1
 
     def terms(self, batch: Batch, *, logits: bool) -> tuple[Value, Value]:
         graph, pair = batch.graph, _pair(batch)

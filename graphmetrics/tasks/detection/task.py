@@ -59,6 +59,9 @@ class Detection(Task):
     lacking: list[list[int]] = field(default_factory=list, compare=False)  # classes that it cannot give
 
     binding: ClassVar[type[Binding]] = DetectionBinding
+    unit = "objects"
+    harmless = 0.05
+    headline = "map"
     LOSS: ClassVar[str | None] = "{:,.0f} misses"
     DAMAGE: ClassVar[str] = "the squared error of the detections' scores and boxes, as a share"
     LEADING_CLASS_FIGURE: ClassVar[str | None] = "map"
@@ -67,10 +70,6 @@ class Detection(Task):
         *(f"{kind}_{part}" for kind in ("map", "mar") for part in ("small", "medium", "large", "75")),
         *("mar_1", "mar_10", "mar_50"),
     )
-
-    @property
-    def unit(self) -> str:
-        return "objects"
 
     @property
     def _confident(self) -> float:
@@ -217,14 +216,6 @@ class Detection(Task):
         from graphmetrics.tasks.damage import detection_error
 
         return detection_error(baseline, candidate)
-
-    @property
-    def harmless(self) -> float:
-        return 0.05
-
-    @property
-    def headline(self) -> str:
-        return "map"
 
     def loss(self, preds: Array, target: Target) -> float:
         assert target.labels is not None
