@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from math import isclose
 from typing import Any, ClassVar
 
@@ -91,7 +91,6 @@ class MeanAveragePrecision(Metric):
         self.matches = MatchRecords(
             inputs, thresholds=thresholds, limit=inputs.limit, by_class=self.average == "macro"
         )
-        self._summaries = _linked(self.matches, self.recalls, self.limits, self.extended_summary)
         self._by_image: resampling.ByImage | None = None
         return self.matches
 
@@ -227,12 +226,6 @@ class MeanAveragePrecision(Metric):
         return graph.serialize(
             {n: found[n] for n in names} | {"classes": ranked.classes, "truths": ranked.truths}
         )
-
-
-@lru_cache(maxsize=16)
-def _linked(*options: Any) -> dict[Any, bytes]:
-    """The summary graphs that metrics of these options share."""
-    return {}
 
 
 def _grid(name: str, given: Any, default: Any, most: int, high: float = 1) -> tuple[float, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from math import inf, prod
 from typing import Any, ClassVar, TypeVar
@@ -92,7 +92,11 @@ class Measure(StateGroup):
         """Adds the samples that `other` has seen, in place. Refuses another configuration."""
         if not isinstance(other, type(self)) or not isinstance(self, type(other)):
             raise ValueError(f"cannot merge a {type(other).__name__} into a {type(self).__name__}")
-        mine, theirs = self._paired(other)
+        mine, theirs = self.members, other.members
+        if mine.keys() != theirs.keys():
+            raise ValueError(
+                f"cannot merge {list(theirs)} into {list(mine)}: they are configured differently"
+            )
 
         def add(accumulator: Accumulator) -> None:
             for key, metric in mine.items():
@@ -176,20 +180,9 @@ class Measure(StateGroup):
         """
         with REGROUPING:
             metrics = list(self.members.values())
-            fitted = [
-                m.fitted(count=count, names=names, class_axis=class_axis, scores=scores, task=task)
-                for m in metrics
-            ]
+            fitted = [metric._fitted(count, names, class_axis, scores, task) for metric in metrics]
             for metric, model in zip(metrics, fitted, strict=True):
                 metric.become(model)
-
-    def _paired(self, other: Measure) -> tuple[Mapping[str, Metric], Mapping[str, Metric]]:
-        mine, theirs = self.members, other.members
-        if mine.keys() != theirs.keys():
-            raise ValueError(
-                f"cannot merge {list(theirs)} into {list(mine)}: they are configured differently"
-            )
-        return mine, theirs
 
     def _write(self, size: Callable[[str, Metric], int | None], write: Callable[[Accumulator], None]) -> None:
         """Calls `write` with this object's own accumulator, locked. Needs `REGROUPING`.
@@ -402,15 +395,9 @@ class Metric(Measure, StateHolder):
                     "there. Only metrics of the same configuration merge"
                 )
 
-    def fitted(
-        self: _Metric,
-        *,
-        count: int | None,
-        names: Sequence[str] | None,
-        class_axis: int,
-        scores: str,
-        task: str | None,
-    ) -> _Metric:
+    def _fitted(
+        self, count: int | None, names: Sequence[str] | None, class_axis: int, scores: str, task: str | None
+    ) -> Metric:
         """A new metric with this one's given options, and the model's where those are open."""
         options = self.given | self._from_model(count, names, task)
         if options["class_axis"] is None and class_axis != 1:
@@ -451,13 +438,12 @@ class Metric(Measure, StateHolder):
 
     def resized(self: _Metric, size: int | None) -> _Metric:
         assert self._size_option is not None
-        options: dict[str, Any] = self.options() | {self._size_option: size}
-        return type(self)(**options)
+        option: dict[str, Any] = {self._size_option: size}
+        return replace(self, **option)
 
     def blank(self: _Metric) -> _Metric:
         """A metric of the same options with no samples, on the CPU."""
-        options: dict[str, Any] = self.options() | {"provider": None, "provider_options": None}
-        return type(self)(**options)
+        return replace(self, provider=None, provider_options=None)
 
     def restore(self, state: Arrays | None) -> None:
         super().restore(state)
