@@ -23,7 +23,7 @@ from graphmetrics.data.recipes import read_recipe
 from graphmetrics.evaluation.options import checked
 from graphmetrics.graphs.link import Graph
 from graphmetrics.model import Port, read_model
-from graphmetrics.model.probe import open_plainly
+from graphmetrics.model.probe import open_model
 from graphmetrics.tasks.detection import heads
 from graphmetrics.tasks.detection.detector import frame_values
 from graphmetrics.tasks.detection.heads import could_be_detector, stated_preprocessing
@@ -44,7 +44,7 @@ def pictures(tmp_path_factory):
 
 def calls(path, pictures, steps=LETTERBOX, batch=1):
     """The model, and for each call its outputs and frames."""
-    model, session, found = read_model(path), open_plainly(str(path)), []
+    model, session, found = read_model(path), open_model(read_model(path)), []
     feeder = Feeder(model.inputs[0], Preprocessing(**checked(stated_preprocessing(model) or steps)))
     for at in range(0, len(pictures), batch):
         pixels, frames = zip(

@@ -15,7 +15,7 @@ from graphmetrics.graphs.link import Graph, Operand
 from graphmetrics.metrics.metric import Measure
 from graphmetrics.metrics.profile import ScoreProfile
 from graphmetrics.model import Model, Port, format_shape
-from graphmetrics.model.probe import open_plainly
+from graphmetrics.model.probe import open_model
 from graphmetrics.options import one_of
 from graphmetrics.tasks.detection.detector import BOX_FORMATS, HEADS, Detector, frame_values
 from graphmetrics.tasks.detection.heads import could_be_detector, read_detector, stated_preprocessing
@@ -67,7 +67,7 @@ def read(model: Model, known: Mapping[str, Any]) -> DetectorReading:
             f"the model's boxes depend on what its input {name!r} is fed, so metrics cannot be attached. "
             "Use eval, or give its final boxes to the graph of `graphmetrics export --task detection`"
         )
-    session, stated, axes = open_plainly(str(model.path)), stated_preprocessing(model), image_axes(port)
+    session, stated, axes = open_model(model), stated_preprocessing(model), image_axes(port)
     outputs, found, errors, moves = [each.name for each in model.outputs], [], [], np.zeros(2, int)
 
     def run(images: Array) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphmetrics.model import Model
 from graphmetrics.model.origin import trace
-from graphmetrics.model.probe import Feed, open_exposing, open_plainly, sample_runs
+from graphmetrics.model.probe import Feed, open_model, sample_runs
 from graphmetrics.tasks import Head
 
 _RUNS = 3
@@ -37,14 +37,11 @@ def require_same_bits(original: Model, attached: Model, head: Head | None, *, co
 def _compare(
     original: Model, attached: Model, head: Head | None, outputs: list[str], hidden: list[str]
 ) -> None:
-    def open_(model: Model) -> Any:
-        return open_exposing(model, hidden) if hidden else open_plainly(str(model.path))
-
     names = outputs + hidden
     # The attached model's declarations, as a batch size may have been fixed there.
     ports = [port for port in attached.inputs if any(port.name == own.name for own in original.inputs)]
     try:
-        runs = list(islice(sample_runs(ports, open_(original), names), _RUNS))
+        runs = list(islice(sample_runs(ports, open_model(original, hidden), names), _RUNS))
     except ValueError as error:
         raise UncheckedError(str(error)) from None
     if not runs:
@@ -53,7 +50,7 @@ def _compare(
         _blank_inputs(attached, head, feed | dict(zip(names, got, strict=True))) | feed for feed, got in runs
     ]
     try:
-        session = open_(attached)
+        session = open_model(attached, hidden)
         results = [session.run(names, feed) for feed in feeds]
     except Exception as error:  # onnxruntime's errors share no narrower base
         raise ChangedError(f"the joined model does not run: {error}") from None

@@ -1,14 +1,15 @@
 """Runs a model on made-up inputs, to learn the shapes that its file does not declare."""
 
-import os
 from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from graphmetrics.model.file import Model, Port, Shape
-from graphmetrics.runtime.session import ort
+from graphmetrics.runtime.session import CPU, open_session
 
 Feed = dict[str, NDArray[Any]]
 
@@ -17,28 +18,20 @@ Feed = dict[str, NDArray[Any]]
 _SIZES = ((2, 64), (3, 96), (1, 224), (1, 256), (1, 1))
 
 
-def open_plainly(model: str | bytes, *, folder: os.PathLike[str] | None = None) -> Any:
-    """A quiet CPU session. `folder` holds the external data of a model in bytes."""
-    options = ort.SessionOptions()
-    options.log_severity_level = 4
-    options.intra_op_num_threads = 1
-    if folder is not None:
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+def open_model(model: Model, exposed: Sequence[str] = ()) -> Any:
+    """A session on the CPU that gives the `exposed` tensors as outputs, beside the model's own."""
+    source: Path | bytes = model.path
+    folder = None
+    if inner := [name for name in exposed if all(port.name != name for port in model.outputs)]:
+        whole = model.with_weights()
+        for name in inner:
+            whole.graph.output.add(name=name)
+        source, folder = whole.SerializeToString(), model.path.absolute().parent
+        del whole  # before onnxruntime makes its own copy of the weights
     try:
-        return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        return open_session(source, CPU, folder=folder)
     except Exception as error:  # onnxruntime's errors share no narrower base
         raise ValueError(f"onnxruntime cannot load it: {error}") from None
-
-
-def open_exposing(model: Model, tensors: list[str]) -> Any:
-    """A session that gives these tensors as outputs, beside the model's own."""
-    whole = model.with_weights()
-    for name in tensors:
-        if all(port.name != name for port in model.outputs):
-            whole.graph.output.add(name=name)
-    data = whole.SerializeToString()
-    del whole  # before onnxruntime makes its own copy of the weights
-    return open_plainly(data, folder=model.path.absolute().parent)
 
 
 def sample_runs(inputs: Sequence[Port], session: Any, outputs: list[str]) -> Iterator[tuple[Feed, list[Any]]]:
@@ -55,15 +48,8 @@ def sample_runs(inputs: Sequence[Port], session: Any, outputs: list[str]) -> Ite
 
 def probe(model: Model, tensor: str) -> Port:
     """The type and shape of any tensor of the graph. A size is free if it follows the inputs' sizes."""
-    if any(port.name == tensor for port in model.outputs):
-        session = open_plainly(str(model.path))
-    else:
-        session = open_exposing(model, [tensor])
-    seen = []
-    for _, (value,) in sample_runs(model.inputs, session, [tensor]):
-        seen.append(np.asarray(value))
-        if len(seen) == 2:
-            break
+    runs = sample_runs(model.inputs, open_model(model, [tensor]), [tensor])
+    seen = [np.asarray(value) for _, (value,) in islice(runs, 2)]
     if not seen:
         raise ValueError("the model did not run on sample inputs")
     first, last = seen[0].shape, seen[-1].shape

@@ -9,23 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from graphmetrics.graphs.link import Graph
 from graphmetrics.options import whole_number
-from graphmetrics.runtime.loader import CPU_PROVIDER, ort
+from graphmetrics.runtime.loader import CPU_PROVIDER as CPU_PROVIDER
+from graphmetrics.runtime.loader import ort as ort
 
 if TYPE_CHECKING:
     from graphmetrics.runtime.providers import Provider
-
-__all__ = [
-    "CPU",
-    "CPU_PROVIDER",
-    "Device",
-    "LibrariesAbsent",
-    "Refused",
-    "describe_where",
-    "open_session",
-    "ort",
-    "shared_session",
-    "where_ran",
-]
 
 
 class Refused(ValueError):
@@ -97,11 +85,13 @@ def open_session(
     sizes: Mapping[str, int] | None = None,
     seldom: bool = False,
     optimized: bool = True,
+    folder: os.PathLike[str] | None = None,
 ) -> ort.InferenceSession:
     """Operators that the provider refuses run on the CPU, and `where_ran` tells which.
 
     Raises `Refused` if it takes none or, with `whole`, not all. `sizes` fixes free dimensions by name.
     A session that runs `seldom` gives its working memory back after each run.
+    `folder` holds the external data of a model in bytes.
     """
     options = ort.SessionOptions()
     options.intra_op_num_threads = device.threads or 0
@@ -109,6 +99,8 @@ def open_session(
     options.enable_cpu_mem_arena = options.enable_mem_pattern = not seldom
     if not optimized:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if folder is not None:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
     for name, size in (sizes or {}).items():
         options.add_free_dimension_override_by_name(name, size)
     source = model if isinstance(model, bytes) else os.fspath(model)
