@@ -20,8 +20,8 @@ from graphmetrics.export.join import (
     join,
     modernise,
     preceded,
-    take_raw_output,
     taking_labels,
+    taking_raw_output,
 )
 from graphmetrics.export.unchanged import ChangedError, UncheckedError, require_same_bits
 from graphmetrics.graphs.link import OPSET
@@ -249,7 +249,7 @@ def _for_output(
     # The names of free sizes stay out: onnxruntime trusts them, and exporters often get them wrong.
     shape = [size if isinstance(size, int) else None for size in head.shape]
     metric = onnx.load_from_string(contract.graph(metrics, shape=shape, dtype=head.dtype, **form))
-    take_raw_output(metric, head)
+    metric = taking_raw_output(metric, head)
     labels = [each for each in head.labels or () if isinstance(each, int)]
     has_target = any(each.name == "target" for each in metric.graph.input)
     if has_target and labels != [*range(len(labels))] and label_kind != "indices":

@@ -1,16 +1,13 @@
 """Graph surgery: feed a model's output to a metric graph."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from graphmetrics.export.names import rename, tensor_names
 from graphmetrics.graphs.link import IR_VERSION, Graph
-from graphmetrics.model import Shape
 from graphmetrics.tasks import Head
 
 
@@ -18,40 +15,22 @@ class NameClashError(ValueError):
     """One name is on the interface of both the model and the metrics."""
 
 
-def take_raw_output(metric: onnx.ModelProto, head: Head) -> None:
-    """Makes the metric's `preds` take the output as the model gives it: the graph's form of `Head.preds`."""
-    steps: list[tuple[str, NDArray[Any] | None, dict[str, Any]]] = []
-    if head.scale is not None:
+def taking_raw_output(metric: onnx.ModelProto, head: Head) -> onnx.ModelProto:
+    """Its `preds` takes the output as the model gives it: the graph's form of `Head.preds`."""
+    (declared,) = (each.type.tensor_type for each in metric.graph.input if each.name == "preds")
+    shape = [size.dim_param or size.dim_value for size in declared.shape.dim][head.unbatched :]
+    for axis in head.squeezed:
+        shape.insert(axis, 1)
+    graph = Graph()
+    raw = preds = graph.input("preds", head.raw_dtype, shape)
+    if head.scale is not None and head.zero_point is not None:
         # DequantizeLinear would do, but runtimes fuse it with its neighbours, the model's among them.
-        steps += [("Cast", None, {"to": onnx.TensorProto.FLOAT}), ("Sub", head.zero_point, {})]
-        steps += [("Mul", head.scale, {})]
+        preds = graph.step("Dequantize", graph.cast(preds, np.float32), head.scale, head.zero_point)
     if head.squeezed:
-        steps.append(("Squeeze", np.array(head.squeezed, np.int64), {}))
+        preds = graph.squeeze(preds, *head.squeezed)
     if head.unbatched:
-        steps.append(("Unsqueeze", np.zeros(1, np.int64), {}))
-    if not steps:
-        return
-    graph, last, nodes = metric.graph, "preds", []
-    for op, operand, attributes in steps:
-        result, operands = f"graphmetrics/raw/{op}", []
-        if operand is not None:
-            operands = [f"{result}.operand"]
-            graph.initializer.append(numpy_helper.from_array(operand, operands[0]))
-        nodes.append(helper.make_node(op, [last, *operands], [result], **attributes))
-        last = result
-    rename(graph, {"preds": last})
-    for node in reversed(nodes):
-        graph.node.insert(0, node)
-    (declared,) = (value for value in graph.input if value.name == last)
-    sizes = [size.dim_param or size.dim_value for size in declared.type.tensor_type.shape.dim]
-    shape: Shape = tuple(np.insert(np.array(sizes[head.unbatched :], object), _gaps(head), 1))
-    element = helper.np_dtype_to_tensor_dtype(head.raw_dtype)
-    declared.CopyFrom(helper.make_tensor_value_info("preds", element, shape))
-
-
-def _gaps(head: Head) -> list[int]:
-    """Where the squeezed axes go back in."""
-    return [axis - earlier for earlier, axis in enumerate(head.squeezed)]
+        preds = graph.unsqueeze(preds, 0)
+    return metric if preds == raw else preceded(metric, graph.serialize({"graphmetrics/raw": preds}), "preds")
 
 
 def taking_labels(metric: onnx.ModelProto, labels: list[int], ignored: set[int | None]) -> onnx.ModelProto:

@@ -2,7 +2,7 @@
 
 A metric's graph depends on its options and on the layout and dtypes of its input, too many forms to ship.
 The package ships the steps instead, and this links them in about a millisecond. The only nodes that it adds
-of its own move data: Cast, Reshape, Transpose, Concat and Identity; `shaped_as` also compares sizes,
+of its own move data, as Cast, Reshape, Transpose and Concat do; `shaped_as` also compares sizes,
 `loop` repeats a step, and `branch` skips some.
 """
 
@@ -159,6 +159,12 @@ class Graph:
         equal = self._add("Equal", [own, wanted], ())[0]
         sizes = self._add("Where", [equal, own, self.value(np.int64(-2))], ())[0]
         return self._add("Reshape", [value, sizes], ())[0]
+
+    def squeeze(self, value: Value, *axes: int) -> Value:
+        return self._add("Squeeze", [value, self.value(np.array(axes, np.int64))], ())[0]
+
+    def unsqueeze(self, value: Value, *axes: int) -> Value:
+        return self._add("Unsqueeze", [value, self.value(np.array(axes, np.int64))], ())[0]
 
     def transpose(self, value: Value, *order: int) -> Value:
         return self._add("Transpose", [value], (_attribute("perm", order),))[0]
