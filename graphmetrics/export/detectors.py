@@ -227,7 +227,7 @@ def decoding(reading: DetectorReading, metrics: Measure, batch: int | None) -> t
         found = detector.link(graph, raw, frame, size)
         first: Any = next(iter(metrics.members.values()))
         weights = np.linalg.solve(BOX_FORMATS[first.box_format], BOX_FORMATS["xywh"]).T
-        found["boxes"] = graph.step("Reformat", found["boxes"], weights)
+        found["boxes"] = graph.step("MatrixProduct", found["boxes"], weights)
     found["labels"] = graph.cast(found["labels"], np.int64)
     return graph.serialize({f"graphmetrics/{name}": value for name, value in found.items()}), links
 

@@ -88,7 +88,9 @@ def draws(graph: Graph, ranked: RankedRecords, means: Mapping[str, CocoFigure], 
 
     def by_class(labels: Value, groups: Value, values: Value) -> Value:
         return graph.step(
-            "Weigh", graph.step("SumByGroup", labels, groups, values, ranked.classes, weights), weights
+            "MatrixProduct",
+            graph.step("SumByGroup", labels, groups, values, ranked.classes, weights),
+            weights,
         )
 
     def precision(mean: CocoFigure, total: Value) -> Value:

@@ -103,6 +103,13 @@ class Multiply(Step):
         return first * second
 
 
+class MatrixProduct(Step):
+    example = "f64[N,K] f64[K,M]"
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        return first @ second
+
+
 class Add(Step):
     """The merge step of counts and sums."""
 

@@ -82,13 +82,6 @@ class OrPadding(Step):
         return good | (labels < 0)
 
 
-class Unflatten(Step):
-    example = "b[A] i64[B,N]"
-
-    def forward(self, values: Tensor, like: Tensor) -> Tensor:
-        return unflatten(values, like)
-
-
 class EveryInImage(Step):
     example = "b[A] i64[B,N]"
 

@@ -221,15 +221,6 @@ class BackToImage(Step):
         return torch.cat([low, extent * kept.double() / ((image > 0) & (span > 0)).double()], 2)
 
 
-class Reformat(Step):
-    """Each of a box's new numbers is the sum of its four times a column of `weights`."""
-
-    example = "f64[B,M,4] f64[4,4]"
-
-    def forward(self, boxes: Tensor, weights: Tensor) -> Tensor:
-        return boxes @ weights
-
-
 class FinishBoxes(Step):
     """Pads with the label -1 where a score is at or below `floor`, and looks other labels up in `classes`.
 

@@ -10,26 +10,26 @@ from torch import Tensor
 from graphmetrics.modules.npu import _quotient
 from graphmetrics.modules.primitives import _look_up, _operator, _segment_sum
 
-take, add_at = _look_up, _segment_sum
+take, add_at, quotient = _look_up, _segment_sum, _quotient
 
 
 @_operator
-def _take_rows(table: Tensor, index: Tensor) -> Tensor:
+def take_rows(table: Tensor, index: Tensor) -> Tensor:
     return table.index_select(0, index)
 
 
 @_operator
-def _max_at(table: Tensor, index: Tensor, values: Tensor) -> Tensor:
+def max_at(table: Tensor, index: Tensor, values: Tensor) -> Tensor:
     return table.scatter_reduce(0, index, values, "amax")
 
 
 @_operator
-def _put_at(table: Tensor, index: Tensor, values: Tensor) -> Tensor:
+def put_at(table: Tensor, index: Tensor, values: Tensor) -> Tensor:
     return table.scatter(0, index, values)
 
 
 @_operator
-def _order(keys: Tensor, descending: bool) -> Tensor:
+def order(keys: Tensor, descending: bool) -> Tensor:
     """The indices that sort the last axis. Ties keep their order."""
     return keys.argsort(dim=-1, descending=descending, stable=True)
 
@@ -43,9 +43,6 @@ def distinct(values: Tensor) -> tuple[Tensor, Tensor]:
 @distinct.register_fake
 def _(values: Tensor) -> tuple[Tensor, Tensor]:
     return values.new_empty(torch.library.get_ctx().new_dynamic_size(min=1)), torch.empty_like(values)
-
-
-take_rows, max_at, put_at, order, quotient = _take_rows, _max_at, _put_at, _order, _quotient
 
 
 def length(values: Tensor, axis: int = 0) -> Tensor:
@@ -82,35 +79,32 @@ def zeros(count: Tensor, dtype: torch.dtype = torch.int64) -> Tensor:
 
 
 @_operator
-def _unflatten(values: Tensor, like: Tensor) -> Tensor:
+def unflatten(values: Tensor, like: Tensor) -> Tensor:
     return values.reshape(like.shape).clone()
 
 
-@_unflatten.register_fake  # type: ignore[attr-defined, untyped-decorator]
+@unflatten.register_fake  # type: ignore[attr-defined, untyped-decorator]
 def _(values: Tensor, like: Tensor) -> Tensor:
     return values.new_empty(like.shape)
 
 
 @_operator
-def _where_true(mask: Tensor) -> Tensor:
+def where_true(mask: Tensor) -> Tensor:
     """The flat indices of the true entries, of any shape."""
     return mask.reshape(-1).nonzero().reshape(-1)
 
 
-@_where_true.register_fake  # type: ignore[attr-defined, untyped-decorator]
+@where_true.register_fake  # type: ignore[attr-defined, untyped-decorator]
 def _(mask: Tensor) -> Tensor:
     return mask.new_empty(torch.library.get_ctx().new_dynamic_size(max=2**31), dtype=torch.int64)
 
 
 @_operator
-def _size(values: Tensor, axis: int) -> Tensor:
+def size(values: Tensor, axis: int) -> Tensor:
     """As a tensor `[1]`."""
     return torch.tensor([values.shape[axis]], device=values.device)
 
 
-@_size.register_fake  # type: ignore[attr-defined, untyped-decorator]
+@size.register_fake  # type: ignore[attr-defined, untyped-decorator]
 def _(values: Tensor, axis: int) -> Tensor:
     return values.new_empty(1, dtype=torch.int64)
-
-
-unflatten, where_true, size = _unflatten, _where_true, _size

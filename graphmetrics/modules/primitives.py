@@ -14,7 +14,9 @@ _Function = TypeVar("_Function", bound=Callable[..., object])
 
 
 def _operator(function: _Function) -> _Function:
-    operator = torch.library.custom_op(f"graphmetrics::{function.__name__[1:]}", function, mutates_args=())
+    operator = torch.library.custom_op(
+        f"graphmetrics::{function.__name__.lstrip('_')}", function, mutates_args=()
+    )
     operator.register_fake(function)
     return cast(_Function, operator)
 

@@ -5,15 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from graphmetrics.modules.indexing import put_at, size, take, zeros
+from graphmetrics.modules.indexing import put_at, take, zeros
 from graphmetrics.modules.step import Step
-
-
-class CountEntries(Step):
-    example = "i64[N]"
-
-    def forward(self, column: Tensor) -> Tensor:
-        return size(column, 0)
 
 
 class Room(NamedTuple):

@@ -62,13 +62,6 @@ class SumByGroup(Step):
         return add_at(sums, index * weights.shape[0] + groups, values).reshape(like.shape[0], -1)
 
 
-class Weigh(Step):
-    example = "f32[C,G] f32[G,R]"
-
-    def forward(self, sums: Tensor, weights: Tensor) -> Tensor:
-        return sums @ weights
-
-
 class ShareFound(Step):
     """The share of the `cases` that each match is right in, or 0 past the `limit`."""
 

@@ -95,7 +95,7 @@ class ObjectBatch(Screened):
         self._complain(name, self._or_padding(side, good), f"{rule}, {_got(side)}{remedy}")
 
     def _complain(self, name: str, good: Value, rule: str) -> None:
-        by_image = self.graph.step("Unflatten", good, self.given[f"{name.partition('.')[0]}.labels"])
+        by_image = self.graph.step("ReshapeLike", good, self.given[f"{name.partition('.')[0]}.labels"])
         self.checks.append(Check(by_image, self.given[name], f"{name} {rule}"))
 
     def read_boxes(self, side: str) -> dict[str, Value]:

@@ -35,7 +35,7 @@ class FixedTables:
         self.columns = [f"state.{prefix}{name}" for name in statistic.columns]
         new = statistic.records(batch)
         first = {_table(name): new[name] for name in reversed(statistic.columns)}
-        counts = graph.concatenate(*(graph.step("CountEntries", first[table]) for table in capacities))
+        counts = graph.concatenate(*(graph.step("Length", first[table]) for table in capacities))
         room = state[HELD], counts, np.array([*capacities.values()]), state[SAMPLES], state[OVERFLOW]
         starts, state[HELD], state[SAMPLES], state[OVERFLOW] = graph.steps(
             "FindRoom", *room, batch.keep
