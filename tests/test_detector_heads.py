@@ -26,7 +26,8 @@ from graphmetrics.model import Port, read_model
 from graphmetrics.model.probe import open_model
 from graphmetrics.tasks.detection import heads
 from graphmetrics.tasks.detection.detector import frame_values
-from graphmetrics.tasks.detection.heads import could_be_detector, stated_preprocessing
+from graphmetrics.tasks.detection.evidence import stated_preprocessing
+from graphmetrics.tasks.detection.heads import could_be_detector
 from graphmetrics.tasks.options import HeadOptions
 
 LETTERBOX = {"letterbox": True, "pad": 114, "interpolation": "linear"}

@@ -18,7 +18,8 @@ from graphmetrics.model import Model, Port, format_shape
 from graphmetrics.model.probe import open_model
 from graphmetrics.options import one_of
 from graphmetrics.tasks.detection.detector import BOX_FORMATS, HEADS, Detector, frame_values
-from graphmetrics.tasks.detection.heads import could_be_detector, read_detector, stated_preprocessing
+from graphmetrics.tasks.detection.evidence import stated_preprocessing
+from graphmetrics.tasks.detection.heads import could_be_detector, read_detector
 from graphmetrics.tasks.detection.inputs import MASK, image_axes, image_port, made_up_images, side_inputs
 from graphmetrics.tasks.detection.task import MAP, limits_up_to
 from graphmetrics.tasks.options import HeadOptions
@@ -212,7 +213,7 @@ def fit(model: Model, metrics: Measure, options: HeadOptions, example: Any) -> D
 def decoding(reading: DetectorReading, metrics: Measure, batch: int | None) -> tuple[bytes, dict[str, str]]:
     """The graph that gives the metrics' boxes, scores and labels, and the model's tensors for its inputs."""
     graph, (detector, port, *_) = Graph(), reading
-    raw = {o.name: graph.input(f"preds.{o.name}", o.dtype, [None] * len(o.shape)) for o in detector.outputs}
+    raw = detector.declare(graph, "preds.")
     links = {value.name: name for name, value in raw.items()}
     size: Operand = np.array(reading.size[::-1], float)
     if Feeder(port, Preprocessing()).size is None and detector.in_shares is not False:

@@ -29,10 +29,8 @@ if TYPE_CHECKING:
     from graphmetrics.tasks.detection.detector import Detector
 
 _OF_HEADS = "head", "box_format", "nms_iou"
-_FOREIGN = (
-    *("dequantize", "scores", "class_axis", "ignore_index", "label_map"),
-    *("label_kind", "mask_colors", "score_at"),
-)
+# Options that no detector takes. It may be given `dequantize`, for another runtime's codes.
+_FOREIGN = "scores", "class_axis", "ignore_index", "label_map", "label_kind", "mask_colors", "score_at"
 _IMAGES = np.dtype([("image_id", np.int64), ("size", np.int64, 2)])
 
 
@@ -98,7 +96,7 @@ class DetectionBinding(Binding):
             return True
         labelled = dataset is None or settings.labels or label_columns(dataset)
         files = [each.model for each in models if each.model]
-        if (labelled and not settings.no_labels) or not files or _given(settings, ("output", *_FOREIGN[1:])):
+        if (labelled and not settings.no_labels) or not files or _given(settings, ("output", *_FOREIGN)):
             return False
         from graphmetrics.tasks.detection.heads import could_be_detector
 
@@ -106,7 +104,7 @@ class DetectionBinding(Binding):
 
     @classmethod
     def stated_preprocessing(cls, model: Model) -> dict[str, Any]:
-        from graphmetrics.tasks.detection.heads import stated_preprocessing
+        from graphmetrics.tasks.detection.evidence import stated_preprocessing
 
         return stated_preprocessing(model)
 
@@ -142,8 +140,8 @@ class DetectionBinding(Binding):
     def _open(
         self, source: Source, options: HeadOptions, inputs: list[Array], labels: Array | None
     ) -> Output:
-        taken = {"dequantize"} if any(each.dequantizes for each in self.sources) else set()
-        for name in _given(self.settings, [name for name in _FOREIGN if name not in taken]):
+        dequantizes = any(each.dequantizes for each in self.sources)
+        for name in _given(self.settings, _FOREIGN if dequantizes else ("dequantize", *_FOREIGN)):
             raise ValueError(f"{_flag(name)} does not apply to detection; remove it")
         if source.model is None:
             self._detectors.append(None)

@@ -11,7 +11,7 @@ from graphmetrics.data.columns import Array
 from graphmetrics.data.dataset import ReadAs
 from graphmetrics.data.preprocessing import Frame
 from graphmetrics.graphs.link import Graph, Operand, Value
-from graphmetrics.model import Shape, format_shape
+from graphmetrics.model import format_shape
 from graphmetrics.runtime.session import Device, open_session
 
 HEADS = "yolov5", "yolov8", "yolox", "rows", "boxes", "detr", "maps"
@@ -61,6 +61,13 @@ class OutputPart(NamedTuple):
         if len(self.columns) == self.output.width:
             return value
         return graph.step("PickColumns", value, np.array(self.columns, np.int64))
+
+
+def require_finite(outputs: Mapping[str, Array]) -> None:
+    for name, value in outputs.items():
+        if not np.isfinite(value).all():
+            fault = "NaN" if np.isnan(value).any() else "infinity"
+            raise ValueError(f"the model's output {name!r} holds {fault}")
 
 
 def frame_values(frames: Sequence[Frame]) -> Array:
@@ -138,6 +145,10 @@ class Detector:
         """One whose labels are `table[class]`, as `match_classes` gives it. Classes at -1 are left out."""
         return replace(self, classes=np.asarray(table, np.int32))
 
+    def declare(self, graph: Graph, prefix: str) -> dict[str, Value]:
+        """An input for each of the model's outputs, by that output's name."""
+        return {o.name: graph.input(prefix + o.name, o.dtype, [None] * len(o.shape)) for o in self.outputs}
+
     def _decoded(self, graph: Graph, raw: Mapping[str, Value]) -> tuple[Value, Value]:
         boxes, scores = self.boxes.link(graph, raw), self.scores.link(graph, raw)
         if self.grid:
@@ -151,10 +162,7 @@ class Detector:
     @cached_property
     def _proposing(self) -> Any:
         graph = Graph()
-        raw = {
-            each.name: graph.input(each.name, each.dtype, (None,) * len(each.shape)) for each in self.outputs
-        }
-        corners, scores = self._decoded(graph, raw)
+        corners, scores = self._decoded(graph, self.declare(graph, ""))
         both = {"graphmetrics/corners": graph.transpose(corners, 0, 2, 1), "graphmetrics/scores": scores}
         return open_session(graph.serialize(both), Device(threads=1))
 
@@ -196,12 +204,8 @@ class Detector:
         for output in (each for each in self.outputs if each.dtype.kind == "f"):
             flat = graph.reshape(graph.cast(raw[output.name], np.float32), 0 if output.batched else 1, -1)
             sound = graph.step("Add", sound, graph.step("NanUnlessFinite", flat))
-        bounds = np.float32(self.min_score), np.float32(self._highest)
+        bounds = np.float32(self.min_score), np.float32(1.01 + self.score_step)
         return graph.steps("FinishBoxes", boxes, best["scores"], best["labels"], sound, self._table, *bounds)
-
-    @property
-    def _highest(self) -> float:
-        return 1.01 + self.score_step
 
     @property
     def _table(self) -> Array:
@@ -215,10 +219,7 @@ class Detector:
     @cached_property
     def _session(self) -> Any:
         graph = Graph()
-        raw = {}
-        for at, output in enumerate(self.outputs):
-            free: Shape = (None,) * len(output.shape)
-            raw[output.name] = graph.input(f"raw{at}", output.dtype, free)
+        raw = self.declare(graph, "raw.")
         ports = self.link(graph, raw, graph.input("frame", float, (None, 6)), graph.input("size", float, [2]))
         return open_session(graph.serialize(ports), Device(threads=1))
 
@@ -226,7 +227,7 @@ class Detector:
         """[B, most] of `DETECTIONS`, from the outputs of one call. Rows past `frames` are cut."""
         size = frames[0].size or frames[0].source
         feed = {"frame": frame_values(frames), "size": np.array(size[::-1], float)}
-        for at, output in enumerate(self.outputs):
+        for output in self.outputs:
             value = np.asarray(raw[output.name])
             if not output.batched and len(frames) > 1:
                 raise ValueError(f"the output {output.name!r} holds one image's boxes; pass --batch-size 1")
@@ -235,11 +236,12 @@ class Detector:
                     f"the output {output.name!r} is {format_shape(value.shape)}, and was "
                     f"{format_shape(output.shape)}; give all images one size with --letterbox --resize HxW"
                 )
-            feed[f"raw{at}"] = value[: len(frames)] if output.batched else value
+            feed[f"raw.{output.name}"] = value[: len(frames)] if output.batched else value
         results = self._session.run(None, feed)
         found = np.empty(results[1].shape, DETECTIONS)
         found["boxes"], found["scores"], found["labels"] = results
         if np.isnan(found["scores"]).any():
+            require_finite({name: raw[name] for name in self.output_names})
             raise ValueError(self._fault(raw))
         if (found["boxes"][..., 2:] < 0).any():
             raise ValueError(
@@ -249,11 +251,6 @@ class Detector:
         return found
 
     def _fault(self, raw: Mapping[str, Array]) -> str:
-        for name in self.output_names:
-            if not np.isfinite(raw[name]).all():
-                return (
-                    f"the model's output {name!r} holds {'NaN' if np.isnan(raw[name]).any() else 'infinity'}"
-                )
         if self.labels:
             labels = np.asarray(raw[self.labels.output.name]).reshape(-1, self.labels.output.width)
             if (highest := labels[:, self.labels.columns[0]].max()) >= len(self._table):

@@ -10,7 +10,7 @@ from graphmetrics.data.preprocessing import Feeder, Preprocessing, Size
 from graphmetrics.model import Model
 from graphmetrics.model.names import distinct, listed_names, parse_literal
 from graphmetrics.tasks.detection.dense import MAP_NAME, read_by_class, read_maps, read_yolo
-from graphmetrics.tasks.detection.detector import Detector
+from graphmetrics.tasks.detection.detector import Detector, require_finite
 from graphmetrics.tasks.detection.evidence import (
     NMS,
     Clues,
@@ -19,13 +19,10 @@ from graphmetrics.tasks.detection.evidence import (
     is_ultralytics,
     own_cut,
     quantization_step,
-    stated_preprocessing,
 )
 from graphmetrics.tasks.detection.inputs import image_port
 from graphmetrics.tasks.detection.listed import fits_rows, read_listed, read_rows
 from graphmetrics.tasks.options import HeadOptions
-
-__all__ = ["Detector", "could_be_detector", "read_detector", "stated_preprocessing"]
 
 _KEPT = 300  # of a model's detections in an image, unless more are to count
 
@@ -72,11 +69,7 @@ def read_detector(
     seen = {
         key: each for key, each in seen.items() if isinstance(each, np.ndarray) and each.dtype.kind in "fiu"
     }
-    for name, value in seen.items():
-        if not np.isfinite(value).all():
-            raise ValueError(
-                f"the model's output {name!r} holds {'NaN' if np.isnan(value).any() else 'infinity'}"
-            )
+    require_finite(seen)
     own, key = next(listed_names(model.metadata), (None, ""))
     count = len(own or (names if options.label_offset is None else None) or ()) or None
     clues = Clues(model, seen, size, options.head, count, labelled, options.box_format, made_up)
