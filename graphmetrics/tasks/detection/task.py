@@ -302,47 +302,19 @@ class Detection(Task):
         }
 
     def suspicions(self, totals: Totals, sides: Sequence[Json]) -> list[list[str]]:
-        return [[*self._suspicions(totals, side, each)] for side, each in enumerate(sides)]
+        from graphmetrics.tasks.detection import suspicions
 
-    def _suspicions(self, totals: Totals, side: int, report: Json) -> Iterator[str]:
-        yield from (cautions := self.cautions[side] if self.cautions else [])
-        if (kinds := totals.sums.get(f"{side}.kinds")) is None:
-            return
-        yield from self._lacks(side, report["classes"])
-        if cut := totals.count(f"{side}.cut"):
-            yield (
-                f"In {cut:,} image{'s' * (cut > 1)} the limit on detections cuts objects off, which lowers "
-                "every figure, as it does in COCO's own tools. Raise it with --max-detections."
-            )
-        if self.threshold is not None:  # lower scores were not counted
-            return
-        above = kinds.sum(0)
-        lowest = self._thresholds[np.count_nonzero(above == above[0]) - 1]
-        asked = self.labelling["detections"][side]["min_score"] or 0
-        if not above[0]:
-            yield "There are no detections at all. Check the preprocessing, --head and --min-score."
-        elif report["counted"] >= 10 and report["correct"] < 0.02 * report["counted"]:
-            yield "Hardly any object is found. Check the preprocessing, the classes' order and --head."
-        elif (
-            above[0] >= 10
-            and max(0.1, asked + 0.01) <= lowest <= 1
-            and not any("own NMS" in each or "quantized" in each for each in cautions)
-        ):
-            yield (
-                f"No score is below {lowest:g}, so the detections seem to have been cut there, which lowers "
-                "AP. Published figures keep them down to 0.001."
-            )
-
-    def _lacks(self, side: int, rows: Sequence[Json]) -> Iterator[str]:
-        names = {self.classes[at] for at in (self.lacking[side] if self.lacking else ())}
-        present = [row for row in rows if row["support"] and "map" in row]
-        own = [row["map"] for row in present if row["name"] not in names]
-        if lacking := [row["name"] for row in present if row["name"] in names]:
-            yield (
-                f"The model lacks {len(lacking):,} of the {len(present):,} classes that have objects, such "
-                f"as {lacking[0]!r}, and each counts as 0."
-                + (f" Over the {len(own):,} that it has, map is {np.mean(own):.4f}." if own else "")
-            )
+        found = [[*each] for each in self.cautions or [[]] * len(sides)]
+        for side, report in enumerate(sides):
+            if (kinds := totals.sums.get(f"{side}.kinds")) is None:
+                continue
+            lacking = {self.classes[at] for at in (self.lacking[side] if self.lacking else ())}
+            later = suspicions.of_limits(report["classes"], lacking, totals.count(f"{side}.cut"))
+            if self.threshold is None:  # else lower scores were not counted
+                decoding = self.labelling["detections"][side]
+                later += suspicions.of_scores(report, kinds.sum(0), decoding, found[side])
+            found[side] += later
+        return found
 
     def charts(self, totals: Totals, examples: Callable[[str], list[Json]], samples: int) -> Any:
         from graphmetrics.tasks.charts import detection_charts
