@@ -4,24 +4,21 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
 from graphmetrics.data.archive import Archive
-from graphmetrics.data.arrays import in_memory
 from graphmetrics.data.columns import Array, Column, Files, Text, is_text
 from graphmetrics.data.dataset import Dataset, ReadAs
-from graphmetrics.data.layouts import masks_of
 from graphmetrics.data.masks import read_mask
 from graphmetrics.data.numbers import as_numbers
 from graphmetrics.data.preprocessing import Frame
-from graphmetrics.data.sources import SecondFile, is_path, open_file, split_reference
+from graphmetrics.data.sources import SecondFile
 from graphmetrics.data.spans import Span
 from graphmetrics.model import Model, format_shape
 from graphmetrics.options import SIDES
-from graphmetrics.tasks.labels import choose_labels, label_columns, one_column_a_class
+from graphmetrics.tasks.labels import choose_labels, given_labels, one_column_a_class, usual_labels
 from graphmetrics.tasks.masks import Target, targets
 from graphmetrics.tasks.options import OF_BOXES, HeadOptions, Settings
 from graphmetrics.tasks.predictions import as_rows
@@ -196,35 +193,13 @@ class Binding:
         return dataset.require(next(names, column.source), "for the labels")
 
     def _candidates(self, dataset: Dataset) -> list[Column]:
-        given = self.options.labels
-        if given is not None:
-            return [] if (column := self._given(dataset, given)) is None else [column]
-        if self.options.output is None:
-            return label_columns(dataset)
-        name = self.options.output
-        own = dataset.find_all(f"y_{name}", f"label_{name}", *[name] * self.settings.several)
-        # A column with the output's bare name comes last, since it may well hold its saved predictions.
-        return own[:1] or label_columns(dataset) or [c for c in dataset.find_all(name) if c.dtype.kind != "f"]
-
-    def _given(self, dataset: Dataset, reference: Any) -> Column | None:
-        """An array, or the name of a column, a folder of masks or a file."""
-        pair_by = self.settings.pair_by
-        if not is_path(reference):
-            file = Dataset("the labels", {"y": in_memory("the labels", reference)})
-            return SecondFile(file, dataset, pair_by).column("y", _labels_in, "labels")
-        if isinstance(reference, str) and reference in dataset.columns:
-            return dataset.columns[reference]
-        if Path(reference).is_dir() and dataset.images is not None:
-            return masks_of(dataset.images, Path(reference))
-        if (column := dataset.find(f"y_{reference}")) is not None:
-            return column
-        if (found := split_reference(reference)) is not None:
-            second = SecondFile(open_file(found[0]), dataset, pair_by)
-            if found[1] is None and len(second.file.columns) > 2 and not label_columns(second.file):
-                self._marks = second  # read once the classes are known
-                return None
-            return second.column(found[1], _labels_in, "labels")
-        return dataset.require(str(reference), "for the labels, nor is that a file or a folder")
+        if self.options.labels is None:
+            return usual_labels(dataset, self.options.output, several=self.settings.several)
+        given = given_labels(dataset, self.options.labels, self.settings.pair_by)
+        if isinstance(given, SecondFile):
+            self._marks = given  # read once the classes are known
+            return []
+        return [given]
 
     def _sample(self, column: Column) -> Array | None:
         """A few labels, whose shape is evidence of the output's."""
@@ -234,10 +209,8 @@ class Binding:
                 colors = self.options.mask_colors and list(self.options.mask_colors)
                 return read_mask(column.path(drawn), None, colors=colors, orientation=None)[None]
             return None
-        column = as_rows(column) if isinstance(column, Text) else column
-        if is_text(column):
-            return np.zeros(1)
-        return column.first_rows()
+        column = as_rows(column)
+        return np.zeros(1) if is_text(column) else column.first_rows()
 
     def _choose(self, candidates: list[Column], dataset: Dataset) -> Column | None:
         output, options = self.output, self.options
@@ -256,11 +229,7 @@ class Binding:
             column = self._marks.column(None, lambda file: one_column_a_class(file, self.names), "labels")
         if column is None and not self.settings.several:
             return one_column_a_class(dataset, self.names)
-        return (
-            as_rows(column, real=self.real)
-            if isinstance(column, Text) and not isinstance(column, Files)
-            else column
-        )
+        return None if column is None else as_rows(column, real=self.real)
 
     def _first_labels(self, column: Column) -> Array | None:
         rows = column.first_rows()
@@ -384,10 +353,6 @@ class Binding:
     def _void(self, mask: Array) -> int | None:
         """The label of pixels that do not count."""
         return None
-
-
-def _labels_in(file: Dataset) -> Column | None:
-    return choose_labels(label_columns(file), lambda column: column.read(0, len(column)))
 
 
 def _with_archive(output: Output, source: Source, options: HeadOptions) -> Output:

@@ -1,22 +1,57 @@
-"""Which column holds an output's labels, and which classes there are where no model names them."""
+"""Which column holds an output's labels."""
 
-import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from itertools import chain
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from graphmetrics.data.columns import Array, Column, Files, Values, cells, is_text
+from graphmetrics.data.arrays import in_memory
+from graphmetrics.data.columns import Array, Column, Values, cells
 from graphmetrics.data.dataset import LABEL_KEYS, TRUTH_KEYS, Dataset
-from graphmetrics.data.spelling import commonest_spellings, fold, is_missing
+from graphmetrics.data.layouts import masks_of
+from graphmetrics.data.sources import SecondFile, is_path, open_file, split_reference
 from graphmetrics.data.text import as_integer
-from graphmetrics.tasks.options import HeadOptions
 
 
 def label_columns(dataset: Dataset) -> list[Column]:
     """Those whose names say so. Beside a column named as the truth, a plain `label` may be a model's."""
     return dataset.find_all(*TRUTH_KEYS) or dataset.find_all(*LABEL_KEYS)
+
+
+def usual_labels(dataset: Dataset, output: str | None, *, several: bool) -> list[Column]:
+    """The columns whose names say that they hold an output's labels. The run may score `several` outputs."""
+    if output is None:
+        return label_columns(dataset)
+    own = dataset.find_all(f"y_{output}", f"label_{output}", *[output] * several)
+    # A column with the output's bare name comes last, since it may well hold its saved predictions.
+    return own[:1] or label_columns(dataset) or [c for c in dataset.find_all(output) if c.dtype.kind != "f"]
+
+
+def given_labels(dataset: Dataset, reference: Any, pair_by: str | None) -> Column | SecondFile:
+    """From an array, or the name of a column, a folder of masks or a file.
+
+    A file that may have a column for each class comes back whole.
+    """
+    if not is_path(reference):
+        file = Dataset("the labels", {"y": in_memory("the labels", reference)})
+        return SecondFile(file, dataset, pair_by).column("y", _labels_in, "labels")
+    if isinstance(reference, str) and reference in dataset.columns:
+        return dataset.columns[reference]
+    if Path(reference).is_dir() and dataset.images is not None:
+        return masks_of(dataset.images, Path(reference))
+    if (column := dataset.find(f"y_{reference}")) is not None:
+        return column
+    if (found := split_reference(reference)) is not None:
+        second = SecondFile(open_file(found[0]), dataset, pair_by)
+        if found[1] is None and len(second.file.columns) > 2 and not label_columns(second.file):
+            return second
+        return second.column(found[1], _labels_in, "labels")
+    return dataset.require(str(reference), "for the labels, nor is that a file or a folder")
+
+
+def _labels_in(file: Dataset) -> Column | None:
+    return choose_labels(label_columns(file), lambda column: column.read(0, len(column)))
 
 
 def choose_labels(columns: Sequence[Column], read: Callable[[Column], Array | None]) -> Column | None:
@@ -45,102 +80,3 @@ def one_column_a_class(dataset: Dataset, names: Sequence[str] | None) -> Column 
                 raise ValueError(f"{dataset.where(row)}: expected 0 or 1 under {column.source}, got {cell!r}")
             hot[row, at] = mark
     return Values(dataset.source, hot)
-
-
-def classes_in(
-    predictions: Sequence[Column], labels: Column | None, options: HeadOptions, dataset: Dataset
-) -> tuple[list[str] | None, int]:
-    """The names and the number of the classes of saved indices or names: all in them or in the labels."""
-    if dataset.is_piece or not predictions:
-        raise ValueError(
-            "the predictions are class indices, which do not tell how many classes there are; pass --classes"
-        )
-    if isinstance(labels, Files):
-        raise ValueError(
-            "the predictions are class indices, and the masks may hold more classes; pass --classes"
-        )
-    relabelled = options.label_map or options.label_offset
-    predicted, labelled = _counted(predictions), _counted([] if labels is None or relabelled else [labels])
-    written = {cell for cell in predicted + labelled if not is_missing(cell)}
-    void = "" if options.ignore_index is None else str(options.ignore_index)
-    found = _labels_in(written, options.task) - {void, ""}
-    indices = [index for label in found if (index := as_integer(label)) is not None]
-    if len(indices) < len(found) and is_text(predictions[0]):
-        if indices:
-            word = min(label for label in found if as_integer(label) is None)
-            raise ValueError(
-                f"{dataset.source} mixes class indices with {word!r}; correct it, or pass --classes"
-            )
-        for column in predictions if labelled else ():
-            _require_a_shared_name(column, written & set(labelled), found)
-        names = sorted(set(commonest_spellings(found).values()))
-        return names, max(len(names), 2)
-    if not is_text(predictions[0]) and labelled and options.task is None and options.scores is None:
-        own = {as_integer(label) for label in _labels_in(set(labelled), None)}
-        strangers = {value: count for value, count in predicted.items() if as_integer(value) not in own}
-        if None not in own and len(strangers) > 2 and 2 * sum(strangers.values()) > predicted.total():
-            raise ValueError(
-                f"most of {predictions[0].source}, such as {max(strangers, key=int)}, is none of the labels; "
-                "pass --task regression for quantities, --dequantize SCALE,ZERO_POINT for codes or percent, "
-                "or --task multiclass for class indices"
-            )
-    if 255 in indices and not set(indices) & set(range(200, 255)):
-        raise ValueError(
-            "the labels hold 255; pass --ignore-index 255 if it is void, --classes if it is a class, "
-            "or --scores probabilities if the predictions are masks of 0 and 255"
-        )
-    return None, max(1, *indices, 0) + 1
-
-
-def _require_a_shared_name(predictions: Column, labelled: set[str], classes: set[str]) -> None:
-    """Else each side has names of its own for the classes, as in cat and LABEL_0."""
-
-    def names(written: Iterable[str]) -> set[str]:
-        parts = ([cell] if cell in classes else re.split(r"""[|;,\[\]'"]""", cell) for cell in written)
-        words = ([part] if part.strip() in classes else part.split() for part in chain.from_iterable(parts))
-        return {word.strip() for word in chain.from_iterable(words)} & classes
-
-    own, theirs = names(_counted([predictions])), names(labelled)
-    if own and theirs and set(map(fold, own)).isdisjoint(map(fold, theirs)):
-        raise ValueError(
-            f"{predictions.source} has names such as {min(own)!r} and the labels such as {min(theirs)!r}, "
-            f"with none in common; match them with --label-map '{min(theirs)}={min(own)},...', "
-            "or list all the classes with --classes if every prediction is wrong"
-        )
-
-
-def _counted(columns: Sequence[Column]) -> Counter[str]:
-    found: Counter[str] = Counter()
-    for part in (part for column in columns for part in column.scan()):
-        if is_text(part):
-            found.update(cells(part))
-        else:
-            values, counts = np.unique(part, return_counts=True)
-            found.update(dict(zip(cells(values), counts.tolist(), strict=True)))
-    return found
-
-
-def _labels_in(distinct: set[str], task: str | None) -> set[str]:
-    """The labels in these cells. A separator parts labels if its parts stand in other cells too."""
-    if task in ("binary", "multiclass"):
-        return distinct
-    bare = {cell: re.sub(r"""^\[|\]$|['"]""", "", cell) if cell[:1] == "[" else cell for cell in distinct}
-    for separator in "|;, ":
-        parts = {cell: {part.strip() for part in text.split(separator)} - {""} for cell, text in bare.items()}
-        if not (lists := [cell for cell in sorted(parts) if len(parts[cell]) > 1]):
-            continue
-        uses = Counter(part for each in parts.values() for part in each)
-        alone = next((cell for cell in lists if parts[cell] <= set(bare.values())), None)
-        # Spaces also part the words of one name, as in "hot dog" and "['hot dog']".
-        bracketed, spaced = lists[0].startswith("["), separator == " "
-        listed = (task and not bracketed) if spaced else (task or bracketed or alone)
-        if listed or None not in map(as_integer, uses):
-            return set(uses)
-        turned = len({frozenset(parts[cell]) for cell in lists}) < len(lists)
-        shared = any(uses[part] > 1 for cell in lists for part in parts[cell])
-        if alone or turned or separator == "|" or (shared and not spaced):
-            raise ValueError(
-                f"the label {alone or lists[0]!r} may be one class or several; "
-                "choose with --task multiclass or --task multilabel, or list the classes with --classes"
-            )
-    return set(bare.values())

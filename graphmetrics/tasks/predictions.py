@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, filterfalse
+from typing import TypeGuard
 
 import numpy as np
 
@@ -22,6 +23,11 @@ class ClassScores(Text):
     """A column for each class, side by side. `names` are the classes, unless their headers only count."""
 
     names: list[str] | None = None
+
+
+def is_written(column: Column | None) -> TypeGuard[Text]:
+    """Whether its cells are the values as text, and not the names of files that hold them."""
+    return isinstance(column, Text) and not isinstance(column, Files)
 
 
 def find_predictions(
@@ -80,10 +86,10 @@ def class_scores(
     numeric = {
         title: column
         for title, column in file.columns.items()
-        if isinstance(column, Text) and not isinstance(column, Files) and is_number(column.cells[0])
+        if is_written(column) and is_number(column.cells[0])
         if fold(title) not in LABEL_KEYS and column is not labels
     }
-    used = sorted(labels.distinct) if isinstance(labels, Text) and not isinstance(labels, Files) else []
+    used = sorted(labels.distinct) if is_written(labels) else []
     known = [name for name in classes or used if name and as_integer(name) is None]
     matches = (_TITLES.fullmatch(title) for title in numeric)
     patterns = {(match[1] or "", match[3] or match[6] or "") for match in matches if match}
@@ -144,7 +150,7 @@ def _side_by_side(
 
 def as_values(column: Column, decimal: str | None, *, real: bool) -> Column:
     """A table's column as class indices, scores or rows of scores, unless it holds names or lists of them."""
-    if not isinstance(column, Text) or isinstance(column, Files):
+    if not is_written(column):
         return column
     if (rows := as_rows(column, real=real)) is not column:
         return rows
@@ -168,9 +174,13 @@ def _once(texts: Iterable[str]) -> Iterator[str]:
         yield text
 
 
-def as_rows(column: Text, *, real: bool = False) -> Column:
+def as_rows(column: Column, *, real: bool = False) -> Column:
     """Cells such as "0 1 0" or "[0.1, 0.9]" throughout are rows of marks or scores, not of indices."""
-    if column.row_size > 1 or not all(_ROW.fullmatch(cell) for cell in column.cells):
+    if (
+        not is_written(column)
+        or column.row_size > 1
+        or not all(_ROW.fullmatch(cell) for cell in column.cells)
+    ):
         return column
     if all(map(is_number, column.cells)):  # 0,5
         return column

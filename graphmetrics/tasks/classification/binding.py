@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from graphmetrics.data.classes import fit_names
-from graphmetrics.data.columns import Array, Column, Files, Text, cells, is_text
+from graphmetrics.data.columns import Array, Column, Files, cells, is_text
 from graphmetrics.data.dataset import ReadAs
 from graphmetrics.data.labels import Labeller
 from graphmetrics.tasks.binding import Binding
-from graphmetrics.tasks.labels import classes_in
+from graphmetrics.tasks.classification.classes import classes_in
 from graphmetrics.tasks.masks import Target
-from graphmetrics.tasks.predictions import require_positive
+from graphmetrics.tasks.predictions import is_written, require_positive
 from graphmetrics.tasks.rows import Json
 from graphmetrics.tasks.saved import Saved
 from graphmetrics.tasks.scores import require_no_embedding, require_usual_scale
@@ -196,7 +196,7 @@ class ClassBinding(Binding):
 
     def check_labels(self, rows: range) -> None:
         column = self.column
-        if isinstance(column, Text) and not isinstance(column, Files):
+        if is_written(column):
             faults = {}
             for cell in column.distinct:
                 try:
@@ -235,8 +235,6 @@ class ClassBinding(Binding):
         return 0 if self.labeller.task == "multiclass" and mask.ndim == 3 else self.labeller.ignored
 
     def targets(self, labels: Any, frames: Frames, preds: Array, score_at: str) -> list[Target]:
-        if labels is None:
-            return super().targets(labels, frames, preds, score_at)
         found, positives = super().targets(labels, frames, preds, score_at), set(self.labeller.positives)
         marks = {f"positive {positives.pop()}"} if len(positives) == 1 else set()
         return [target._replace(marks=target.marks | marks) for target in found]
