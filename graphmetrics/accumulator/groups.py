@@ -108,7 +108,7 @@ class StateGroup:
 
 
 class StateHolder(StateGroup):
-    """One statistic's state, and a group of one. `view`, `move_out` and `restore` need `REGROUPING`."""
+    """One statistic's state, and a group of one. `view` and `move_out` need `REGROUPING`."""
 
     device: Device
     home: tuple[Accumulator, int] | None
@@ -138,10 +138,11 @@ class StateHolder(StateGroup):
         return self.snapshot() if self.home else None
 
     def restore(self, state: Arrays | None) -> None:
-        self._retire()
-        self.home = None
-        if state is not None:
-            self._gather([state], metrics=[self])
+        with REGROUPING:
+            self._retire()
+            self.home = None
+            if state is not None:
+                self._gather([state], metrics=[self])
 
     def _retire(self) -> None:
         if self.home:

@@ -10,7 +10,6 @@ import numpy as np
 
 from graphmetrics.accumulator.arrays import Array
 from graphmetrics.accumulator.counters import Declined, counter_for
-from graphmetrics.accumulator.locks import REGROUPING
 from graphmetrics.accumulator.placement import Placement
 from graphmetrics.metrics.catalogue import METRICS
 from graphmetrics.metrics.metric import Metric
@@ -116,8 +115,7 @@ def _counts_on(make: Callable[..., Metric], preds: Array, target: Array, start: 
     one.update(preds[:1], target[:1])
     single = one.snapshot()
     counts = [name for name, slot in one.statistic.slots().items() if slot.holds == "counts"]
-    with REGROUPING:
-        many.restore(one.snapshot() | {name: single[name] * start for name in counts})
+    many.restore(one.snapshot() | {name: single[name] * start for name in counts})
     many.update(*(np.repeat(each[:1], SAMPLES, 0) for each in (preds, target)))
     after = many.snapshot()
     return all(np.array_equal(after[name], single[name] * (start + SAMPLES)) for name in counts)

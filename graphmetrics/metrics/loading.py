@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from graphmetrics.accumulator.groups import first_holders
-from graphmetrics.accumulator.locks import REGROUPING
 from graphmetrics.accumulator.updater import held_in
 from graphmetrics.metrics.catalogue import create
 from graphmetrics.metrics.collection import MetricCollection
@@ -55,8 +54,7 @@ def from_bytes(data: bytes, **device: Any) -> Any:
             zip(metrics, first_holders([m.statistic for m in metrics]), strict=True)
         ):
             holder = index if any(name.startswith(f"{index}.") for name in arrays) else first
-            with REGROUPING:
-                metric.restore(_state(metric, arrays, f"{holder}."))
+            metric.restore(_state(metric, arrays, f"{holder}."))
             unread -= {f"{holder}.{name}" for name in metric.statistic.slots()}
         if unread:
             raise ValueError(f"it has a tensor {min(unread)!r} that its configuration does not explain")

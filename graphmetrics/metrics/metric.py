@@ -466,8 +466,7 @@ class Metric(Measure, StateHolder):
         options, given, state, provenance, *_ = *stored, Provenance()
         self.__init__(**options)  # type: ignore[misc]
         self.given, self.known_provenance = given, provenance
-        with REGROUPING:
-            self.restore(state and empty_state(self.statistic) | {n: a.copy() for n, a in state.items()})
+        self.restore(state and empty_state(self.statistic) | {n: a.copy() for n, a in state.items()})
 
     def __repr__(self) -> str:
         changed = (
