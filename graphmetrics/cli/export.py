@@ -10,8 +10,8 @@ from graphmetrics.cli.graphs import collect, file_to_write, read_options, stated
 from graphmetrics.cli.inspect import show_metrics
 from graphmetrics.cli.options import Command
 from graphmetrics.model import read_model
-from graphmetrics.model.file import is_replaceable
 from graphmetrics.reports.escaping import printable
+from graphmetrics.runtime.files import is_replaceable
 from graphmetrics.tasks.scores import are_indices
 
 
@@ -25,7 +25,7 @@ def command(destination: str | None, out: str | None, **flags: Any) -> None:
     """
     path = file_to_write(destination, out, Path("metrics.onnx"))
     # The other commands take the model in this place, so naming it here is an easy slip.
-    if not is_replaceable(path, lambda graph: graph.producer == "graphmetrics"):
+    if not is_replaceable(path, lambda: read_model(path).producer == "graphmetrics"):
         raise ValueError(
             f"{path} is a model or another file of yours, and export would write over it. Name a new file, "
             "or use `graphmetrics attach` to add metrics to a model"

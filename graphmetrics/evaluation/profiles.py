@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from graphmetrics.evaluation.job import Job, try_preprocessing
 from graphmetrics.evaluation.ledger import software_versions
 from graphmetrics.evaluation.report import Report
@@ -13,9 +11,9 @@ from graphmetrics.evaluation.request import Request
 from graphmetrics.metrics.profile import ScoreProfile, require_task
 from graphmetrics.metrics.provenance import Provenance
 from graphmetrics.runtime.buffers import Arrays
-from graphmetrics.runtime.files import write_atomically
+from graphmetrics.runtime.files import is_replaceable, write_atomically
 from graphmetrics.runtime.stored import describe, seal, unpack
-from graphmetrics.statistics.profile import CONFIDENCE_EDGES, VALUE_EDGES
+from graphmetrics.tasks.charts import profile_charts
 from graphmetrics.tasks.rows import Json
 
 _SOURCE = "graphmetrics.reference"  # the data that it was made from
@@ -34,7 +32,9 @@ def make_reference(request: Request, given: Mapping[str, Any]) -> Report:
     if not (head.options.task or source.task):
         require_task(head.output.name, task.name, head.output.scores)
         head.require_shown()
-    if state is not None and not _is_replaceable(Path(state), job.dataset.source):
+    if state is not None and not is_replaceable(
+        Path(state), lambda: unpack(Path(state).read_bytes())[1].get(_SOURCE) == job.dataset.source
+    ):
         raise ValueError(
             f"{state} exists and is no reference from {job.dataset.source}, so it is not written over; name "
             "another file"
@@ -72,17 +72,6 @@ def make_reference(request: Request, given: Mapping[str, Any]) -> Report:
     return profile_report(profile, {"model": counts}, model, [job.dataset.source], content)
 
 
-def _is_replaceable(path: Path, source: str) -> bool:
-    try:
-        return (
-            not path.is_file()
-            or not path.stat().st_size
-            or unpack(path.read_bytes())[1].get(_SOURCE) == source
-        )
-    except ValueError:
-        return False
-
-
 def profile_report(
     profile: ScoreProfile, counts: Mapping[str, Arrays], model: Json, sources: list[str], content: Json
 ) -> Report:
@@ -117,48 +106,4 @@ def profile_report(
         **{"data": {"sources": sources}, "versions": software_versions(), "passed": True},
     }
     metrics = content.get("metrics", {}) | {"nan_share": int(last["finite"][0]) / max(samples, 1)}
-    return Report(usual | content | {"metrics": metrics}, charts=lambda _: _charts(counts))
-
-
-def _charts(counts: Mapping[str, Arrays]) -> list[Json]:
-    """Cumulative shares, which show a shift whatever the cells' widths."""
-    edges = {"confidence": np.array(CONFIDENCE_EDGES), "values": np.append(VALUE_EDGES, VALUE_EDGES[-1])}
-    charts, first = [], next(iter(counts.values()))
-    for name in (name for name in ("confidence", "objects", "values") if name in first):
-        ends = edges.get(name, np.arange(len(first[name])))
-        rows = np.stack([each[name].reshape(-1, len(ends)) for each in counts.values()], 1)
-        for at, part in enumerate(rows):
-            if not (used := np.flatnonzero(part.any(0))).size:
-                continue
-            shown = slice(max(used[0] - 1, 0), max(used[-1] + 1, 2))
-            below = (part.cumsum(1) / np.maximum(part.sum(1, keepdims=True), 1)).round(4)
-            series = {
-                role: np.stack([ends, each], 1)[shown].tolist()
-                for role, each in zip(counts, below, strict=True)
-            }
-            axes = {"x": {"label": name, "range": ends[shown][[0, -1]].tolist()}}
-            axes["y"] = {"label": "share up to there", "range": [0, 1]}
-            title = name.replace("objects", "objects a frame").capitalize() + f" of output {at}" * (
-                len(rows) > 1
-            )
-            charts.append({"title": title, "marks": "line", "series": series, "note": "", **axes})
-    if len(counts) == 2 and "classes" in first:
-        points = np.stack([each["classes"] / max(each["classes"].sum(), 1) for each in counts.values()], 1)
-        span = [0, float(points.max()) * 1.05 or 1]
-        axes = {
-            axis: {"label": f"share in the {role}", "range": span}
-            for axis, role in zip("xy", counts, strict=True)
-        }
-        series = {"fleet": np.unique(points.round(4), axis=0).tolist()}
-        charts.insert(
-            0,
-            {
-                "title": "Classes",
-                "marks": "points",
-                "guide": "diagonal",
-                "series": series,
-                "note": "",
-                **axes,
-            },
-        )
-    return charts
+    return Report(usual | content | {"metrics": metrics}, charts=lambda _: profile_charts(counts))

@@ -31,8 +31,8 @@ from graphmetrics.metrics.metric import Measure
 from graphmetrics.metrics.profile import ScoreProfile, require_task
 from graphmetrics.metrics.thresholds import ThresholdMetric
 from graphmetrics.model import Model, format_shape, read_model
-from graphmetrics.model.file import is_replaceable
 from graphmetrics.options import one_of
+from graphmetrics.runtime.files import is_replaceable
 from graphmetrics.tasks import Head, read_head
 from graphmetrics.tasks.masks import SCORE_AT
 from graphmetrics.tasks.options import HeadOptions
@@ -107,7 +107,7 @@ def attach(
     _refuse_to_overwrite(source, [path])
     second = f"{path.stem}.metrics.onnx"
     # Where it took two files, the first is a plain copy of the model.
-    if not is_replaceable(path, lambda old: old.has_metrics or path.with_name(second).exists()):
+    if not is_replaceable(path, lambda: read_model(path).has_metrics or path.with_name(second).exists()):
         raise ValueError(
             f"attach would write over {path}, which it did not make; name a new file, or delete that one"
         )

@@ -3,7 +3,7 @@
 import math
 import mmap
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -173,14 +173,6 @@ def read_model(path: str | os.PathLike[str]) -> Model:
         return Model(path, view)
     except ValueError as error:
         raise ValueError(f"{path} is not an ONNX model: {_what_else(bytes(view[:32]), error)}") from None
-
-
-def is_replaceable(path: Path, is_ours: Callable[[Model], bool]) -> bool:
-    """Whether a graph may be written there: it holds nothing, or a graph that an earlier run wrote."""
-    try:
-        return not path.is_file() or not path.stat().st_size or is_ours(read_model(path))
-    except ValueError:
-        return False
 
 
 def _map(path: Path) -> memoryview:

@@ -1,6 +1,7 @@
 """Write a file whole or not at all."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 
@@ -23,3 +24,11 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
         partial.replace(final)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def is_replaceable(path: Path, is_ours: Callable[[], bool]) -> bool:
+    """Whether it holds nothing, or what an earlier run wrote. `is_ours` may raise ValueError for a no."""
+    try:
+        return not path.is_file() or not path.stat().st_size or is_ours()
+    except ValueError:
+        return False

@@ -157,3 +157,36 @@ def detection_charts(
             {"title": "F1 by threshold", **_axes("score", "F1"), **_curves(lines, "Nothing was counted.")}
         )
     return charts
+
+
+def profile_charts(counts: Mapping[str, Mapping[str, Array]]) -> list[Chart]:
+    """From each role's histograms: cumulative shares, which show a shift whatever the cells' widths."""
+    from graphmetrics.statistics.profile import CONFIDENCE_EDGES, VALUE_EDGES
+
+    edges = {"confidence": np.array(CONFIDENCE_EDGES), "values": np.append(VALUE_EDGES, VALUE_EDGES[-1])}
+    first = next(iter(counts.values()))
+    charts = [_class_shares(counts)] if len(counts) == 2 and "classes" in first else []
+    for name in (name for name in ("confidence", "objects", "values") if name in first):
+        ends = edges.get(name, np.arange(len(first[name])))
+        rows = np.stack([each[name].reshape(-1, len(ends)) for each in counts.values()], 1)
+        for at, part in enumerate(rows):
+            if not (used := np.flatnonzero(part.any(0))).size:
+                continue
+            shown = slice(max(used[0] - 1, 0), max(used[-1] + 1, 2))
+            below = (part.cumsum(1) / np.maximum(part.sum(1, keepdims=True), 1)).round(4)
+            series = {
+                role: np.stack([ends, each], 1)[shown].tolist()
+                for role, each in zip(counts, below, strict=True)
+            }
+            axes = _axes(name, "share up to there", ends[shown][[0, -1]].tolist())
+            title = name.replace("objects", "objects a frame").capitalize()
+            title += f" of output {at}" * (len(rows) > 1)
+            charts.append({"title": title, "marks": "line", "series": series, "note": "", **axes})
+    return charts
+
+
+def _class_shares(counts: Mapping[str, Mapping[str, Array]]) -> Chart:
+    points = np.stack([each["classes"] / max(each["classes"].sum(), 1) for each in counts.values()], 1)
+    span, (across, up) = (0, float(points.max()) * 1.05 or 1), (f"share in the {role}" for role in counts)
+    series, axes = {"fleet": np.unique(points.round(4), axis=0).tolist()}, _axes(across, up, span, span)
+    return {"title": "Classes", "marks": "points", "guide": "diagonal", "series": series, "note": "", **axes}
