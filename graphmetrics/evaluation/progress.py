@@ -68,10 +68,7 @@ class Run:
                 "pass --resume to go on from there, or delete it to start again"
             )
         new = self.part
-        shards = [
-            (part.start, part.stop) if part.size and (part.start, part.stop) != (0, part.size) else None
-            for part in (old, new)
-        ]
+        shards = [(part.start, part.stop) if part.is_shard else None for part in (old, new)]
         if shards[0] != shards[1] or (old.source != new.source and old.data != self._whole_fingerprint):
             raise ValueError(
                 f"{state} holds samples {old.start:,} to {old.done - 1:,} of {old.source}, which this run "

@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
@@ -270,7 +269,7 @@ class FilesLike(StandIn):
             path, own = self._files[name][self._shown_for[0]], self._shown[name]
             own = own if own.shape == shape else own[:1]
             values, layout = self._values(name, path), fitting[0]
-            if values.size == own.size and "NonMaxSuppression" not in self._operators:
+            if values.size == own.size and "NonMaxSuppression" not in self.model.operators:
                 if path.suffix.lower() != ".npy":
                     storage.require_dtype(path, values, own, fitting)
                 if len(fitting) > 1 and values.shape != _shape(self._settings):
@@ -289,7 +288,7 @@ class FilesLike(StandIn):
         free = free[free[:1] == [0] and len(free) > 1 :]
         if fitting := storage.fitting(values, shape):
             values = storage.arranged(values, shape, self._layout(name, shape, fitting))
-        elif "NonMaxSuppression" in self._operators and len(free) == 1 and values.ndim == 1:
+        elif "NonMaxSuppression" in self.model.operators and len(free) == 1 and values.ndim == 1:
             values = values.reshape([-1 if at in free else size for at, size in enumerate(shape)])
         elif values.ndim != len(shape) or any(
             n != shape[a] for a, n in enumerate(values.shape) if a not in free
@@ -301,10 +300,6 @@ class FilesLike(StandIn):
                 * (values.dtype.kind in "iu")
             )
         return self._as_the_model_gives(name, values, path)
-
-    @cached_property
-    def _operators(self) -> set[str]:
-        return self.model.operators
 
 
 class SavedFiles(Saved):

@@ -153,7 +153,7 @@ class Model:
         """Of the file, followed by its external weights where it has any."""
         return file_sha256(self.path, *self.external_files)
 
-    @property
+    @cached_property
     def operators(self) -> set[str]:
         """The type of every node, in branches, loops and functions too."""
         return {node.op_type for node in _nodes(self._model)}

@@ -1,5 +1,6 @@
 """What an output's values are, read off the operators that made them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -109,15 +110,20 @@ def softmax_axis(model: Model, origin: Origin, rank: int) -> int | None:
     # Before opset 13, Softmax ran over all the axes from `axis` on.
     if not modern and axis != rank - 1:
         return None
-    for node in reversed(origin.passed):
+    return _followed(axis, rank, origin.passed, lambda node: node.op in _IN_PLACE | _RESAMPLING) or None
+
+
+def _followed(axis: int, rank: int, passed: list[Node], keeps: Callable[[Node], bool]) -> int | None:
+    """Where an axis lies after those nodes, if each is a transpose or `keeps` the axes in their places."""
+    for node in reversed(passed):
         if node.op == "Transpose":
             order = node.integers("perm") or list(reversed(range(rank)))
             if len(order) != rank:
                 return None
             axis = order.index(axis)
-        elif node.op not in _IN_PLACE | _RESAMPLING:
+        elif not keeps(node):
             return None
-    return axis or None
+    return axis
 
 
 def layer_axis(model: Model, origin: Origin, shape: Shape) -> tuple[int, str] | None:
@@ -141,18 +147,11 @@ def layer_axis(model: Model, origin: Origin, shape: Shape) -> tuple[int, str] | 
         if first == second:
             return None
         axis = rank - 1 - first
-    for later in reversed(passed):
-        if later.op == "Transpose":
-            order = later.integers("perm") or list(reversed(range(rank)))
-            if len(order) != rank:
-                return None
-            axis = order.index(axis)
-        elif _plain(later.op) not in _IN_PLACE | _RESAMPLING:
-            # Exporters flatten a sequence for Gemm, and fold the result back.
-            folds = later.op == "Reshape" and node.op == "Gemm" and shape[-1] in model.sizes(node.inputs[1])
-            if not folds:
-                return None
-    return (axis, node.op) if axis > 0 else None
+    # Exporters flatten a sequence for Gemm, and fold the result back.
+    folds = node.op == "Gemm" and rank and shape[-1] in model.sizes(node.inputs[1])
+    keeping = _IN_PLACE | _RESAMPLING | ({"Reshape"} if folds else set())
+    found = _followed(axis, rank, passed, lambda later: _plain(later.op) in keeping)
+    return (found, node.op) if found and found > 0 else None
 
 
 def _is_matrix_of_weights(model: Model, tensor: str) -> bool:

@@ -47,7 +47,7 @@ class KeypointBatch(_Instances):
         self.ignored = graph.step("Either", self.crowds, self._hidden)
         self.areas["preds"] = self.first_of(self.optional_boxes("preds")["area"], poses["preds"]["area"])
         scaled = graph.step("Multiply", self._boxes["area"], np.float64(self.inputs.area_factor))
-        self.areas["target"] = self.stated_area("target", scaled)
+        self.areas["target"] = self.truth_area(scaled)
         self.check(
             "target.area",
             graph.step("IsNumber", self.areas["target"]),
@@ -80,7 +80,7 @@ class MaskBatch(_Instances):
     def _read_shapes(self) -> None:
         found, wanted = self._ends("pixels")
         self.areas["preds"] = self.first_of(self.optional_boxes("preds")["area"], found)
-        self.areas["target"] = self.stated_area("target", wanted)
+        self.areas["target"] = self.truth_area(wanted)
 
     def near(self, mask: Value, at: Value, images: Value) -> Value:
         across = self.graph.step("Overlapping", *self._ends("low", "high"), self.labels["preds"], at, images)

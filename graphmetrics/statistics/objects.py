@@ -115,11 +115,10 @@ class ObjectBatch(Screened):
         rule = f"must be finite, with no negative width or height as {self.inputs.box_format}"
         self.check(f"{side}.boxes", good, rule, ". Check box_format")
 
-    def stated_area(self, side: str, measured: Value) -> Value:
-        area, good = self.graph.steps(
-            "StatedArea", self.graph.cast(self.flat(f"{side}.area"), float), measured
-        ).values()
-        self.check(f"{side}.area", good, "must be finite and not negative, or NaN to measure it")
+    def truth_area(self, measured: Value) -> Value:
+        stated = self.graph.cast(self.flat("target.area"), float)
+        area, good = self.graph.steps("StatedArea", stated, measured).values()
+        self.check("target.area", good, "must be finite and not negative, or NaN to measure it")
         return area
 
     def _check_labels(self, side: str) -> Value:
@@ -143,7 +142,7 @@ class BoxBatch(ObjectBatch):
         for side, boxes in self._boxes.items():
             self.check_boxes(side, boxes["good"])
         self.areas["preds"] = self._boxes["preds"]["area"]
-        self.areas["target"] = self.stated_area("target", self._boxes["target"]["area"])
+        self.areas["target"] = self.truth_area(self._boxes["target"]["area"])
 
     def near(self, mask: Value, at: Value, images: Value) -> Value:
         if self.feed.masking:  # an exported graph mostly gets one frame, whose pairs do not repay the nodes
