@@ -30,6 +30,7 @@ from graphmetrics.modules import (
     score_kind,
     screening,
     segmentation,
+    sequences,
 )
 from graphmetrics.modules.custom import Statistic
 from graphmetrics.modules.primitives import Primitives
@@ -68,4 +69,5 @@ __all__ = [
     "score_kind",
     "screening",
     "segmentation",
+    "sequences",
 ]
