@@ -1,8 +1,10 @@
 """What importing and running the package costs and offers."""
 
+import ast
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import graphmetrics as gm
 
@@ -17,6 +19,12 @@ def python(script, **environment):
 def test_every_metric_is_public():
     assert gm.METRICS.keys() <= set(gm.__all__)
     assert all(getattr(gm, name) is not None for name in gm.__all__)
+
+
+def test_type_checkers_see_the_public_names():
+    tree = ast.parse(Path(gm.__file__).read_text(encoding="utf-8"))
+    (block,) = (node for node in tree.body if isinstance(node, ast.If))
+    assert sorted(name.asname for node in block.body for name in node.names) == gm.__all__
 
 
 def test_a_metric_imports_numpy_protobuf_and_onnxruntime_only_with_telemetry_off():

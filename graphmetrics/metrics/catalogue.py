@@ -7,30 +7,9 @@ from typing import Any
 
 from graphmetrics.metrics.collection import MetricCollection
 from graphmetrics.metrics.metric import Metric
+from graphmetrics.metrics.names import CONFIGURED_ONLY, HOMES
 from graphmetrics.options import suggestion
 
-# A metric's module loads on first use, so a run pays only for the metrics that it has.
-_MODULES = {
-    "areas": "AUROC AveragePrecision EER",
-    "curves": "PrecisionRecallCurve ROC",
-    "decisions": "CohenKappa ConfusionMatrix ExactMatch MatthewsCorrCoef",
-    "detection": "MeanAveragePrecision",
-    "language": "KLDivergence Perplexity",
-    "operating_points": "BestF1Threshold PrecisionAtFixedRecall RecallAtFixedPrecision "
-    "SensitivityAtSpecificity SpecificityAtSensitivity",
-    "probability": "BrierScore CalibrationError LogLoss",
-    "profile": "ScoreProfile",
-    "ratios": "Accuracy F1Score FBetaScore HammingDistance JaccardIndex NegativePredictiveValue Precision "
-    "Recall Specificity StatScores",
-    "regression": "CosineSimilarity MaxError MeanAbsoluteError MeanSquaredError PearsonCorrCoef R2Score "
-    "SignalNoiseRatio",
-    "segmentation": "DiceScore MeanIoU DiceCoefficient MIoU",
-    "thresholds": "AUC ThresholdCounts",
-    "transcripts": "CharErrorRate WordErrorRate OCRAccuracy",
-}
-_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
-# Only configurations and stored files name the first three, and the last measures nothing against a target.
-_UNLISTED = "DiceCoefficient", "MIoU", "OCRAccuracy", "ScoreProfile"
 # luxonis-train's names for each kind of detection, with their defaults.
 _KINDS_OF_MAP: dict[str, dict[str, Any]] = {
     "meanaverageprecisionbbox": {"iou_type": "bbox"},
@@ -44,14 +23,15 @@ METRICS: dict[str, type[Metric]]
 def __getattr__(name: str) -> Any:
     if name != "METRICS":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return globals().setdefault(name, {each: _named(each) for each in _HOMES if each not in _UNLISTED})
+    unlisted = *CONFIGURED_ONLY, "ScoreProfile"  # which measures nothing against a target
+    return globals().setdefault(name, {each: _named(each) for each in HOMES if each not in unlisted})
 
 
 def _named(name: object) -> type[Metric]:
-    known = {each.lower(): each for each in _HOMES}.get(str(name).lower())
+    known = {each.lower(): each for each in HOMES}.get(str(name).lower())
     if known is None:
-        raise ValueError(f"there is no metric {name!r}. {suggestion(name, _HOMES)}")
-    kind: type[Metric] = getattr(import_module(f"graphmetrics.metrics.{_HOMES[known]}"), known)
+        raise ValueError(f"there is no metric {name!r}. {suggestion(name, HOMES)}")
+    kind: type[Metric] = getattr(import_module(f"graphmetrics.{HOMES[known]}"), known)
     return kind
 
 
