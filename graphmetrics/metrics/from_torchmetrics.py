@@ -25,7 +25,7 @@ def _convert(metric: Any) -> Any:
     if name not in METRICS or not theirs.__module__.startswith("torchmetrics."):
         raise ValueError(
             f"graphmetrics has no equivalent of {theirs.__module__}.{theirs.__name__}. "
-            "Write it as a graphmetrics.modules.LinkedStatistic"
+            "Write it as a graphmetrics.modules.Statistic"
         )
     ours = {option.name for option in fields(METRICS[name])}
     for option, parameter in inspect.signature(theirs.__init__).parameters.items():
