@@ -19,7 +19,7 @@ from graphmetrics.export.opsets import metric_at
 from graphmetrics.graphs import link, proto
 from graphmetrics.graphs.static import NpuGraph
 from graphmetrics.model import read_model
-from graphmetrics.modules.primitives import constant
+from graphmetrics.modules.primitives import cast_like, constant
 from graphmetrics.runtime.session import CPU, open_session
 
 
@@ -343,7 +343,7 @@ class AddOrSubtract(modules.Step):
     example = "b[] f32[N] i64[N]"
 
     def forward(self, adds: Tensor, values: Tensor, counts: Tensor) -> Tensor:
-        like = self.ops.cast_like
+        like = cast_like
         return torch.cond(adds, lambda: values + like(counts, values), lambda: values - like(counts, values))
 
 

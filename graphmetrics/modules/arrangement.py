@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from graphmetrics.modules.primitives import expand_like, reshape_like
 from graphmetrics.modules.step import Step
 
 
@@ -10,14 +11,14 @@ class ReshapeLike(Step):
     example = "f32[N,C] f32[C,N]"
 
     def forward(self, values: Tensor, like: Tensor) -> Tensor:
-        return self.ops.reshape_like(values, like)
+        return reshape_like(values, like)
 
 
 class ExpandLike(Step):
     example = "f32[N,1] f32[N,C]"
 
     def forward(self, values: Tensor, like: Tensor) -> Tensor:
-        return self.ops.expand_like(values, like)
+        return expand_like(values, like)
 
 
 class Spread(Step):

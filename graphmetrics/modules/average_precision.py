@@ -25,7 +25,7 @@ from graphmetrics.modules.indexing import (
     where_true,
     zeros,
 )
-from graphmetrics.modules.primitives import constant, defined
+from graphmetrics.modules.primitives import constant, defined, expand_like
 from graphmetrics.modules.step import Step
 
 _HASHES = 2048
@@ -46,9 +46,7 @@ class NumberClasses(Step):
     def forward(self, detections: Tensor, truths: Tensor) -> Numbered:
         # Unique is slow, so it sees only a hash table, and the labels that found their place in it taken.
         hashes = detections & (_HASHES - 1)
-        table = max_at(
-            self.ops.expand_like(torch.tensor(-1), zeros(torch.tensor(_HASHES + 1))), hashes, detections
-        )
+        table = max_at(expand_like(torch.tensor(-1), zeros(torch.tensor(_HASHES + 1))), hashes, detections)
         strays = where_true(take(table, hashes) != detections)
         classes, index = distinct(torch.cat([table, truths, take(detections, strays)]))
         of_strays = take(index, places(strays) + (_HASHES + 1 + truths.shape[0]))

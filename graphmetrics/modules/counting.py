@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from graphmetrics.modules.indexing import places, put_at, take, take_rows, where_true
+from graphmetrics.modules.primitives import cast_like, expand_like
 from graphmetrics.modules.step import Step
 
 
@@ -154,7 +155,7 @@ class TwoByTwo(Step):
     example = "f64[1] f64[L] f64[L] f64[L] f64[4,4]"
 
     def forward(self, total: Tensor, true: Tensor, chosen: Tensor, tp: Tensor, signs: Tensor) -> Tensor:
-        sums = torch.cat([self.ops.expand_like(total, true), true, chosen, tp])
+        sums = torch.cat([expand_like(total, true), true, chosen, tp])
         return (signs @ sums.reshape(4, -1)).T.reshape(-1)
 
 
@@ -205,7 +206,7 @@ class AllRight(Step):
 
     def forward(self, prediction: Tensor, target: Tensor, keep: Tensor, weight: Tensor) -> Exact:
         right = (keep & (prediction != target)).float().sum(1) == 0
-        return Exact(right.int().reshape(-1), self.ops.cast_like(weight.double().amax(1), weight).reshape(-1))
+        return Exact(right.int().reshape(-1), cast_like(weight.double().amax(1), weight).reshape(-1))
 
 
 class WrongAndRight(Step):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from graphmetrics.modules.primitives import expand_like
 from graphmetrics.modules.step import Step
 
 _LARGEST_LOG_SIZE = 20
@@ -136,15 +137,15 @@ class Suppress(Step):
         image, label, box = kept[:, 0], kept[:, 1], kept[:, 2]
         found = scores.flatten().gather(0, (image * scores.shape[1] + label) * scores.shape[2] + box)
         own = (torch.arange(scores.shape[0])[:, None] == image).float() * found
-        return Proposals(own, self.ops.expand_like(label.float(), own), self.ops.expand_like(box, own))
+        return Proposals(own, expand_like(label.float(), own), expand_like(box, own))
 
 
 class ProposeEveryClass(Step):
     example = "f32[B,C,N]"
 
     def forward(self, scores: Tensor) -> Proposals:
-        labels = self.ops.expand_like(torch.arange(scores.shape[1]).float()[:, None], scores)
-        box = self.ops.expand_like(torch.arange(scores.shape[2]), scores)
+        labels = expand_like(torch.arange(scores.shape[1]).float()[:, None], scores)
+        box = expand_like(torch.arange(scores.shape[2]), scores)
         return Proposals(scores.flatten(1), labels.flatten(1), box.flatten(1))
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from graphmetrics.modules.primitives import reverse_cumsum
 from graphmetrics.modules.step import Step
 
 
@@ -56,7 +57,7 @@ class ReverseCumSum(Step):
     example = "f64[L,2,B]"
 
     def forward(self, counts: Tensor) -> Above:
-        above = self.ops.reverse_cumsum(torch.cat([counts, counts[:, :, :1] * 0], 2))
+        above = reverse_cumsum(torch.cat([counts, counts[:, :, :1] * 0], 2))
         return Above(above[:, 1], above[:, 0])
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from graphmetrics.modules.primitives import constant
+from graphmetrics.modules.primitives import cast_like, constant, expand_like
 from graphmetrics.modules.scales import HUGE
 from graphmetrics.modules.step import Step
 
@@ -74,8 +74,8 @@ class ShareDivergence(Step):
     example = "f32[N,V] f32[N,V]"
 
     def forward(self, p: Tensor, q: Tensor) -> Tensor:
-        p, q = (each / self.ops.cast_like(_sum(each), each) for each in (p, q))
-        absent = self.ops.cast_like(p == constant(0, p), p)
+        p, q = (each / cast_like(_sum(each), each) for each in (p, q))
+        absent = cast_like(p == constant(0, p), p)
         return self.ops.clip(_sum(p * torch.log((p + absent) / (q + absent))), 0, inf)
 
 
@@ -85,7 +85,7 @@ class HasMass(Step):
     example = "f32[N,V]"
 
     def forward(self, amounts: Tensor) -> Tensor:
-        return self.ops.expand_like(amounts.amax(1, keepdim=True) > constant(0, amounts), amounts)
+        return expand_like(amounts.amax(1, keepdim=True) > constant(0, amounts), amounts)
 
 
 class AllHaveMass(Step):

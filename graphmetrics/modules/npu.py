@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from graphmetrics.graphs import NPU_SCORE_LIMIT
-from graphmetrics.modules.primitives import Primitives, _operator
+from graphmetrics.modules.primitives import Primitives, _operator, cast_like
 
 # The steps that an update in this profile links, and that use a primitive below.
 NPU_STEPS = (
@@ -55,7 +55,7 @@ class NpuPrimitives(Primitives):
         in_place = (segment - line * _WIDTH == places).float()
         # Made the other way round, with no transpose, one block of over 512 rows fails to compile on QNN.
         counts = (in_line.transpose(1, 2) @ in_place).reshape(blocks, -1)[:, :cells]
-        return totals + self.cast_like(counts.int().sum(0, dtype=torch.int32), totals)
+        return totals + cast_like(counts.int().sum(0, dtype=torch.int32), totals)
 
     def pick(self, scores: Tensor, target: Tensor, classes: Tensor) -> Tensor:
         return torch.where(classes == target, scores, -NPU_SCORE_LIMIT).amax(1, keepdim=True)

@@ -27,17 +27,17 @@ def _clip(values: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 
 @_operator
-def _cast_like(values: Tensor, like: Tensor) -> Tensor:
+def cast_like(values: Tensor, like: Tensor) -> Tensor:
     return values.to(like.dtype, copy=True)
 
 
 @_operator
-def _reshape_like(values: Tensor, like: Tensor) -> Tensor:
+def reshape_like(values: Tensor, like: Tensor) -> Tensor:
     return values.reshape(like.shape).clone()
 
 
 @_operator
-def _expand_like(values: Tensor, like: Tensor) -> Tensor:
+def expand_like(values: Tensor, like: Tensor) -> Tensor:
     return values.expand(like.shape).clone()
 
 
@@ -52,18 +52,20 @@ def _segment_sum(totals: Tensor, segment: Tensor, values: Tensor) -> Tensor:
 
 
 @_operator
-def _reverse_cumsum(values: Tensor) -> Tensor:
+def reverse_cumsum(values: Tensor) -> Tensor:
+    """Each entry plus all that follow it on the last axis."""
     return values.flip(-1).cumsum(-1).flip(-1)
 
 
 @_operator
-def _abs_sum(values: Tensor) -> Tensor:
+def abs_sum(values: Tensor) -> Tensor:
+    """NaN only if a value is: a plain sum also gives NaN for infinities of both signs."""
     return values.abs().sum()
 
 
 def constant(value: float, like: Tensor) -> Tensor:
     """`value` in the dtype of `like`. The exporter would round a bare Python float to float32."""
-    return _cast_like(torch.tensor(value, dtype=torch.float64), like)
+    return cast_like(torch.tensor(value, dtype=torch.float64), like)
 
 
 class Primitives:
@@ -90,12 +92,8 @@ class Primitives:
         """
         return _segment_sum(totals, segment, values)
 
-    def reverse_cumsum(self, values: Tensor) -> Tensor:
-        """Each entry plus all that follow it on the last axis."""
-        return _reverse_cumsum(values)
-
     def look_up(self, table: Tensor, index: Tensor) -> Tensor:
-        return _reshape_like(_look_up(table, index.reshape(-1)), index)
+        return reshape_like(_look_up(table, index.reshape(-1)), index)
 
     def pick(self, scores: Tensor, target: Tensor, classes: Tensor) -> Tensor:
         """The score of each sample's target on axis 1, whose indices are `classes`."""
@@ -122,19 +120,6 @@ class Primitives:
 
     def count_all(self, mask: Tensor) -> Tensor:
         return mask.double().sum()
-
-    def abs_sum(self, values: Tensor) -> Tensor:
-        """NaN only if a value is: a plain sum also gives NaN for infinities of both signs."""
-        return _abs_sum(values)
-
-    def cast_like(self, values: Tensor, like: Tensor) -> Tensor:
-        return _cast_like(values, like)
-
-    def reshape_like(self, values: Tensor, like: Tensor) -> Tensor:
-        return _reshape_like(values, like)
-
-    def expand_like(self, values: Tensor, like: Tensor) -> Tensor:
-        return _expand_like(values, like)
 
 
 def divide(numerator: Tensor, denominator: Tensor, otherwise: Tensor | float) -> Tensor:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from graphmetrics.modules.primitives import constant, defined, divide
+from graphmetrics.modules.primitives import constant, defined, divide, expand_like
 from graphmetrics.modules.step import Step
 
 
@@ -87,7 +87,7 @@ class PlainMoments(Step):
 
         (p_pivot, p_offset, p), (t_pivot, t_offset, t) = centre(preds), centre(target)
         parts = p_pivot, t_pivot, p_offset, t_offset, total(p * p), total(t * t), total(p * t)
-        return torch.cat([self.ops.expand_like(size, p_pivot), *parts])[:, :, 0]
+        return torch.cat([expand_like(size, p_pivot), *parts])[:, :, 0]
 
 
 class MergeMoments(Step):

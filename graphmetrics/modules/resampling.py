@@ -20,7 +20,7 @@ from graphmetrics.modules.indexing import (
     tally,
     where_true,
 )
-from graphmetrics.modules.primitives import constant, defined
+from graphmetrics.modules.primitives import cast_like, constant, defined
 from graphmetrics.modules.step import Step
 
 # The buckets of all classes together, and the least and the most for one that has enough matches.
@@ -58,7 +58,7 @@ class SumByGroup(Step):
     example = "i64[N] i64[N] f32[N] i64[C] f32[G,R]"
 
     def forward(self, index: Tensor, groups: Tensor, values: Tensor, like: Tensor, weights: Tensor) -> Tensor:
-        sums = self.ops.cast_like(torch.tensor(0.0), values).expand(like.shape[0] * weights.shape[0])
+        sums = cast_like(torch.tensor(0.0), values).expand(like.shape[0] * weights.shape[0])
         return add_at(sums, index * weights.shape[0] + groups, values).reshape(like.shape[0], -1)
 
 

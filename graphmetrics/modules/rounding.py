@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from graphmetrics.modules.primitives import abs_sum
 from graphmetrics.modules.step import Step
 
 
@@ -24,7 +25,7 @@ class RoundingError(Step):
     def forward(self, exact: Tensor, rounded: Tensor, low: Tensor, high: Tensor) -> Rounded:
         error, outside = exact - rounded, (exact != self.ops.clip(exact, low, high)).float()
         count = torch.scalar_tensor(exact.shape[0], dtype=torch.float32)
-        sums = [(exact * exact).sum(), (error * error).sum(), self.ops.abs_sum(exact), outside.sum(), count]
+        sums = [(exact * exact).sum(), (error * error).sum(), abs_sum(exact), outside.sum(), count]
         return Rounded(torch.stack(sums), torch.stack([-exact.amin(0), exact.amax(0)]))
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from graphmetrics.modules.primitives import constant
+from graphmetrics.modules.primitives import cast_like, constant
 from graphmetrics.modules.step import Step
 
 # Stands for an infinite logit, so that differences stay numbers.
@@ -64,8 +64,8 @@ class OneVsRest(Step):
     def forward(self, logits: Tensor) -> Tensor:
         z = self.ops.clip(logits, -HUGE, HUGE)
         first = z.amax(1, keepdim=True)
-        top = self.ops.cast_like(z >= first, z)
-        alone = self.ops.cast_like(top.sum(1, keepdim=True) == constant(1, z), z)
+        top = cast_like(z >= first, z)
+        alone = cast_like(top.sum(1, keepdim=True) == constant(1, z), z)
         lowered = top * (alone * constant(3 * HUGE, z))
         second = (z - lowered).amax(1, keepdim=True)
         rival = torch.maximum(first - lowered, second).double()

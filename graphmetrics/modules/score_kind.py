@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from graphmetrics.graphs import MOST_STRAYS, PROBABILITY_RANGE, ROUNDING_ERROR
-from graphmetrics.modules.primitives import constant
+from graphmetrics.modules.primitives import cast_like, constant
 from graphmetrics.modules.step import Step
 
 
@@ -22,7 +22,7 @@ class SawLogits(Step):
     def forward(self, flag: Tensor, scores: Tensor) -> Tensor:
         low, high = (constant(end, scores) for end in PROBABILITY_RANGE)
         outside = self.ops.any_outside(scores, low, high)
-        return torch.maximum(flag, self.ops.cast_like(outside, flag))
+        return torch.maximum(flag, cast_like(outside, flag))
 
 
 class Length(Step):
@@ -41,7 +41,7 @@ class CountTrue(Step):
     example = "b[N] f32[]"
 
     def forward(self, mask: Tensor, like: Tensor) -> Tensor:
-        return self.ops.cast_like(mask, like).reshape(1, -1).sum(1)
+        return cast_like(mask, like).reshape(1, -1).sum(1)
 
 
 class DrawInShares(Step):
@@ -55,7 +55,7 @@ class DrawInShares(Step):
             self.ops.within(total, constant(low, total), constant(high, total))
             for low, high in ((96, 104), (240, 264))
         )
-        shares = self.ops.cast_like(percent | codes, total)
+        shares = cast_like(percent | codes, total)
         return torch.minimum(scores, constant(1.5, total) / shares)
 
 
@@ -72,8 +72,8 @@ class CountRanges(Step):
         ]
         high = [self.ops.exceeds(row, constant(edge, row)) for edge in (1 + ROUNDING_ERROR, 1.5)]
         masks = low[0], low[1], high[0], self.ops.either(low[2], high[1])
-        counts = torch.cat([self.ops.cast_like(mask, like).sum(1) for mask in masks])
-        return ranges + torch.cat([kept, self.ops.cast_like(counts, ranges)])
+        counts = torch.cat([cast_like(mask, like).sum(1) for mask in masks])
+        return ranges + torch.cat([kept, cast_like(counts, ranges)])
 
 
 class Kind(NamedTuple):

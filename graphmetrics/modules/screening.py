@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from graphmetrics.graphs import PROBABILITY_RANGE
-from graphmetrics.modules.primitives import constant
+from graphmetrics.modules.primitives import abs_sum, cast_like, constant
 from graphmetrics.modules.step import Step
 
 
@@ -22,7 +22,7 @@ class ReadLabels(Step):
 
     def forward(self, labels: Tensor, last: Tensor) -> Labels:
         indices = self.ops.clip(labels.int(), 0, last)
-        return Labels(indices, self.ops.cast_like(indices, labels) == labels)
+        return Labels(indices, cast_like(indices, labels) == labels)
 
 
 class Kept(NamedTuple):
@@ -87,7 +87,7 @@ class AllNumbers(Step):
     example = "f32[N]"
 
     def forward(self, values: Tensor) -> Tensor:
-        total = self.ops.abs_sum(values)
+        total = abs_sum(values)
         return total == total
 
 
@@ -97,7 +97,7 @@ class SumIsFinite(Step):
     example = "f32[N]"
 
     def forward(self, values: Tensor) -> Tensor:
-        total = self.ops.abs_sum(values)
+        total = abs_sum(values)
         return total - total == constant(0, total)
 
 
@@ -135,7 +135,7 @@ class CountFalse(Step):
     example = "i64[1] b[N]"
 
     def forward(self, total: Tensor, mask: Tensor) -> Tensor:
-        return total + self.ops.cast_like(self.ops.count_all(~mask), total)
+        return total + cast_like(self.ops.count_all(~mask), total)
 
 
 class Blank(Step):
@@ -153,7 +153,7 @@ class Mute(Step):
     example = "f32[N] b[N]"
 
     def forward(self, values: Tensor, keep: Tensor) -> Tensor:
-        return self.ops.clip(values, -3e38, 3e38) * self.ops.cast_like(keep, values)
+        return self.ops.clip(values, -3e38, 3e38) * cast_like(keep, values)
 
 
 class Some(Step):

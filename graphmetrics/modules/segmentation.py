@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from graphmetrics.modules.primitives import reshape_like
 from graphmetrics.modules.ratios import Outcomes
 from graphmetrics.modules.step import Step
 
@@ -20,9 +21,7 @@ class ClassesByImage(Step):
 
         def count(classes: Tensor, amount: Tensor) -> Tensor:
             cells = (starts + classes).reshape(-1)
-            return self.ops.reshape_like(
-                self.ops.segment_sum(empty.reshape(-1), cells, amount.reshape(-1)), empty
-            )
+            return reshape_like(self.ops.segment_sum(empty.reshape(-1), cells, amount.reshape(-1)), empty)
 
         right = weight * (prediction == target).double()
         tp, fp, fn = count(target, right), count(prediction, weight - right), count(target, weight - right)
@@ -84,4 +83,4 @@ class Ties(Step):
 
     def forward(self, scores: Tensor, keep: Tensor) -> Tensor:
         tied = (scores == scores.amax(1, keepdim=True)).float().sum(1) > 1
-        return (self.ops.reshape_like(tied, keep) & keep).double().sum()
+        return (reshape_like(tied, keep) & keep).double().sum()

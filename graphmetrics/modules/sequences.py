@@ -21,7 +21,7 @@ from graphmetrics.modules.indexing import (
     where_true,
     zeros,
 )
-from graphmetrics.modules.primitives import _clip, _operator
+from graphmetrics.modules.primitives import _clip, _operator, reshape_like
 from graphmetrics.modules.step import Step
 
 _BITS = 24  # float32 holds their sum exactly, so one MatMul packs them
@@ -113,7 +113,7 @@ class LayOutBlocks(Step):
             (depth * 0).int(),
             pair,
             ((depth == take(extra, pair)) & (take(shorter, pair) > 0)).int(),
-            self.ops.reshape_like(_read(tokens, at.reshape(-1)), at),
+            reshape_like(_read(tokens, at.reshape(-1)), at),
             take(spans[:, 0] + spans[:, 2] - top, pair) - depth,
             depth.int(),
             take(torch.tensor([2**n for n in range(_BITS)], dtype=torch.int32), bits - 1),
