@@ -177,7 +177,7 @@ def _resized(
         like = graph.transpose(target, 0, 2, 3, 1)
     maps = graph.transpose(preds, 0, 3, 1, 2) if last else preds
     if len(shape) == 3:
-        maps = graph.step("OneChannel", preds)
+        maps = graph.unsqueeze(preds, 1)
     if reading.scores == "labels":
         maps = graph.step("NearestLike", maps, like)
     else:

@@ -250,13 +250,6 @@ class MatchRound(Step):
         return Round(length(left) > 0, take(pairs, left), take(cases, left), add_at(won, pairs, wins))
 
 
-class ZerosLike(Step):
-    example = "i64[N]"
-
-    def forward(self, like: Tensor) -> Tensor:
-        return torch.zeros_like(like)
-
-
 class Judged(NamedTuple):
     right: Tensor
     wrong: Tensor

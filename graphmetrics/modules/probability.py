@@ -49,14 +49,6 @@ class Calibration(Step):
         )
 
 
-class SquaredError(Step):
-    example = "f64[A,L,S] i32[A,L,S]"
-
-    def forward(self, probabilities: Tensor, truth: Tensor) -> Tensor:
-        error = probabilities - truth.double()
-        return error * error
-
-
 class ProbabilityOfTruth(Step):
     example = "f64[A,L,S] i32[A,L,S]"
 

@@ -40,10 +40,3 @@ class NearestLike(Step):
             nearest = (centres * indices.shape[axis]).double() / (centres[-1] + 1).double()
             indices = indices.index_select(axis, nearest.long())
         return indices
-
-
-class OneChannel(Step):
-    example = "f32[B,H,W]"
-
-    def forward(self, values: Tensor) -> Tensor:
-        return values.unsqueeze(1)

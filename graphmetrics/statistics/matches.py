@@ -166,7 +166,7 @@ class _Matching:
             "OpenCases", self.ranks, *candidates, sizes["target"], self._batch.crowds, *tables
         )
         *carried, found, truths, claims, counted = pairs.values()
-        zeros = (graph.step("ZerosLike", each) for each in (at, sizes["target"]))
+        zeros = (graph.step("ExpandLike", np.int64(0), each) for each in (at, sizes["target"]))
         won = graph.loop("MatchRound", carried, found, truths, claims, *zeros)["won"]
         judged = graph.steps("JudgeCandidates", won, found, counted, at, sizes["preds"], _CASES_OF_SIZE)
         return _Matched(won, pairs, judged)

@@ -61,7 +61,7 @@ class SummedLoss(Summed):
         graph, (scores, truth, _) = batch.graph, batch.columns
         probabilities = _probabilities(batch, logits=logits)
         if self.loss == "squared":
-            errors = graph.step("SquaredError", probabilities, truth)
+            errors = graph.steps("Errors", probabilities, graph.cast(truth, float))["squared"]
             return graph.step("SumClasses", errors) if batch.multiclass else errors
         if not batch.multiclass:
             if logits:
