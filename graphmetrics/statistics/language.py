@@ -28,13 +28,8 @@ def divergence(graph: Graph, p: Value, q: Value) -> Value:
 class OfDistributions(Summed):
     """One value for each distribution."""
 
-    @property
-    def width(self) -> int:
-        return 1
-
-    @property
-    def piece_factor(self) -> int:
-        return 4
+    width = 1
+    piece_factor = 4
 
     def _vectors(self, batch: Batch, *columns: Value) -> list[Value]:
         dtype = np.result_type(*(each.dtype for each in columns)) if batch.layout.count >= _WIDE else float
