@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from math import inf
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.metrics.metric import Metric
@@ -19,7 +19,7 @@ class Perplexity(Metric):
 
     `preds` are logits `[batch, positions, vocabulary]`, unless `scores` is "probabilities". `target` holds
     the token that each position should predict, so shift it first. A position whose token is `ignore_index`
-    is left out.
+    is left out. Rows that sum to 1 are refused until `scores` says what they are.
     """
 
     class_axis: int | None = -1
@@ -32,10 +32,10 @@ class Perplexity(Metric):
         one_of("scores", self.scores, "auto", "logits", "probabilities")
         if self.ignore_index is not None:
             whole_number("ignore_index", self.ignore_index, -(2**63), 2**63 - 1)
-        axis, void = self.class_axis or -1, self.ignore_index
-        if self.scores == "probabilities":
-            return TokenLoss(Reading("multiclass", None, axis, "amounts", ignore_index=void))
-        return TokenLoss(Reading("multiclass", None, axis, "logits", ignore_index=void))
+        scores: Any = {"auto": "presumed", "probabilities": "amounts"}.get(self.scores, self.scores)
+        return TokenLoss(
+            Reading("multiclass", None, self.class_axis or -1, scores, ignore_index=self.ignore_index)
+        )
 
     def summarize(self, graph: Graph, state: State) -> dict[str, Value]:
         mean = graph.step("Total", graph.step("Mean", state["total"], state["weight"]))

@@ -97,6 +97,23 @@ class AllHaveMass(Step):
         return amounts.amax(1).min() > constant(0, amounts)
 
 
+class FirstRow(Step):
+    example = "f32[N,V]"
+
+    def forward(self, scores: Tensor) -> Tensor:
+        return scores[:1]
+
+
+class NoDistribution(Step):
+    """For each entry, whether those along axis 1 have one below 0, or do not sum to 1."""
+
+    example = "f32[N,V]"
+
+    def forward(self, scores: Tensor) -> Tensor:
+        whole = (scores.sum(1, keepdim=True) - constant(1, scores)).abs() < constant(0.01, scores)
+        return expand_like(~(whole & (scores.amin(1, keepdim=True) >= constant(0, scores))), scores)
+
+
 class LogHistogram(Step):
     """For each row, how many of its values of weight 1 lie in each bin; `empty` has the result's shape.
 

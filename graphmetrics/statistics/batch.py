@@ -230,6 +230,16 @@ class Batch(Arrangement, Screened):
                 'scores="logits" if these are logits, or scores="probabilities" to clip them'
             )
             self._check_range(self._scores, *PROBABILITY_RANGE, complaint)
+        elif self.reading.scores == "presumed":
+            complaint = (
+                'a row of preds sums to 1, so it may hold probabilities. Set scores="probabilities", or '
+                'scores="logits" to take its softmax'
+            )
+            # A softmax shows in any row, and to read them all would add a fifth to the time.
+            first = graph.step("Every", graph.step("NoDistribution", graph.step("FirstRow", self._scores)))
+            self.checks.append(
+                Check(graph.step("NoDistribution", self._scores), self._scores, complaint, first)
+            )
 
     def _read_weight(self, weight: Value) -> Value:
         graph, layout = self.graph, self.layout

@@ -45,7 +45,7 @@ class OfDistributions(Summed):
 class TokenLoss(OfDistributions):
     def terms(self, batch: Batch, *, logits: bool) -> tuple[Value, Value]:
         graph, (scores,) = batch.graph, self._vectors(batch, batch.as_columns(batch.raw_scores))
-        if self.reading.scores != "logits":
+        if self.reading.scores == "amounts":
             scores = graph.step("LogOfShares", scores)
         losses = surprise(graph, scores, batch.labels_last(batch.with_class_axis(batch.target)))
         return self._counted(batch, losses, batch.with_class_axis(batch.weight(float)))

@@ -19,7 +19,8 @@ class Reading(Inputs):
     class_axis: int = 1
     # "checked" is probabilities, refused when they lie outside their range.
     # "amounts" are in proportion to probabilities, and so is a real target beside them.
-    scores: Literal["auto", "probabilities", "logits", "labels", "checked", "amounts"] = "auto"
+    # "presumed" is logits, refused where a row is a distribution as it stands.
+    scores: Literal["auto", "probabilities", "logits", "labels", "checked", "amounts", "presumed"] = "auto"
     target: Literal["classes", "nonzero", "real"] = "classes"
     ignore_index: int | None = None
     ports: tuple[InputPort, ...] = field(init=False, repr=False, compare=False)

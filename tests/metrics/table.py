@@ -392,7 +392,7 @@ def rows():
     yield row("SignalNoiseRatio", oracle=decibels)
     yield row("KLDivergence", oracle=divergence(np.exp), options={"log_prob": True})
     yield row("KLDivergence", oracle=divergence(np.asarray), data="amounts")
-    yield row("Perplexity", oracle=perplexity, data="multiclass")
+    yield row("Perplexity", oracle=perplexity, data="multiclass", options={"scores": "logits"})
 
     row = partial(Row, task=None, options={"ignore_index": 0}, data="tokens", takes_logits=False)
     yield row("CharErrorRate", oracle=edits(by_torchmetrics))

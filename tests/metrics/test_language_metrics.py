@@ -99,6 +99,8 @@ def test_perplexity_in_a_collection():
         (gm.KLDivergence(), [[-1.0, 2]], [[1, 1]], "preds must be probabilities, but got -1"),
         (gm.KLDivergence(), [[1, 2]], [[0, 0]], "target has a row of zeros"),
         (gm.Perplexity(scores="probabilities"), [[0.0, 0]], [1], "preds has a row of zeros"),
+        (gm.Perplexity(), [[0.25, 0.75]], [1], 'Set scores="probabilities"'),
+        (gm.Perplexity(), [[[0.25, 0.75]] * 3], [[1] * 3], 'Set scores="probabilities"'),
         (gm.Perplexity(), [[[1.0, 2]]], [[2]], "target holds 2"),
         (gm.Perplexity(), [[[1.0, 2]]], [[-100]], "ignore_index=-100"),
         (gm.Perplexity(), [[1, 0]], [[1, 0]], "a target without that axis"),
