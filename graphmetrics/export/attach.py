@@ -20,8 +20,8 @@ from graphmetrics.export.join import (
     join,
     modernise,
     preceded,
-    take_raw_output,
     taking_labels,
+    taking_raw_output,
 )
 from graphmetrics.export.unchanged import ChangedError, UncheckedError, require_same_bits
 from graphmetrics.graphs.link import OPSET
@@ -31,8 +31,8 @@ from graphmetrics.metrics.metric import Measure
 from graphmetrics.metrics.profile import ScoreProfile, require_task
 from graphmetrics.metrics.thresholds import ThresholdMetric
 from graphmetrics.model import Model, format_shape, read_model
-from graphmetrics.model.file import is_replaceable
 from graphmetrics.options import one_of
+from graphmetrics.runtime.files import is_replaceable
 from graphmetrics.tasks import Head, read_head
 from graphmetrics.tasks.masks import SCORE_AT
 from graphmetrics.tasks.options import HeadOptions
@@ -107,7 +107,7 @@ def attach(
     _refuse_to_overwrite(source, [path])
     second = f"{path.stem}.metrics.onnx"
     # Where it took two files, the first is a plain copy of the model.
-    if not is_replaceable(path, lambda old: old.has_metrics or path.with_name(second).exists()):
+    if not is_replaceable(path, lambda: read_model(path).has_metrics or path.with_name(second).exists()):
         raise ValueError(
             f"attach would write over {path}, which it did not make; name a new file, or delete that one"
         )
@@ -249,7 +249,7 @@ def _for_output(
     # The names of free sizes stay out: onnxruntime trusts them, and exporters often get them wrong.
     shape = [size if isinstance(size, int) else None for size in head.shape]
     metric = onnx.load_from_string(contract.graph(metrics, shape=shape, dtype=head.dtype, **form))
-    take_raw_output(metric, head)
+    metric = taking_raw_output(metric, head)
     labels = [each for each in head.labels or () if isinstance(each, int)]
     has_target = any(each.name == "target" for each in metric.graph.input)
     if has_target and labels != [*range(len(labels))] and label_kind != "indices":

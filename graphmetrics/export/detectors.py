@@ -15,10 +15,11 @@ from graphmetrics.graphs.link import Graph, Operand
 from graphmetrics.metrics.metric import Measure
 from graphmetrics.metrics.profile import ScoreProfile
 from graphmetrics.model import Model, Port, format_shape
-from graphmetrics.model.probe import open_plainly
+from graphmetrics.model.probe import open_model
 from graphmetrics.options import one_of
 from graphmetrics.tasks.detection.detector import BOX_FORMATS, HEADS, Detector, frame_values
-from graphmetrics.tasks.detection.heads import could_be_detector, read_detector, stated_preprocessing
+from graphmetrics.tasks.detection.evidence import stated_preprocessing
+from graphmetrics.tasks.detection.heads import could_be_detector, read_detector
 from graphmetrics.tasks.detection.inputs import MASK, image_axes, image_port, made_up_images, side_inputs
 from graphmetrics.tasks.detection.task import MAP, limits_up_to
 from graphmetrics.tasks.options import HeadOptions
@@ -67,7 +68,7 @@ def read(model: Model, known: Mapping[str, Any]) -> DetectorReading:
             f"the model's boxes depend on what its input {name!r} is fed, so metrics cannot be attached. "
             "Use eval, or give its final boxes to the graph of `graphmetrics export --task detection`"
         )
-    session, stated, axes = open_plainly(str(model.path)), stated_preprocessing(model), image_axes(port)
+    session, stated, axes = open_model(model), stated_preprocessing(model), image_axes(port)
     outputs, found, errors, moves = [each.name for each in model.outputs], [], [], np.zeros(2, int)
 
     def run(images: Array) -> dict[str, Any]:
@@ -212,7 +213,7 @@ def fit(model: Model, metrics: Measure, options: HeadOptions, example: Any) -> D
 def decoding(reading: DetectorReading, metrics: Measure, batch: int | None) -> tuple[bytes, dict[str, str]]:
     """The graph that gives the metrics' boxes, scores and labels, and the model's tensors for its inputs."""
     graph, (detector, port, *_) = Graph(), reading
-    raw = {o.name: graph.input(f"preds.{o.name}", o.dtype, [None] * len(o.shape)) for o in detector.outputs}
+    raw = detector.declare(graph, "preds.")
     links = {value.name: name for name, value in raw.items()}
     size: Operand = np.array(reading.size[::-1], float)
     if Feeder(port, Preprocessing()).size is None and detector.in_shares is not False:
@@ -227,7 +228,7 @@ def decoding(reading: DetectorReading, metrics: Measure, batch: int | None) -> t
         found = detector.link(graph, raw, frame, size)
         first: Any = next(iter(metrics.members.values()))
         weights = np.linalg.solve(BOX_FORMATS[first.box_format], BOX_FORMATS["xywh"]).T
-        found["boxes"] = graph.step("Reformat", found["boxes"], weights)
+        found["boxes"] = graph.step("MatrixProduct", found["boxes"], weights)
     found["labels"] = graph.cast(found["labels"], np.int64)
     return graph.serialize({f"graphmetrics/{name}": value for name, value in found.items()}), links
 

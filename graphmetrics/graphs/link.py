@@ -2,14 +2,14 @@
 
 A metric's graph depends on its options and on the layout and dtypes of its input, too many forms to ship.
 The package ships the steps instead, and this links them in about a millisecond. The only nodes that it adds
-of its own move data: Cast, Reshape, Transpose, Concat and Identity; `shaped_as` also compares sizes,
+of its own move data, as Cast, Reshape, Transpose and Concat do; `shaped_as` also compares sizes,
 `loop` repeats a step, and `branch` skips some.
 """
 
 import copy
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial, reduce
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -97,6 +97,10 @@ class Graph:
         results = zip(fragment.outputs, self._inline(fragment, arguments, {}), strict=True)
         return {name.removeprefix("out."): value for name, value in results}
 
+    def fold(self, step: str, values: Iterable[Value]) -> Value:
+        """One value or more, joined from the left by a step of two arguments, such as "Both"."""
+        return reduce(partial(self.step, step), values)
+
     def loop(self, step: str | Fragment, carried: Sequence[Operand], *fixed: Operand) -> dict[str, Value]:
         """Runs `step(*carried, *fixed)` once, and then again for as long as its first result is true.
 
@@ -155,6 +159,12 @@ class Graph:
         equal = self._add("Equal", [own, wanted], ())[0]
         sizes = self._add("Where", [equal, own, self.value(np.int64(-2))], ())[0]
         return self._add("Reshape", [value, sizes], ())[0]
+
+    def squeeze(self, value: Value, *axes: int) -> Value:
+        return self._add("Squeeze", [value, self.value(np.array(axes, np.int64))], ())[0]
+
+    def unsqueeze(self, value: Value, *axes: int) -> Value:
+        return self._add("Unsqueeze", [value, self.value(np.array(axes, np.int64))], ())[0]
 
     def transpose(self, value: Value, *order: int) -> Value:
         return self._add("Transpose", [value], (_attribute("perm", order),))[0]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from math import isclose
 from typing import Any, ClassVar
 
@@ -15,7 +15,7 @@ from graphmetrics.metrics.figures import Figure
 from graphmetrics.metrics.metric import Metric, log
 from graphmetrics.options import number, numbers, one_of, whole_number
 from graphmetrics.runtime.buffers import Arrays
-from graphmetrics.runtime.session import shared_session
+from graphmetrics.runtime.steps import run_graph
 from graphmetrics.statistics.instances import (
     COCO_SIGMAS,
     MASK_PORTS,
@@ -91,7 +91,6 @@ class MeanAveragePrecision(Metric):
         self.matches = MatchRecords(
             inputs, thresholds=thresholds, limit=inputs.limit, by_class=self.average == "macro"
         )
-        self._summaries = _linked(self.matches, self.recalls, self.limits, self.extended_summary)
         self._by_image: resampling.ByImage | None = None
         return self.matches
 
@@ -198,9 +197,7 @@ class MeanAveragePrecision(Metric):
             self._by_image = resampling.ByImage(state)
         state, of_records = self._by_image.select(image_ids, groups)
         feeds = state | {f"groups.{table}": of_records[table] for table in ("detections", "truths")}
-        session = shared_session(self._graph_of_draws)
-        names = [port.name for port in session.get_outputs()]
-        results = dict(zip(names, session.run(names, feeds | {"weights": weights}), strict=True))
+        results = run_graph(self._graph_of_draws, feeds | {"weights": weights})
         classes, index = self._reported(results["classes"])
         exact, each = (dict(zip(self.means, results[name], strict=True)) for name in ("value", "each"))
         return {
@@ -229,12 +226,6 @@ class MeanAveragePrecision(Metric):
         return graph.serialize(
             {n: found[n] for n in names} | {"classes": ranked.classes, "truths": ranked.truths}
         )
-
-
-@lru_cache(maxsize=16)
-def _linked(*options: Any) -> dict[Any, bytes]:
-    """The summary graphs that metrics of these options share."""
-    return {}
 
 
 def _grid(name: str, given: Any, default: Any, most: int, high: float = 1) -> tuple[float, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from math import inf, prod
 from typing import Any, ClassVar, TypeVar
@@ -24,7 +24,8 @@ from graphmetrics.metrics.provenance import Provenance, joined
 from graphmetrics.options import one_of, plain, whole_number, with_inherited
 from graphmetrics.runtime.buffers import Arrays
 from graphmetrics.runtime.files import write_atomically
-from graphmetrics.runtime.session import Device, shared_session
+from graphmetrics.runtime.session import Device
+from graphmetrics.runtime.steps import run_graph
 from graphmetrics.runtime.stored import describe, seal
 from graphmetrics.statistics.inputs import Dims
 from graphmetrics.statistics.programs import Held
@@ -91,7 +92,11 @@ class Measure(StateGroup):
         """Adds the samples that `other` has seen, in place. Refuses another configuration."""
         if not isinstance(other, type(self)) or not isinstance(self, type(other)):
             raise ValueError(f"cannot merge a {type(other).__name__} into a {type(self).__name__}")
-        mine, theirs = self._paired(other)
+        mine, theirs = self.members, other.members
+        if mine.keys() != theirs.keys():
+            raise ValueError(
+                f"cannot merge {list(theirs)} into {list(mine)}: they are configured differently"
+            )
 
         def add(accumulator: Accumulator) -> None:
             for key, metric in mine.items():
@@ -175,20 +180,9 @@ class Measure(StateGroup):
         """
         with REGROUPING:
             metrics = list(self.members.values())
-            fitted = [
-                m.fitted(count=count, names=names, class_axis=class_axis, scores=scores, task=task)
-                for m in metrics
-            ]
+            fitted = [metric._fitted(count, names, class_axis, scores, task) for metric in metrics]
             for metric, model in zip(metrics, fitted, strict=True):
                 metric.become(model)
-
-    def _paired(self, other: Measure) -> tuple[Mapping[str, Metric], Mapping[str, Metric]]:
-        mine, theirs = self.members, other.members
-        if mine.keys() != theirs.keys():
-            raise ValueError(
-                f"cannot merge {list(theirs)} into {list(mine)}: they are configured differently"
-            )
-        return mine, theirs
 
     def _write(self, size: Callable[[str, Metric], int | None], write: Callable[[Accumulator], None]) -> None:
         """Calls `write` with this object's own accumulator, locked. Needs `REGROUPING`.
@@ -337,11 +331,11 @@ class Metric(Measure, StateHolder):
     def _summarized(self, state: Arrays, only: str, scale: Scale | None = None) -> Arrays:
         key = held_in(self.statistic, state).weighted, scale or self.statistic.scale_of(state), only
         graph = self.linked(key, lambda: self._summary_graph(*key))
-        session = shared_session(graph, seldom=sum(a.size for a in state.values()) > 2**17)
-        results = session.run(None, {f"state.{name}": array for name, array in state.items()})
+        feeds = {f"state.{name}": array for name, array in state.items()}
+        results = run_graph(graph, feeds, seldom=sum(a.size for a in state.values()) > 2**17)
         if dropped := int(state[INVALID][0]):
             log.warning("%s leaves out %d bad samples that an exported graph dropped", self.name, dropped)
-        return {port.name: result for port, result in zip(session.get_outputs(), results, strict=True)}
+        return results
 
     def linked(self, key: object, link: Callable[[], bytes]) -> bytes:
         """A summary graph, which is linked once for all metrics of this configuration."""
@@ -401,15 +395,9 @@ class Metric(Measure, StateHolder):
                     "there. Only metrics of the same configuration merge"
                 )
 
-    def fitted(
-        self: _Metric,
-        *,
-        count: int | None,
-        names: Sequence[str] | None,
-        class_axis: int,
-        scores: str,
-        task: str | None,
-    ) -> _Metric:
+    def _fitted(
+        self, count: int | None, names: Sequence[str] | None, class_axis: int, scores: str, task: str | None
+    ) -> Metric:
         """A new metric with this one's given options, and the model's where those are open."""
         options = self.given | self._from_model(count, names, task)
         if options["class_axis"] is None and class_axis != 1:
@@ -450,13 +438,12 @@ class Metric(Measure, StateHolder):
 
     def resized(self: _Metric, size: int | None) -> _Metric:
         assert self._size_option is not None
-        options: dict[str, Any] = self.options() | {self._size_option: size}
-        return type(self)(**options)
+        option: dict[str, Any] = {self._size_option: size}
+        return replace(self, **option)
 
     def blank(self: _Metric) -> _Metric:
         """A metric of the same options with no samples, on the CPU."""
-        options: dict[str, Any] = self.options() | {"provider": None, "provider_options": None}
-        return type(self)(**options)
+        return replace(self, provider=None, provider_options=None)
 
     def restore(self, state: Arrays | None) -> None:
         super().restore(state)
@@ -479,8 +466,7 @@ class Metric(Measure, StateHolder):
         options, given, state, provenance, *_ = *stored, Provenance()
         self.__init__(**options)  # type: ignore[misc]
         self.given, self.known_provenance = given, provenance
-        with REGROUPING:
-            self.restore(state and empty_state(self.statistic) | {n: a.copy() for n, a in state.items()})
+        self.restore(state and empty_state(self.statistic) | {n: a.copy() for n, a in state.items()})
 
     def __repr__(self) -> str:
         changed = (

@@ -28,13 +28,8 @@ def divergence(graph: Graph, p: Value, q: Value) -> Value:
 class OfDistributions(Summed):
     """One value for each distribution."""
 
-    @property
-    def width(self) -> int:
-        return 1
-
-    @property
-    def piece_factor(self) -> int:
-        return 4
+    width = 1
+    piece_factor = 4
 
     def _vectors(self, batch: Batch, *columns: Value) -> list[Value]:
         dtype = np.result_type(*(each.dtype for each in columns)) if batch.layout.count >= _WIDE else float
@@ -50,7 +45,7 @@ class OfDistributions(Summed):
 class TokenLoss(OfDistributions):
     def terms(self, batch: Batch, *, logits: bool) -> tuple[Value, Value]:
         graph, (scores,) = batch.graph, self._vectors(batch, batch.as_columns(batch.raw_scores))
-        if self.reading.scores != "logits":
+        if self.reading.scores == "amounts":
             scores = graph.step("LogOfShares", scores)
         losses = surprise(graph, scores, batch.labels_last(batch.with_class_axis(batch.target)))
         return self._counted(batch, losses, batch.with_class_axis(batch.weight(float)))

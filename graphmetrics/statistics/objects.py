@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial, reduce
 from typing import Any, ClassVar
 
 import numpy as np
@@ -76,12 +75,12 @@ class ObjectBatch(Screened):
         rows = (
             self.graph.step("EveryInImage", self._sound(side), self.given[f"{side}.labels"]) for side in SIDES
         )
-        return reduce(partial(self.graph.step, "Both"), [*rows, *self._of_images])
+        return self.graph.fold("Both", [*rows, *self._of_images])
 
     def _sound(self, side: str) -> Value:
         """Which objects pass all their checks."""
-        both = partial(self.graph.step, "Both")
-        return both(self._or_padding(side, reduce(both, self._found[side])), self._labels_good[side])
+        checked = self._or_padding(side, self.graph.fold("Both", self._found[side]))
+        return self.graph.step("Both", checked, self._labels_good[side])
 
     def _or_padding(self, side: str, good: Value) -> Value:
         return self.graph.step("OrPadding", good, self.graph.cast(self.flat(f"{side}.labels"), np.int64))
@@ -96,7 +95,7 @@ class ObjectBatch(Screened):
         self._complain(name, self._or_padding(side, good), f"{rule}, {_got(side)}{remedy}")
 
     def _complain(self, name: str, good: Value, rule: str) -> None:
-        by_image = self.graph.step("Unflatten", good, self.given[f"{name.partition('.')[0]}.labels"])
+        by_image = self.graph.step("ReshapeLike", good, self.given[f"{name.partition('.')[0]}.labels"])
         self.checks.append(Check(by_image, self.given[name], f"{name} {rule}"))
 
     def read_boxes(self, side: str) -> dict[str, Value]:
@@ -116,11 +115,10 @@ class ObjectBatch(Screened):
         rule = f"must be finite, with no negative width or height as {self.inputs.box_format}"
         self.check(f"{side}.boxes", good, rule, ". Check box_format")
 
-    def stated_area(self, side: str, measured: Value) -> Value:
-        area, good = self.graph.steps(
-            "StatedArea", self.graph.cast(self.flat(f"{side}.area"), float), measured
-        ).values()
-        self.check(f"{side}.area", good, "must be finite and not negative, or NaN to measure it")
+    def truth_area(self, measured: Value) -> Value:
+        stated = self.graph.cast(self.flat("target.area"), float)
+        area, good = self.graph.steps("StatedArea", stated, measured).values()
+        self.check("target.area", good, "must be finite and not negative, or NaN to measure it")
         return area
 
     def _check_labels(self, side: str) -> Value:
@@ -144,7 +142,7 @@ class BoxBatch(ObjectBatch):
         for side, boxes in self._boxes.items():
             self.check_boxes(side, boxes["good"])
         self.areas["preds"] = self._boxes["preds"]["area"]
-        self.areas["target"] = self.stated_area("target", self._boxes["target"]["area"])
+        self.areas["target"] = self.truth_area(self._boxes["target"]["area"])
 
     def near(self, mask: Value, at: Value, images: Value) -> Value:
         if self.feed.masking:  # an exported graph mostly gets one frame, whose pairs do not repay the nodes

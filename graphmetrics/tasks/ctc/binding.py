@@ -10,7 +10,7 @@ import numpy as np
 from graphmetrics.data.columns import Array, Column, Files, cells, digest, is_text
 from graphmetrics.data.dataset import TEXT_KEYS, Dataset, ReadAs
 from graphmetrics.data.manifests import open_manifest, recordings_in
-from graphmetrics.data.sources import is_path, split_reference
+from graphmetrics.data.sources import SecondFile, is_path, split_reference
 from graphmetrics.data.spans import Span
 from graphmetrics.data.tables import JSON_LINES, SUFFIXES
 from graphmetrics.model import Model
@@ -130,14 +130,13 @@ class TranscriptBinding(Binding):
         return output
 
     def _candidates(self, dataset: Dataset) -> list[Column]:
-        found = super()._candidates(dataset)
-        return found if self.options.labels is not None else [*found, *dataset.find_all(*TEXT_KEYS)]
-
-    def _given(self, dataset: Dataset, reference: Any) -> Column | None:
         from graphmetrics.data.transcripts import open_lines
 
-        lines = open_lines(reference)
-        return super()._given(dataset, reference if lines is None else lines.values)
+        if (lines := open_lines(self.options.labels)) is not None:
+            file = SecondFile(Dataset(lines.source, {"y": lines}), dataset, self.settings.pair_by)
+            return [file.column("y", lambda _: None, "labels")]
+        found = super()._candidates(dataset)
+        return found if self.options.labels is not None else [*found, *dataset.find_all(*TEXT_KEYS)]
 
     def _sample(self, column: Column) -> None:
         return None
