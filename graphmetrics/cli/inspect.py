@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,7 @@ _STATE = ("state.", "next_state.")
 def command(path: Path, output: str | None, **flags: Any) -> None:
     """Show a model's inputs and outputs, what would be inferred and why, and its attached metrics."""
     from graphmetrics.export import detectors
-    from graphmetrics.tasks.registry import evident_task
+    from graphmetrics.tasks.registry import evident_task, graph_metrics
 
     model, known = read_model(path), checked(flags)
     about = [f"opset {model.opset}" if model.opset else "", f"IR {model.ir_version}", model.producer]
@@ -62,7 +63,11 @@ def command(path: Path, output: str | None, **flags: Any) -> None:
         head = next((head for head in heads if head.scores != "labels"), heads[0])
         given = ["--output", head.output] * (len(model.outputs) > 1) + given
         unknown = ["--num-classes", "N"] * (head.count is None and "classes" not in known)
-        _suggest(["eval", str(path), "DATA", *given], ["attach", str(path), *given, *unknown])
+        commands = [["eval", str(path), "DATA", *given]]
+        with suppress(ValueError):  # not every task's metrics fit in a graph
+            graph_metrics(head.task, head.count)
+            commands.append(["attach", str(path), *given, *unknown])
+        _suggest(*commands)
 
 
 def _suggest(*commands: list[str]) -> None:

@@ -102,6 +102,8 @@ class Bootstrap:
                 if not estimator.counts:
                     value, bounds = (np.vectorize(significant)(each) for each in (value, bounds))
                     bounds = bounds if estimator.shares or len(models[0]) >= _FEWEST else bounds * np.nan
+                    # Samples that all agree, as with no error at all, show nothing of the spread.
+                    bounds[:-1][bounds[:-1, 0] == bounds[:-1, 1]] = np.nan
                 found[name] = Estimate(value[:-1], bounds[:-1], bounds[-1])
         return found
 

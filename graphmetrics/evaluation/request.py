@@ -71,7 +71,6 @@ def open_inputs(request: Request) -> tuple[Settings, list[Source], Dataset, Iter
     binding = task_named(task).binding
     for runner in filter(None, runners):
         runner.stated_steps = binding.stated_preprocessing(runner.model)
-        runner.supply(binding.side_inputs(runner.model))
         runner.follow(task_named(task).feeding(runner.model))
     sources = [
         other

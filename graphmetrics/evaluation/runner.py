@@ -80,15 +80,6 @@ class Runner(Source):
         """Every input of one call."""
         return self._feeding.make({port.name: rows for port, rows in zip(self._ports, inputs, strict=True)})
 
-    def supply(self, inputs: dict[str, Callable[[Array], Array]]) -> None:
-        """These inputs are made from the one that is left, and not taken from the data."""
-        left = tuple(port for port in self._ports if port.name not in inputs)
-
-        def make(feed: dict[str, Array]) -> dict[str, Array]:
-            return feed | {name: each(feed[left[0].name]) for name, each in inputs.items()}
-
-        self.follow(Feeding(left, make))
-
     def follow(self, feeding: Feeding | None) -> None:
         if feeding is not None:
             self._feeding, self._ports = feeding, feeding.needed

@@ -107,11 +107,6 @@ class Binding:
         return {}
 
     @classmethod
-    def side_inputs(cls, model: Model) -> dict[str, Callable[[Array], Array]]:
-        """The model's inputs that follow from its images, and how."""
-        return {}
-
-    @classmethod
     def arrange(cls, sources: Sequence[Source], dataset: Dataset, options: HeadOptions) -> Any:
         """Brings the data's inputs into the form that the models must get."""
 

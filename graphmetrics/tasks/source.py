@@ -1,7 +1,7 @@
 """Where predictions come from: a model, or a file that holds them already."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -59,6 +59,12 @@ class Feeding(NamedTuple):
     make: Callable[[dict[str, Array]], dict[str, Array]]
     optional: tuple[Port, ...] = ()  # taken where the data has them
     is_target: bool = False  # what it takes may be named as the labels too
+
+    @classmethod
+    def beside(cls, model: Model, made: Mapping[str, Callable[[Array], Array]]) -> "Feeding":
+        """Those inputs are made from the one that is left, and not taken from the data."""
+        left = tuple(port for port in model.inputs if port.name not in made)
+        return cls(left, lambda feed: feed | {name: each(feed[left[0].name]) for name, each in made.items()})
 
 
 @dataclass

@@ -312,3 +312,24 @@ def test_nan_is_no_transcript():
     heard[3, 5, 2] = np.nan
     with pytest.raises(ValueError, match=r"sample #3: .*NaN"):
         run(passing(), (heard, LABELS))
+
+
+def test_a_rate_with_no_error_claims_no_interval():
+    report = run(passing(), (scores(LABELS), LABELS))
+    assert report["intervals"]["cer"] == [None, None]
+    assert report["intervals"]["exact_match"][0] < 0.95
+    assert "attach" not in toys.cli("inspect", "model.onnx", "--task", "ctc").output
+
+
+def test_diagnose_ranks_a_tensor_that_changes_no_transcript():
+    head = f"(float[N, {FRAMES}, 9] x) => (float[N, {FRAMES}, 9] y)"
+    mix = 4.9 * np.eye(9, dtype="f")
+    toys.model(f"{head} {{ z = MatMul(x, mix) y = LogSoftmax(z) }}", "a.onnx", mix=mix)
+    rounded = "q = QuantizeLinear(z, step, zero) d = DequantizeLinear(q, step, zero) y = LogSoftmax(d)"
+    toys.model(
+        f"{head} {{ z = MatMul(x, mix) {rounded} }}", "b.onnx", mix=mix, step=np.float32(3.5), zero=np.int8(0)
+    )
+    report = gm.diagnose("a.onnx", "b.onnx", (scores(HEARD), LABELS), task="ctc", classes=LETTERS, blank=0)
+    p, q = (np.exp(top * np.eye(9)[0]) / (np.exp(top) + 8) for top in (4.9, 3.5))
+    assert report.similarity["agreement"] == 1
+    assert report.layers[0]["damage"] == pytest.approx(p @ np.log(p / q), 1e-4)

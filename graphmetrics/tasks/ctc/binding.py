@@ -1,6 +1,6 @@
 """Binds transcription to a model's scores for each frame, and to the texts that the samples hold."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -86,12 +86,6 @@ class TranscriptBinding(Binding):
         from graphmetrics.tasks.ctc.audio import stated_beside
 
         return stated_beside(model.path)
-
-    @classmethod
-    def side_inputs(cls, model: Model) -> dict[str, Callable[[Array], Array]]:
-        from graphmetrics.tasks.ctc.audio import side_inputs
-
-        return side_inputs(model)
 
     @classmethod
     def arrange(cls, sources: Sequence[Source], dataset: Dataset, options: HeadOptions) -> Any:

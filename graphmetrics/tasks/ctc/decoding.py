@@ -36,10 +36,14 @@ class Greedy:
     spelled: Array  # the text of each class
     read_as: ReadAs
 
+    def frames(self, calls: Sequence[Any]) -> Array:
+        """`[B, T, C]`."""
+        arranged = [np.moveaxis(each, (self.batch_axis, self.class_axis), (0, -1)) for each in calls]
+        return np.concatenate([each.reshape(len(each), -1, each.shape[-1]) for each in arranged])
+
     def transcripts(self, calls: Sequence[Any], lengths: Sequence[Any] = (), *, saved: bool = False) -> Array:
         """Frames past the calls' `lengths` are padding. So are `saved` frames that favour no class."""
-        arranged = [np.moveaxis(each, (self.batch_axis, self.class_axis), (0, -1)) for each in calls]
-        scores = np.concatenate([each.reshape(len(each), -1, each.shape[-1]) for each in arranged])
+        scores = self.frames(calls)
         padding = (scores == scores[..., :1]).all(2) if saved else np.zeros(scores.shape[:2], bool)
         if lengths:
             padding = np.arange(scores.shape[1]) >= np.concatenate(lengths)[:, None]
@@ -142,7 +146,13 @@ def open_transcripts(
         what = f"the output {name!r} of {source.name}"
         greedy = own = read_scores(what, np.asarray(raw[name]), declared, options)
         lengths = [port.name for port in source.model.outputs if holds_lengths(port)][:1]
-        source.decoders.append(Decoder([name, *lengths], lambda calls, _: own.transcripts(*calls)))
+        source.decoders.append(
+            Decoder(
+                [name, *lengths],
+                lambda calls, _: own.transcripts(*calls),
+                lambda calls, _: own.frames(calls[0]),
+            )
+        )
     elif not isinstance(source, SavedTranscripts):
         if (saved := source.open_output(options, inputs, None)).scores != TRANSCRIPTS:
             raise ValueError(f"{source.name} was saved by a run of the task {saved.task}, not ctc")

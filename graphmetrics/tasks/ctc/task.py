@@ -12,10 +12,12 @@ from graphmetrics.metrics.decisions import ExactMatch
 from graphmetrics.metrics.figures import Figure
 from graphmetrics.metrics.metric import Measure, Metric
 from graphmetrics.metrics.rows import RowCounter
+from graphmetrics.model import Model
 from graphmetrics.runtime.session import Device
 from graphmetrics.tasks.ctc.binding import TranscriptBinding
 from graphmetrics.tasks.masks import Target
 from graphmetrics.tasks.rows import AGREEMENT, Arrays, Estimator, Estimators, Json, Ranking, Rows, Totals
+from graphmetrics.tasks.source import Feeding
 from graphmetrics.tasks.task import Suite, Task, blocks_of, figure_of
 
 _RATES: Json = {"cer": {"name": "CharErrorRate", "params": {"strip": True}}, "wer": {"name": "WordErrorRate"}}
@@ -26,7 +28,14 @@ _EXACT = "exact_match"
 class Transcription(Task):
     binding = TranscriptBinding
     LOSS = "{:.0f} errors in characters"
-    DAMAGE = "the share of the baseline's characters that change"
+    DAMAGE = "the KL divergence from the baseline's output, for a frame"
+    MINOR = _CHANGES
+
+    @classmethod
+    def feeding(cls, model: Model) -> Feeding:
+        from graphmetrics.tasks.ctc.audio import side_inputs
+
+        return Feeding.beside(model, side_inputs(model))
 
     @property
     def unit(self) -> str:
@@ -101,14 +110,18 @@ class Transcription(Task):
         return list(preds)
 
     def loss(self, preds: Array, target: Target) -> float:
-        return float(self.damage(np.asarray(target.labels), preds)[0])
+        return float(_edits(preds, np.asarray(target.labels))["cer"][:, 0].sum())
 
     def least_blind_loss(self, examples: Sequence[tuple[Array, Target]]) -> float:
         return sum(self.loss(np.array([""]), target) for _, target in examples)
 
     def damage(self, baseline: Array, candidate: Array) -> Array:
-        sums: Array = _edits(candidate, baseline)["cer"].sum(0)
-        return sums
+        """Of the frames' scores, since a transcript hides all that falls short of changing it."""
+        from graphmetrics.tasks.damage import class_damage
+
+        return class_damage(
+            baseline.swapaxes(1, 2), candidate.swapaxes(1, 2), ("auto", "auto"), "multiclass", 0.5
+        )
 
     def figures(self, suite: Suite) -> list[Figure]:
         return super().figures(suite) + [Figure(_EXACT, True, (0, 1))] * self.labelled

@@ -109,12 +109,6 @@ class DetectionBinding(Binding):
         return stated_preprocessing(model)
 
     @classmethod
-    def side_inputs(cls, model: Model) -> dict[str, Callable[[Array], Array]]:
-        from graphmetrics.tasks.detection.inputs import side_inputs
-
-        return side_inputs(model)
-
-    @classmethod
     def open_saved(cls, reference: Any, settings: Settings, **_: bool) -> Source:
         return SavedResults(reference, settings)
 

@@ -15,6 +15,7 @@ from graphmetrics.metrics.collection import MetricCollection
 from graphmetrics.metrics.figures import Figure
 from graphmetrics.metrics.metric import Measure, Metric
 from graphmetrics.metrics.rows import FN, TP, RowCounter
+from graphmetrics.model import Model
 from graphmetrics.runtime.session import Device
 from graphmetrics.tasks.binding import Binding
 from graphmetrics.tasks.detection.binding import DetectionBinding
@@ -42,6 +43,7 @@ from graphmetrics.tasks.rows import (
     Rows,
     Totals,
 )
+from graphmetrics.tasks.source import Feeding
 from graphmetrics.tasks.task import Suite, Task
 
 MAP, _ALIKE = "MeanAveragePrecision", "_agreement"
@@ -70,6 +72,12 @@ class Detection(Task):
         *(f"{kind}_{part}" for kind in ("map", "mar") for part in ("small", "medium", "large", "75")),
         *("mar_1", "mar_10", "mar_50"),
     )
+
+    @classmethod
+    def feeding(cls, model: Model) -> Feeding:
+        from graphmetrics.tasks.detection.inputs import side_inputs
+
+        return Feeding.beside(model, side_inputs(model))
 
     @property
     def _confident(self) -> float:
