@@ -26,6 +26,8 @@ def _diagnose(*inputs: Path, quiet: bool, **options: Any) -> evaluation.Report:
     # Where the package is installed is of no interest in the report.
     for report in reports:
         report["data"]["sources"] = ["Fashion-MNIST (Zalando Research)"]
+        for each in report["read_as"]:
+            each["value"] = each["value"].replace(str(demo.FOLDER / _INPUTS[2]), _INPUTS[2])
         for role, name in zip(("baseline", "candidate"), _INPUTS, strict=False):
             report[role]["model"]["name"] = name
     if not quiet:
@@ -57,6 +59,6 @@ def command(copy_to: Path | None, **options: Any) -> None:
         options,
     )
     folder = printable(shlex.quote(str(copy_to or "demo")))
-    steps = ["graphmetrics demo --copy-to demo"] * (copy_to is None) + [f"cd {folder}"]
+    steps = ["graphmetrics demo --copy-to demo"] * (copy_to is None) + [f"cd {folder}"] * (folder != ".")
     steps.append(f"graphmetrics diagnose {' '.join(_INPUTS)} --max-class-drop {_GATE} --fix fixed.onnx")
     click.echo("\n  ".join([f"\nWrote {printable(page)}. To do the same on the files:", *steps]), err=True)

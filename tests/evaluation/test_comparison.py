@@ -200,11 +200,15 @@ def test_gates_from_python():
 
 
 def test_the_demo_compares_its_two_models_and_writes_the_page(tmp_path):
+    (tmp_path / "files").mkdir()
+    (tmp_path / "files" / "LICENSE").write_text("mine")  # as in a clone, or in any project's folder
     report = cli_json("demo", "--copy-to", "files")
+    assert (tmp_path / "files" / "LICENSE").read_text() == "mine"
+    assert ["labels", "data.npz:y"] in [[each["what"], each["value"]] for each in report["read_as"]]
     assert (report["samples"], report["baseline"]["correct"]) == (1000, 913)
     assert 0.8 < report["candidate"]["metrics"]["accuracy"] < 0.913
     assert "data:image/jpeg" in (tmp_path / "graphmetrics-demo.html").read_text()
     assert sum(file.stat().st_size for file in (tmp_path / "files").iterdir()) < 1_500_000
-    assert "Zalando" in (tmp_path / "files" / "LICENSE").read_text()
+    assert "Zalando" in (tmp_path / "files" / "LICENSE.fashion-mnist").read_text()
     (tmp_path / "files" / "model.onnx").write_text("mine")
     assert "not written over" in refusal("demo", "--copy-to", "files")
