@@ -105,6 +105,7 @@ def metrics() -> Iterator[str]:
 def python_page() -> Iterator[str]:
     yield from ("# Python reference", GENERATED)
     yield "`import graphmetrics as gm`. `help()` shows the same text. [Metrics](metrics.md) has examples."
+    yield "`graphmetrics.evaluation` and `graphmetrics.modules` need an import of their own."
     yield "## Functions"
     yield from functions()
     yield "## Classes"
@@ -146,7 +147,7 @@ def commands_page() -> Iterator[str]:
         yield "[Options](#options): " + ", ".join(f"`{spelling(key)}`" for key in shared) + "."
         yield about_sides(name, lambda key: f"`{spelling(key)}`")
     yield "## Options"
-    yield "The keyword is the option's name in Python, and in a configuration file."
+    yield "The keyword is the option's name in Python, and in a configuration file. A default is in brackets."
     for group in dict.fromkeys(option.group for option in OPTIONS.values()):
         rows = [
             [

@@ -1,4 +1,8 @@
-"""Evaluation metrics that ship with the model, as ONNX graphs."""
+"""Evaluation metrics that ship with the model, as ONNX graphs.
+
+`evaluate` scores a model, `compare` shows what changed between two, and `diagnose` finds and repairs the
+cause. `attach` puts metrics into a model's file. `METRICS` lists the metrics, such as `F1Score`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -34,8 +34,8 @@ def script(page):
     for elsewhere, language, text in BLOCK.findall((ROOT / page).read_text()):
         if elsewhere:
             assert (ROOT / elsewhere).exists()
-        elif language == "python":
-            lines.append(text)
+        elif language == "python":  # the tutorial's blocks each stand alone
+            lines.append(f"exec({text!r}, {{}})" if page == "docs/tutorial.md" else text)
         elif language == "yaml":
             lines.append(f"with open({text.split()[1]!r}, 'w') as _file: _file.write({text!r})")
         else:

@@ -37,7 +37,7 @@ def _diagnose(*inputs: Path, quiet: bool, **options: Any) -> evaluation.Report:
 
 @click.command("demo", cls=Command)
 @click.option("--html", default="graphmetrics-demo.html", show_default=True, help="Where to write the page.")
-@click.option("--fix", default="graphmetrics-demo.onnx", show_default=True, help="And the repaired model.")
+@click.option("--fix", default="graphmetrics-demo.onnx", show_default=True, help="Where the repair goes.")
 @click.option(
     "--copy-to", type=click.Path(file_okay=False, path_type=Path), help="Copy the demo's files there."
 )

@@ -43,12 +43,16 @@ def takes_options_of(command: str) -> Callable[[Function], Function]:
 
 @takes_options_of("eval")
 def evaluate(model: Any, data: Any = None, **options: Any) -> Report:
-    """Scores a model, or saved predictions, on a data set.
+    """Scores a model, or saved predictions, on a data set, and returns a `Report`.
 
-    `model` is an .onnx file or an NN Archive; or saved predictions, as "FILE", "FILE:NAME" or an array; or
-    a folder of another runtime's outputs; a function from a batch to its outputs; an `InferenceSession`; or
-    None where `data` holds the predictions. `data` is a path, an (inputs, labels) pair of arrays, a mapping
-    of arrays, or an iterable of (inputs, target), whose items are batches or single samples.
+    For example, `gm.evaluate("model.onnx", "data.npz").metrics["accuracy"]`. `model` is one of these:
+
+    - an .onnx file, a Luxonis NN Archive, an `InferenceSession`, or a function from a batch to its outputs
+    - saved predictions: "FILE", "FILE:NAME", an array, or a folder of another runtime's outputs
+    - None, where `data` holds the predictions
+
+    `data` is a path, an (inputs, labels) pair of arrays, a mapping of arrays, or an iterable of
+    (inputs, target), whose items are batches or single samples.
 
     Metric objects given as `metrics` learn their task from the model, and are updated with the run's samples.
     Bad input raises ValueError; a failed gate only makes `report.passed` false.
@@ -59,6 +63,8 @@ def evaluate(model: Any, data: Any = None, **options: Any) -> Report:
 @takes_options_of("compare")
 def compare(baseline: Any, candidate: Any, data: Any = None, **options: Any) -> Report:
     """Runs two models, or one on two providers, on the same samples, and reports what changed.
+
+    For example, `gm.compare("model.onnx", "model.int8.onnx", "data.npz", max_drop="accuracy=0.01").passed`.
 
     Each model takes the forms that `evaluate` takes. Without labels, it reports how far the two agree.
     """

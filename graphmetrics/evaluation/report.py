@@ -42,7 +42,10 @@ def _nothing(_: object) -> Any:
 
 
 class Report(Mapping[str, Any]):
-    """The JSON report, by key or by attribute: `report["metrics"]`, `report.passed`. Undefined is NaN."""
+    """The JSON report, by key or by attribute: `report["metrics"]`, `report.passed`. Undefined is NaN.
+
+    `print(report)` shows the tables that the command line does, and `list(report)` gives the keys.
+    """
 
     def __init__(
         self,

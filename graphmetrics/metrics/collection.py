@@ -7,7 +7,7 @@ from graphmetrics.metrics.metric import Measure, Metric
 
 
 class MetricCollection(Measure):
-    """Has the verbs of a metric. Members with the same statistic share one state, and all share their checks.
+    """Several metrics, with the methods of one. `update` counts for all, and `compute` gives a dict by name.
 
     `metrics` is a dict by name, or a list. A list names each value as its metric does: `MulticlassAccuracy`.
     """

@@ -67,38 +67,38 @@ class Accuracy(RatioMetric):
 
 
 class HammingDistance(RatioMetric):
-    """`1 - Accuracy`."""
+    """The share of wrong decisions, `1 - Accuracy`."""
 
     ratio = "hamming"
     higher_is_better = False
 
 
 class Precision(RatioMetric):
-    """`tp / (tp + fp)`."""
+    """The share of the predicted positives that are right, `tp / (tp + fp)`."""
 
     ratio = "precision"
 
 
 class Recall(RatioMetric):
-    """`tp / (tp + fn)`."""
+    """The share of the positives that are found, `tp / (tp + fn)`."""
 
     ratio = "recall"
 
 
 class Specificity(RatioMetric):
-    """`tn / (tn + fp)`."""
+    """The share of the negatives that are predicted so, `tn / (tn + fp)`."""
 
     ratio = "specificity"
 
 
 class NegativePredictiveValue(RatioMetric):
-    """`tn / (tn + fn)`."""
+    """The share of the predicted negatives that are right, `tn / (tn + fn)`."""
 
     ratio = "npv"
 
 
 class F1Score(RatioMetric):
-    """`2 tp / (2 tp + fp + fn)`."""
+    """The harmonic mean of precision and recall, `2 tp / (2 tp + fp + fn)`."""
 
     ratio = "fbeta"
 
