@@ -124,7 +124,7 @@ def commands_page() -> Iterator[str]:
     yield from ("# Command line reference", GENERATED)
     yield "`--help` shows the same text. Exit 0: passed. 1: a gate failed. 2: the run is invalid."
     yield table("command,does", [[f"[`{name}`](#{name})", text] for name, text in cli.COMMANDS.items()])
-    takers: dict[str, dict[str, list[str]]] = {}  # by group and option
+    flags: set[str] = set()
     for name in cli.COMMANDS:
         command: Any = cli.main.get_command(click.Context(cli.main), name)
         context = click.Context(command, info_name=name)
@@ -132,9 +132,8 @@ def commands_page() -> Iterator[str]:
         for paragraph in inspect.cleandoc(command.help).split("\n\n"):
             text = paragraph.strip("\b\n")
             yield f"`{text}`" if text.startswith("graphmetrics ") else re.sub("<", "&lt;", text)
-        shared = {key: option for key, option in command.options.items() if not option.side}
-        for key, option in shared.items():
-            takers.setdefault(option.group, {}).setdefault(key, []).append(name)
+        shared = [key for key, option in command.options.items() if not option.side]
+        flags.update(shared)
         own = [
             each
             for each in command.params
@@ -154,12 +153,11 @@ def commands_page() -> Iterator[str]:
                 f"`{f'{option.flags or spelling(key)} {option.metavar}'.strip()}`",
                 "" if option.only == "command line" else f"`{key}`",
                 option.description,
-                ", ".join(takers[group][key]),
             ]
             for key, option in OPTIONS.items()
-            if key in takers[group]
+            if key in flags and option.group == group
         ]
-        yield from (f"### {group}", table("flag,keyword,meaning,commands", rows))
+        yield from (f"### {group}", table("flag,keyword,meaning", rows))
 
 
 def pages() -> dict[Path, str]:

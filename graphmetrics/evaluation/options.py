@@ -232,7 +232,7 @@ OPTIONS = _group(
     Option("checkpoint_every", float, "SECONDS", "Time between saves.", least=0),
     Option("shard", str | tuple[int, int], "I/N", "Score the I-th of N parts of the data, counting from 1."),
     Option("scheduler", str, "ADDRESS", "Spread the work over this dask.distributed cluster."),
-    Option("progress", Callable[[int, int | None], None], "", "Called with the samples done, and their total.",
+    Option("progress", Callable[[int, int | None], None], "", "Called with the samples done and the total.",
            only="Python"),
     commands=_RUNS,
 ) | _group(
