@@ -155,7 +155,7 @@ OPTIONS = _group(
     Option("shape", str | Sequence[int], "SHAPE",
            "The shape of a raw file (64,64,21), or of a graph's `preds` (batch,21,H,W).",
            parse=_shape, commands=f"{_RUNS} export", about="model"),
-    Option("dtype", str, "TYPE", "The dtype of a raw file, or of a graph's `preds` (float32 by default).",
+    Option("dtype", str, "TYPE", "The dtype of a raw file, or of a graph's `preds` (float32; int64 for ids).",
            parse=_dtype, commands=f"{_RUNS} export", about="model"),
     Option("like", File, "MODEL", "The ONNX model that a folder of outputs stands for.", file="read",
            commands=_RUNS, about="model"),
@@ -194,6 +194,7 @@ OPTIONS = _group(
     Option("fold_case", bool, "", "Give transcripts the alphabet's letter case; by default if it has one.",
            flags="--fold-case/--no-fold-case"),
     Option("lengths", str, "WHERE", "The true lengths of padded clips: an array's name, nonzero, or full."),
+    Option("sampling_rate", int, "HZ", "The model's sampling rate, which audio files must have."),
     commands=_RUNS, about="output",
 ) | _group(
     PREPROCESSING,
