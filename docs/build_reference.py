@@ -127,7 +127,7 @@ def commands_page() -> Iterator[str]:
     flags: set[str] = set()
     for name in cli.COMMANDS:
         command: Any = cli.main.get_command(click.Context(cli.main), name)
-        context = click.Context(command, info_name=name)
+        context = click.Context(command, info_name=name, **cli.main.context_settings)
         yield from (f"## {name}", f"`graphmetrics {name} {' '.join(command.collect_usage_pieces(context))}`")
         for paragraph in inspect.cleandoc(command.help).split("\n\n"):
             text = paragraph.strip("\b\n")
