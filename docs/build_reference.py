@@ -105,6 +105,7 @@ def metrics() -> Iterator[str]:
 def python_page() -> Iterator[str]:
     yield from ("# Python reference", GENERATED)
     yield "`import graphmetrics as gm`. `help()` shows the same text. [Metrics](metrics.md) has examples."
+    yield "`graphmetrics.evaluation` and `graphmetrics.modules` need an import of their own."
     yield "## Functions"
     yield from functions()
     yield "## Classes"
@@ -123,17 +124,16 @@ def commands_page() -> Iterator[str]:
     yield from ("# Command line reference", GENERATED)
     yield "`--help` shows the same text. Exit 0: passed. 1: a gate failed. 2: the run is invalid."
     yield table("command,does", [[f"[`{name}`](#{name})", text] for name, text in cli.COMMANDS.items()])
-    takers: dict[str, dict[str, list[str]]] = {}  # by group and option
+    flags: set[str] = set()
     for name in cli.COMMANDS:
         command: Any = cli.main.get_command(click.Context(cli.main), name)
-        context = click.Context(command, info_name=name)
+        context = click.Context(command, info_name=name, **cli.main.context_settings)
         yield from (f"## {name}", f"`graphmetrics {name} {' '.join(command.collect_usage_pieces(context))}`")
         for paragraph in inspect.cleandoc(command.help).split("\n\n"):
             text = paragraph.strip("\b\n")
             yield f"`{text}`" if text.startswith("graphmetrics ") else re.sub("<", "&lt;", text)
-        shared = {key: option for key, option in command.options.items() if not option.side}
-        for key, option in shared.items():
-            takers.setdefault(option.group, {}).setdefault(key, []).append(name)
+        shared = [key for key, option in command.options.items() if not option.side]
+        flags.update(shared)
         own = [
             each
             for each in command.params
@@ -146,19 +146,18 @@ def commands_page() -> Iterator[str]:
         yield "[Options](#options): " + ", ".join(f"`{spelling(key)}`" for key in shared) + "."
         yield about_sides(name, lambda key: f"`{spelling(key)}`")
     yield "## Options"
-    yield "The keyword is the option's name in Python, and in a configuration file."
+    yield "The keyword is the option's name in Python, and in a configuration file. A default is in brackets."
     for group in dict.fromkeys(option.group for option in OPTIONS.values()):
         rows = [
             [
                 f"`{f'{option.flags or spelling(key)} {option.metavar}'.strip()}`",
                 "" if option.only == "command line" else f"`{key}`",
                 option.description,
-                ", ".join(takers[group][key]),
             ]
             for key, option in OPTIONS.items()
-            if key in takers[group]
+            if key in flags and option.group == group
         ]
-        yield from (f"### {group}", table("flag,keyword,meaning,commands", rows))
+        yield from (f"### {group}", table("flag,keyword,meaning", rows))
 
 
 def pages() -> dict[Path, str]:

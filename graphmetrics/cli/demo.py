@@ -26,6 +26,8 @@ def _diagnose(*inputs: Path, quiet: bool, **options: Any) -> evaluation.Report:
     # Where the package is installed is of no interest in the report.
     for report in reports:
         report["data"]["sources"] = ["Fashion-MNIST (Zalando Research)"]
+        for each in report["read_as"]:
+            each["value"] = each["value"].replace(str(demo.FOLDER / _INPUTS[2]), _INPUTS[2])
         for role, name in zip(("baseline", "candidate"), _INPUTS, strict=False):
             report[role]["model"]["name"] = name
     if not quiet:
@@ -35,7 +37,7 @@ def _diagnose(*inputs: Path, quiet: bool, **options: Any) -> evaluation.Report:
 
 @click.command("demo", cls=Command)
 @click.option("--html", default="graphmetrics-demo.html", show_default=True, help="Where to write the page.")
-@click.option("--fix", default="graphmetrics-demo.onnx", show_default=True, help="And the repaired model.")
+@click.option("--fix", default="graphmetrics-demo.onnx", show_default=True, help="Where the repair goes.")
 @click.option(
     "--copy-to", type=click.Path(file_okay=False, path_type=Path), help="Copy the demo's files there."
 )
@@ -57,6 +59,6 @@ def command(copy_to: Path | None, **options: Any) -> None:
         options,
     )
     folder = printable(shlex.quote(str(copy_to or "demo")))
-    steps = ["graphmetrics demo --copy-to demo"] * (copy_to is None) + [f"cd {folder}"]
+    steps = ["graphmetrics demo --copy-to demo"] * (copy_to is None) + [f"cd {folder}"] * (folder != ".")
     steps.append(f"graphmetrics diagnose {' '.join(_INPUTS)} --max-class-drop {_GATE} --fix fixed.onnx")
     click.echo("\n  ".join([f"\nWrote {printable(page)}. To do the same on the files:", *steps]), err=True)
