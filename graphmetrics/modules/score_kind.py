@@ -105,6 +105,10 @@ class JudgeScores(Step):
         spread_as_logits = flagged & (uncounted | (many & ~stray & ~overshoot))
         # Percentages and 8-bit codes are never negative.
         logits = spread_as_logits & (uncounted | multiclass | (negative > 0) | (kept < 5))
+        # The logarithms of probabilities crowd up to 0, and never pass it. Some may round to it.
+        near, nearest = negative - far, negative - below
+        crowded = ((negative == kept) & (near >= 10)) | ((nearest >= 5) & (4 * nearest >= near))
+        logits = logits & ~(crowded & (above == 0) & (far > 0) & ~multiclass)
         probabilities = ~flagged & ((negative == 0) | (3 * negative < kept))
         clipping_matters = (100 * (negative + above) > kept) | (
             flagged & (uncounted | (outside > MOST_STRAYS))

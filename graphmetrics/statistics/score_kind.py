@@ -41,8 +41,12 @@ def kind_of(ranges: NDArray[Any], saw_logits: bool, classes: int) -> tuple[str |
 
     `classes` is the class count of a multiclass stream, and 1 for any other.
     """
-    known = judged(ranges, saw_logits, classes)["known"]
-    return ("logits" if saw_logits else "probabilities") if known else None, _evidence(ranges, saw_logits)
+    found, evidence = judged(ranges, saw_logits, classes), _evidence(ranges, saw_logits)
+    if found["known"]:
+        return "logits" if saw_logits else "probabilities", evidence
+    if found["spread_as_logits"] and ranges[1]:
+        evidence = "they crowd up to 0, as the logarithms of probabilities do; if they are, give their exp"
+    return None, evidence
 
 
 def _evidence(ranges: NDArray[Any], saw_logits: bool) -> str:

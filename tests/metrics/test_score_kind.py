@@ -295,3 +295,20 @@ def test_a_state_without_ranges_is_read_by_its_flag(scores, accuracy):
 )
 def test_the_evidence_in_words(ranges, flag, expected):
     assert kind_of(np.array(ranges), flag, 1) == expected
+
+
+@pytest.mark.parametrize("spread", [0.5, 2, 8, 30])
+def test_binary_log_probabilities_are_not_taken_for_logits(spread):
+    logits = np.random.default_rng(0).normal(0, spread, 200).astype("f4")
+    accuracy = gm.Accuracy(task="binary")
+    accuracy.update(-np.logaddexp(0, -logits), logits > 0)
+    with pytest.raises(ValueError, match="logarithms of probabilities"):
+        accuracy.compute()
+
+
+@pytest.mark.parametrize(("mean", "spread"), [(-6, 1), (-3, 1), (-1, 0.5), (-0.1, 0.02), (0, 0.03)])
+def test_logits_that_never_reach_1_are_still_logits(mean, spread):
+    logits = np.minimum(np.random.default_rng(0).normal(mean, spread, 2000), 0.9)
+    accuracy = gm.Accuracy(task="binary")
+    accuracy.update(logits, logits > 0)
+    assert accuracy.compute() == 1
