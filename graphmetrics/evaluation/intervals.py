@@ -79,8 +79,8 @@ class Bootstrap:
                 )
                 # Half a right sample, and half a wrong one, which is both a false positive and a miss.
                 sums[(*where, slice(FN + 1))] += half_samples(self._random, len(sums), 2)[:, [0, 1, 1]]
-            elif prior and estimator.shares:
-                sums += half_samples(self._random, *sums.shape)
+            elif prior and estimator.shares:  # the same at every threshold, or the best would have the least
+                sums += half_samples(self._random, len(sums), *[1] * (sums.ndim - 2), sums.shape[-1])
             elif estimator.over_classes:  # a class whose samples are left out goes with them
                 draws, classes = np.nonzero((sums[..., TP] + sums[..., FN])[:, held] == 0)
                 sums[draws, held[classes]] = 0

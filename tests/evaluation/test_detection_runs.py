@@ -381,3 +381,10 @@ def test_intervals_cover_the_figures_of_far_more_data(classes, images, kept):
     true = np.array(ends(figures(10_000, 1000))[1])
     low, high = np.array([ends(figures(images, seed))[0] for seed in range(40)]).transpose(2, 0, 1)
     assert ((low <= true) & (true <= high)).mean(0).min() >= 0.85
+
+
+def test_a_few_objects_all_found_are_not_taken_for_certainty():
+    report = gm.evaluate(detectors.coco_results(), saved("truths.json", detectors.coco_truths()))
+    # Jeffreys' interval for 7 out of 7 starts at 0.71.
+    lows = [report.intervals[name][0] for name in ("precision", "recall")]
+    assert lows == pytest.approx([0.71, 0.71], abs=0.08)
