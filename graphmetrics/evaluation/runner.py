@@ -255,10 +255,14 @@ class Runner(Source):
         size, count = self.batch_size or 1, len(inputs[0])
         if self._fixed and count % size:  # the last sample fills the batch
             inputs = [rows.take(range(count + -count % size), 0, mode="clip") for rows in inputs]
+        # Cut ahead, since to do it call by call adds a tenth to a tiny model's time.
+        batches = [
+            [(port.name, rows[start : start + size]) for start in range(0, count, size)]
+            for port, rows in zip(self._ports, inputs, strict=True)
+        ]
         run, results = self._session.run, []
         try:
-            for start in range(0, count, size):
-                feed = self.feed([rows[start : start + size] for rows in inputs])
+            for feed in map(self._feeding.make, map(dict, zip(*batches, strict=True))):
                 began = perf_counter_ns()
                 results.append(run(outputs, feed))
                 times.append(perf_counter_ns() - began)
