@@ -87,6 +87,13 @@ class Screened:
         self._check_range(weight, 0, float(np.finfo(np.float64).max), complaint)
         return weight
 
+    def _weigh_samples(self, given: Mapping[str, Value]) -> None:
+        if self.feed.weight == "full":
+            raise ValueError("this metric takes one weight a sample")
+        if self.feed.weight:
+            weight = self.graph.step("ReshapeLike", self.graph.cast(given["weight"], float), self.keep)
+            self._weight = self._checked_weight(weight)
+
     def _check_range(self, values: Value, low: float, high: float, complaint: str) -> None:
         graph, ends = self.graph, [np.array(end, values.dtype) for end in (low, high)]
         verdict = graph.step("Both", graph.step("AllWithin", values, *ends), graph.step("AllNumbers", values))
@@ -101,11 +108,7 @@ class PortBatch(Screened):
         self._ports = {port.name: port for port in inputs.ports}
         self.values = {port.name: self._read(port, given[port.name]) for port in reversed(inputs.ports)}
         self.keep, *others = (check.good for check in self.checks)
-        if feed.weight == "full":
-            raise ValueError("this metric takes one weight a sample")
-        if feed.weight:
-            weight = graph.step("ReshapeLike", graph.cast(given["weight"], float), self.keep)
-            self._weight = self._checked_weight(weight)
+        self._weigh_samples(given)
         if feed.masking:
             # Fails the run where the ports hold different numbers of samples, and would be broadcast.
             self.keep = graph.fold("ReshapeLike", [self.keep, *others])

@@ -40,11 +40,7 @@ class PairBatch(Screened):
             good = graph.step("EveryInRow", graph.step("IsNumber", graph.cast(self.spans, float)))
             self.checks.append(Check(good, self.spans, ""))  # they were checked as they were read
         self.keep = self.checks[0].good
-        if feed.weight == "full":
-            raise ValueError("this metric takes one weight a sample")
-        if feed.weight:
-            weight = graph.step("ReshapeLike", graph.cast(given["weight"], float), self.keep)
-            self._weight = self._checked_weight(weight)
+        self._weigh_samples(given)
         if feed.masking:
             self.keep_only(self.good)
 

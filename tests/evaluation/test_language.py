@@ -167,6 +167,9 @@ def test_what_would_give_a_wrong_perplexity_is_refused():
     for form in {}, {"dynamic": True}, {"batch": 1}:
         transformer("masked.onnx", causal=False, cache=False, **form)
         assert "depends on later tokens" in refusal("eval", "masked.onnx", "data.npz")
+    untried = transformer("untried.onnx", cache=False, dynamic=True, batch=1)
+    assert "--task language if it is causal" in refusal("eval", untried, "data.npz")
+    assert cli_json("compare", "a.onnx", untried, "data.npz")["task"] == "language"
     assert "a sequence has 12" in refusal("eval", transformer("short.onnx", length=10), "data.npz")
     assert "--threshold does not apply" in refusal(*PAIR, "--threshold", "0.3")
     assert "may be padding or text" in refusal("eval", "a.onnx", toys.arrays(input_ids=IDS * MASK))

@@ -49,6 +49,7 @@ class LanguageBinding(Binding):
     """Predictions are `[sequences, positions, vocabulary]`, with each sequence's tokens first."""
 
     real = False
+    _is_causal = False  # a model has shown it
 
     @classmethod
     def is_shown_by(cls, models: Sequence[Source], dataset: Dataset | None, settings: Settings) -> bool:
@@ -125,7 +126,9 @@ class LanguageBinding(Binding):
         values = raw[name]
         if values.ndim == 3 and values.shape[1] < short[0].shape[1]:
             raise ValueError(f"{source.name} does not score every position; export it with all its logits")
-        if values.ndim == 3 and source.provider and _looks_ahead(source, model, name, short):
+        ahead = _looks_ahead(source, model, name, short) if values.ndim == 3 and source.provider else None
+        self._is_causal |= ahead is False or has_cache(model)
+        if ahead:
             raise ValueError(
                 f"what {source.name} gives for a position depends on later tokens, so it is no causal "
                 "language model and has no perplexity; for a masked one, pass --task multiclass"
@@ -135,6 +138,11 @@ class LanguageBinding(Binding):
         return name, values if source.provider or values.ndim != 3 else source.predict(inputs).values[-1]
 
     def _settle(self) -> Json:
+        if not (self._is_causal or self.settings.stated_task or self.sources[0].task):
+            raise ValueError(
+                f"{self.sources[0].name} cannot be tried for whether it looks at later tokens; pass --task "
+                "language if it is causal, or --task multiclass for a masked model"
+            )
         tokens.require_unpadded(self.dataset, ids := self._ids(self.dataset))
         if ids.row_size < 2 and not self.dataset.is_piece:
             raise ValueError(f"{ids.source} has one token a row, so none follows another; make longer rows")
@@ -178,8 +186,11 @@ class LanguageBinding(Binding):
         return [labels]
 
 
-def _looks_ahead(source: Source, model: Model, output: str, sample: list[Array]) -> bool:
-    """Tries two sequences that differ in their second halves. In one call, they are quantized alike."""
+def _looks_ahead(source: Source, model: Model, output: str, sample: list[Array]) -> bool | None:
+    """Tries two sequences that differ in their second halves; None if the model does not allow that.
+
+    In one call, they are quantized alike.
+    """
     pair, length = [each.repeat(2, 0) for each in sample], sample[0].shape[1]
     half = length // 2
     pair[0][1, half:] = pair[0][0, half:] == 0
@@ -192,4 +203,4 @@ def _looks_ahead(source: Source, model: Model, output: str, sample: list[Array])
                 moved = np.nan_to_num(abs(values[0, :length] - values[1, :length])).max(1)
             rounding = 0.01 if has_cache(model) or values.itemsize < 4 else 0.001
             return bool(moved[:half].max(initial=0) > rounding * (moved.max() + 0.1))
-    return False
+    return None
