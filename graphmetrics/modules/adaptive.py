@@ -150,8 +150,9 @@ class Unroll(Step):
         first, width = first[:, None], width[:, None]
         steps = torch.arange(counts.shape[2] - 2, device=counts.device)
         bucket = first + steps.double()
-        # K is a power of two.
-        cells = ((_wrap(first, buckets).long() + steps) & (buckets.long() - 1))[:, None].expand(-1, 2, -1)
+        # A mask of bits would need opset 18, and so the conversion of older models that this is attached to.
+        cells, size = _wrap(first, buckets).long() + steps, buckets.long()
+        cells = (cells - (cells >= size).long() * size)[:, None].expand(-1, 2, -1)
         key = self.ops.clip(bucket * width / _PER_UNIT - constant(_ORIGIN, bucket), -1, 1)
         end = torch.full_like(first, torch.inf)
         return Ordered(

@@ -252,6 +252,11 @@ def test_everything_runs_on_the_oldest_onnxruntime(tmp_path, oldest):
 def test_everything_means_the_same_at_other_opsets(tmp_path, opset):
     for measure, arrays, options in everything():
         measure.export(tmp_path / "18.onnx", **options)
+        if opset < 18 and isinstance(measure, gm.CharErrorRate | gm.WordErrorRate):
+            # ONNX has no bitwise operators before that. `attach` converts the model instead.
+            with pytest.raises(OpsetError, match=r"Bitwise\w+ needs opset 18"):
+                metric_at(onnx.load(tmp_path / "18.onnx"), opset)
+            continue
         onnx.save(metric_at(onnx.load(tmp_path / "18.onnx"), opset), tmp_path / "moved.onnx")
         onnx.checker.check_model(tmp_path / "moved.onnx", full_check=True)
         assert_same(bare.run(tmp_path / "moved.onnx", arrays)[-1], expected_values(measure, arrays))
