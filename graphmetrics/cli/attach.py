@@ -35,11 +35,12 @@ def command(model: Path, destination: str | None, out: str | None, **flags: Any)
         raise ValueError(f"--output names one of the model's outputs; to write that file, pass -o {output}")
     path = file_to_write(destination, out, model.parent / f"{model.stem}.eval.onnx")
     options, form = read_options("attach", flags)
+    original = read_original(model)
     stated = options | ({"metrics": None} if flags["no_labels"] else {})
-    if gives_boxes := detectors.is_meant(read_original(model), stated):
+    if gives_boxes := detectors.is_meant(original, stated):
         options |= detectors.metric_options(options.pop("max_detections", None))
     elif not any(map(options.get, ("task", "metrics", "classes", "num_classes", "class_axis"))):
-        evident = evident_task(read_original(model), options.get("output"))
+        evident = evident_task(original, options.get("output"))
         options |= {"task": evident[0]} if evident else {}
     # `box_format` is the model's here, and the metrics' own option of that name is not.
     moved = "score_at", "label_kind", "head", "box_format", "min_score", "nms_iou", "example"
@@ -48,7 +49,7 @@ def command(model: Path, destination: str | None, out: str | None, **flags: Any)
     known: dict[str, Any] = {"task": options.get("task"), "names": stated_count(options)}
     metrics = collect(
         options,
-        lambda: None if gives_boxes else read_head(read_original(model), **where, **known).count,
+        lambda: None if gives_boxes else read_head(original, **where, **known).count,
     )
     paths = attach(model, metrics, path, **where, **form)
     echo(f"Wrote {' and '.join(map(printable, paths))}")

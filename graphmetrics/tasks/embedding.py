@@ -17,6 +17,7 @@ from graphmetrics.metrics.figures import Figure
 from graphmetrics.model import Model
 from graphmetrics.model.origin import trace
 from graphmetrics.runtime.session import shared_session
+from graphmetrics.runtime.steps import run_step
 from graphmetrics.tasks import tokens
 from graphmetrics.tasks.binding import Binding
 from graphmetrics.tasks.masks import Target
@@ -71,7 +72,7 @@ class EmbeddingBinding(Binding):
     def _open(
         self, source: Source, options: HeadOptions, inputs: list[Array], labels: Array | None
     ) -> Output:
-        tokens.require_absent(options, _OF_CLASSES, "embeddings")
+        options.require_absent(_OF_CLASSES, "embeddings")
         of_tokens, axis = tokens.takes_ids(source.model), options.class_axis
         ports = [p for p in source.model.outputs if options.output in (None, p.name)] if source.model else []
         last = of_tokens or any(len(p.shape or ()) == 3 and _NAMES.fullmatch(p.name) for p in ports)
@@ -203,8 +204,5 @@ def _comparing() -> bytes:
 
 
 def _means(sums: Array) -> Arrays:
-    graph = Graph()
-    mean = graph.step("Mean", *(graph.input(name, float, [None, None]) for name in ("total", "weight")))
-    feed = {"total": sums[:, 1:].copy(), "weight": sums[:, :1].copy()}
-    cosine, decibels = shared_session(graph.serialize({"mean": mean})).run(None, feed)[0].T
+    cosine, decibels = run_step("Mean", sums[:, 1:].copy(), sums[:, :1].copy())["result"].T
     return {"cosine_similarity": cosine, "snr_db": decibels}

@@ -1,6 +1,6 @@
 """What the user may say about the input and each output. What is None comes from the model and the data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,6 +40,10 @@ class HeadOptions:
     fold_case: bool | None = None
     lengths: str | None = None
     sampling_rate: int | None = None
+
+    def require_absent(self, names: Sequence[str], task: str) -> None:
+        for name in (name for name in names if getattr(self, name) is not None):
+            raise ValueError(f"--{name.replace('_', '-')} does not apply to {task}; remove it")
 
 
 @dataclass(frozen=True)

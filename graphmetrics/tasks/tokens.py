@@ -10,7 +10,6 @@ from graphmetrics.data.columns import Array, Column, is_text
 from graphmetrics.data.dataset import Dataset
 from graphmetrics.data.spans import Span
 from graphmetrics.model import Model, Port
-from graphmetrics.tasks.options import HeadOptions
 from graphmetrics.tasks.source import Feeding
 
 IDS, MASK, CACHE = "input_ids", "attention_mask", "past_key_values"
@@ -144,8 +143,3 @@ def require_unpadded(dataset: Dataset, ids: Column) -> None:
                     f"the runs of the token {tokens[counts.argmax()]} in {ids.source} may be padding or "
                     f"text; add an array {MASK}, with 0 for padding and 1 for text"
                 )
-
-
-def require_absent(options: HeadOptions, names: Sequence[str], task: str) -> None:
-    for name in (name for name in names if getattr(options, name) is not None):
-        raise ValueError(f"--{name.replace('_', '-')} does not apply to {task}; remove it")

@@ -105,8 +105,7 @@ class TranscriptBinding(Binding):
     ) -> Output:
         from graphmetrics.tasks.ctc.decoding import SavedTranscripts, open_transcripts
 
-        for name in (name for name in _FOREIGN if getattr(options, name) is not None):
-            raise ValueError(f"--{name.replace('_', '-')} does not apply to transcripts; remove it")
+        options.require_absent(_FOREIGN, "transcripts")
         archives = [each.archive.heads[0] for each in self.sources if each.archive and each.archive.heads]
         if options.classes is None and archives and archives[0].classes:
             options = replace(options, classes=_read_alphabet(archives[0].classes))

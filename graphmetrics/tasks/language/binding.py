@@ -91,7 +91,7 @@ class LanguageBinding(Binding):
     def _open(
         self, source: Source, options: HeadOptions, inputs: list[Array], labels: Array | None
     ) -> Output:
-        tokens.require_absent(options, _FOREIGN, "a language model")
+        options.require_absent(_FOREIGN, "a language model")
         if isinstance(source, Saved):  # as a class axis, axis 1 stays in its place
             output = source.open_output(replace(options, class_axis=1), inputs, None)
             name, values = output.name, output.sample

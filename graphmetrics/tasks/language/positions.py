@@ -8,6 +8,7 @@ import numpy as np
 from graphmetrics.data.columns import Array
 from graphmetrics.graphs.link import Graph, Value
 from graphmetrics.runtime.session import shared_session
+from graphmetrics.runtime.steps import run_graph
 from graphmetrics.statistics.language import divergence, surprise
 from graphmetrics.tasks.rows import Arrays
 
@@ -65,10 +66,8 @@ def _summing(names: tuple[str, ...]) -> bytes:
 
 def figures(sums: Array) -> Arrays:
     """From sums of `rows`."""
-    session = shared_session(_summary())
     parts = *sums[:, : len(_SUMS)].T, sums[:, len(_SUMS) :]
-    results = session.run(None, dict(zip((*_SUMS, "bins"), map(np.ascontiguousarray, parts), strict=True)))
-    return {port.name: each for port, each in zip(session.get_outputs(), results, strict=True)}
+    return run_graph(_summary(), dict(zip((*_SUMS, "bins"), map(np.ascontiguousarray, parts), strict=True)))
 
 
 @cache
